@@ -1,0 +1,64 @@
+"""Arithmetic on offsets: row `i` of a ragged array is `values[offsets[i]:offsets[i + 1]]`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+Array = np.ndarray
+
+
+def offsets_from(sizes: Array) -> Array:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+def row_sums(values: Array, offsets: Array) -> Array:
+    """Sum each row in 64 bits, whatever the type of the values. Rows may be empty."""
+    return np.diff(offsets_from(values)[offsets])
+
+
+def row_of_value(offsets: Array) -> Array:
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def ranges(starts: Array, sizes: Array) -> Array:
+    """Join `range(start, start + size)` for every pair."""
+    offsets = offsets_from(sizes)
+    return np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+
+
+def place_in_row(sizes: Array) -> Array:
+    return ranges(np.zeros(len(sizes), np.int64), sizes)
+
+
+def starts_in_row(sizes: Array, offsets: Array) -> Array:
+    """Where each piece begins within its row, given the pieces' sizes and the rows' offsets."""
+    ends = offsets_from(sizes)
+    return ends[:-1] - np.repeat(ends[offsets[:-1]], np.diff(offsets))
+
+
+def run_offsets(*columns: Array) -> Array:
+    """Offsets of the stretches in which every column keeps its value."""
+    size = len(columns[0])
+    begins = np.zeros(size + 1, bool)
+    begins[[0, size]] = True
+    for column in columns:
+        begins[1:size] |= column[1:] != column[:-1]
+    return np.flatnonzero(begins)
+
+
+def distinct(values: Array) -> Array:
+    """Like `np.unique`, but by NumPy's SIMD sort, which beats its hash table on large inputs."""
+    ordered = np.sort(values)
+    return ordered[run_offsets(ordered)[:-1]]
+
+
+def scramble(values: Array) -> Array:
+    """A one-to-one mix of 64-bit integers, after which sums of them make good set hashes."""
+    mixed = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for multiplier in (0xD6E8FEB86659FD93, 0xCA5A826395121157):
+        mixed ^= mixed >> np.uint64(32)
+        mixed *= np.uint64(multiplier)
+    mixed ^= mixed >> np.uint64(32)
+    return mixed

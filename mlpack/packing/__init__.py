@@ -1,0 +1,1 @@
+"""Packing algorithms on NumPy arrays, with no I/O."""

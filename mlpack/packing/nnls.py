@@ -1,0 +1,143 @@
+"""Lawson and Hanson's active-set method for non-negative least squares, for very sparse columns.
+
+Column `j` of the matrix counts the rows named in `columns[j]`; row 0 is filler with weight 0. Only the
+triangular factor R of the active columns' QR factorisation is kept, and it is updated as columns come and go.
+Each step starts from the true residual, so rounding errors in R do not build up in the solution.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mlpack.arrays import Array
+from mlpack.compiled import compiled_fast_math
+
+_GRADIENT_TOLERANCE = 1e-12  # relative to the largest target
+_DEPENDENT = 1e-10  # a column with less than this share outside the active ones' span is passed over
+_MAX_STEPS_PER_ROW = 100
+
+
+def solve_nnls(columns: Array, weights: Array, target: Array) -> Array:
+    """Minimise `norm(weights * (A @ x - target))` over `x >= 0`."""
+    tolerance = _GRADIENT_TOLERANCE * max(float(target.max()), 1.0)
+    return _solve(columns, weights**2, target.astype(np.float64), tolerance)
+
+
+@compiled_fast_math
+def _dot(columns: Array, column: int, vector: Array) -> float:
+    total = 0.0
+    for slot in range(columns.shape[1]):
+        total += vector[columns[column, slot]]
+    return total
+
+
+@compiled_fast_math
+def _solve_lower(factor: Array, vector: Array, size: int) -> None:
+    for row in range(size):
+        vector[row] /= factor[row, row]
+        pivot, source, rest = vector[row], factor[row, row + 1 : size], vector[row + 1 : size]
+        for index in range(len(rest)):
+            rest[index] -= pivot * source[index]
+
+
+@compiled_fast_math
+def _solve_upper(factor: Array, vector: Array, size: int) -> None:
+    for row in range(size - 1, -1, -1):
+        total, source, rest = 0.0, factor[row, row + 1 : size], vector[row + 1 : size]
+        for index in range(len(rest)):
+            total += source[index] * rest[index]
+        vector[row] = (vector[row] - total) / factor[row, row]
+
+
+@compiled_fast_math
+def _append(factor: Array, columns: Array, squares: Array, active: Array, size: int) -> bool:
+    """Extend R by the column `active[size]`, unless the others already span it."""
+    dense, overlap = np.zeros(len(squares)), np.empty(size + 1)
+    for row in columns[active[size]]:
+        dense[row] += squares[row]
+    for index in range(size + 1):
+        overlap[index] = _dot(columns, active[index], dense)
+    _solve_lower(factor, overlap, size)
+    outside = overlap[size]
+    for index in range(size):
+        outside -= overlap[index] ** 2
+        factor[index, size] = overlap[index]
+    factor[size, size] = np.sqrt(max(outside, 0.0))
+    return outside > _DEPENDENT * overlap[size]
+
+
+@compiled_fast_math
+def _remove(factor: Array, active: Array, gone: int, size: int) -> None:
+    """Take a column out of R, and make it triangular again by Givens rotations."""
+    for row in range(size):
+        shifted = factor[row, max(gone, row - 1) : size]
+        for index in range(len(shifted) - 1):
+            shifted[index] = shifted[index + 1]
+    for row in range(gone, size - 1):
+        active[row] = active[row + 1]
+        upper, lower = factor[row, row : size - 1], factor[row + 1, row : size - 1]
+        radius = np.hypot(upper[0], lower[0])
+        cosine, sine = upper[0] / radius, lower[0] / radius
+        for index in range(len(upper)):
+            above, below = upper[index], lower[index]
+            upper[index], lower[index] = cosine * above + sine * below, cosine * below - sine * above
+
+
+@compiled_fast_math
+def _weighted_residual(columns: Array, squares: Array, target: Array, x: Array, active: Array) -> Array:
+    residual = target.copy()
+    for column in active:
+        for slot in range(columns.shape[1]):
+            residual[columns[column, slot]] -= x[column]
+    for row in range(len(residual)):
+        residual[row] *= squares[row]
+    return residual
+
+
+@compiled_fast_math
+def _descend(
+    factor: Array, columns: Array, squares: Array, target: Array, x: Array, active: Array, size: int
+) -> int:
+    """Move to the least-squares point of the active columns, dropping each that reaches 0 on the way."""
+    step = np.empty(size)
+    while True:
+        residual = _weighted_residual(columns, squares, target, x, active[:size])
+        for index in range(size):
+            step[index] = _dot(columns, active[index], residual)
+        _solve_lower(factor, step, size)
+        _solve_upper(factor, step, size)
+        reach, blocking = 1.0, -1
+        for index in range(size):
+            if x[active[index]] + reach * step[index] < 0:
+                reach, blocking = -x[active[index]] / step[index], index
+        for index in range(size):
+            x[active[index]] = max(x[active[index]] + reach * step[index], 0.0)
+        if blocking < 0:
+            return size
+        x[active[blocking]] = 0.0
+        _remove(factor, active, blocking, size)
+        size -= 1
+
+
+@compiled_fast_math
+def _solve(columns: Array, squares: Array, target: Array, tolerance: float) -> Array:
+    rows = len(target)
+    x, passed_over = np.zeros(len(columns)), np.zeros(len(columns), np.bool_)
+    factor, active, size = np.zeros((rows + 1, rows + 1)), np.zeros(rows + 1, np.int64), np.int64(0)
+    for _ in range(_MAX_STEPS_PER_ROW * rows):
+        residual = _weighted_residual(columns, squares, target, x, active[:size])
+        steepest, entering = tolerance, -1
+        for column in range(len(columns)):
+            gradient = _dot(columns, column, residual)
+            if gradient > steepest and x[column] == 0 and not passed_over[column]:
+                steepest, entering = gradient, column
+        if entering < 0 or size == rows:
+            break
+        active[size] = entering
+        if _append(factor, columns, squares, active, size):
+            size = _descend(factor, columns, squares, target, x, active, size + 1)
+        if x[entering] > 0:
+            passed_over.fill(False)
+        else:
+            passed_over[entering] = True
+    return x

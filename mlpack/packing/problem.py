@@ -1,0 +1,92 @@
+"""What the algorithms take and give."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mlpack.arrays import Array, offsets_from
+
+MAX_LENGTH = 2**24
+MAX_SEQUENCES = 2**31 - 1  # so that an id takes four bytes
+_COUNTING_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Histogram:
+    lengths: Array  # distinct and ascending, int64
+    counts: Array
+
+    @classmethod
+    def of(cls, lengths: Array) -> Histogram:
+        """Count lengths. A length of 0 marks a dropped sequence and is left out."""
+        counts = np.zeros(int(lengths.max(initial=0)) + 1, np.int64)
+        chunk = max(_COUNTING_CHUNK, len(counts))  # bincount copies its input to int64
+        for start in range(0, len(lengths), chunk):
+            counts += np.bincount(lengths[start : start + chunk].astype(np.int64), minlength=len(counts))
+        return cls.from_counts(counts)
+
+    @classmethod
+    def from_counts(cls, count_by_length: Array) -> Histogram:
+        lengths = np.flatnonzero(count_by_length[1:]) + 1
+        return cls(lengths, count_by_length[lengths].astype(np.int64))
+
+    @property
+    def sequences(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def tokens(self) -> int:
+        return int(self.counts @ self.lengths)
+
+
+@dataclass(frozen=True)
+class Problem:
+    histogram: Histogram
+    max_length: int
+    max_per_pack: int  # 0 for no limit
+    effort: int = 1
+
+    @property
+    def cap(self) -> int:
+        """The most sequences that a pack can hold, by the limit or by their size."""
+        by_size = self.max_length // int(self.histogram.lengths[0])
+        return min(self.max_per_pack or by_size, by_size)
+
+
+@dataclass(frozen=True)
+class Recipes:
+    """Recipe `i` is `lengths[offsets[i]:offsets[i + 1]]`, and `counts[i]` packs follow it."""
+
+    lengths: Array
+    offsets: Array
+    counts: Array
+
+    @classmethod
+    def none(cls) -> Recipes:
+        return cls(np.zeros(0, np.int64), np.zeros(1, np.int64), np.zeros(0, np.int64))
+
+    @property
+    def packs(self) -> int:
+        return int(self.counts.sum())
+
+    def __add__(self, other: Recipes) -> Recipes:
+        return Recipes(
+            np.concatenate([self.lengths, other.lengths]),
+            offsets_from(np.concatenate([np.diff(self.offsets), np.diff(other.offsets)])),
+            np.concatenate([self.counts, other.counts]),
+        )
+
+
+class Solution(NamedTuple):
+    recipes: Recipes
+    lower_bound: int = 0  # what the algorithm proved on its way, if anything
+
+
+class Packs(NamedTuple):
+    """Pack `i` holds the sequences `ids[offsets[i]:offsets[i + 1]]`."""
+
+    ids: Array
+    offsets: Array

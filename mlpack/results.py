@@ -1,0 +1,184 @@
+"""Findings and summaries: what every command returns, and what every report shows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Status = Literal["pass", "warn", "fail", "skip"]
+STATUSES: tuple[Status, ...] = ("fail", "warn", "skip", "pass")
+
+
+class _Summary:
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return asdict(self)  # type: ignore[call-overload]
+
+
+@dataclass(frozen=True)
+class PackSummary(_Summary):
+    algorithm: str
+    sequences: int
+    tokens: int
+    packs: int
+    ratio: float
+    efficiency: float
+    lower_bound_packs: int
+    max_length: int
+    max_per_pack: int
+    seed: int
+    dropped: int  # too long or empty
+    dropped_empty: int
+    truncated: int
+    supervised_tokens_lost: int
+    format: str
+    max_ranks: int | None  # for trainers that deal whole files to ranks
+    bert: bool
+    has_tokens: bool
+    generated: bool
+    notice: str | None
+    source_digest: str
+    passed_over: list[str]
+    output: str
+    already_done: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    algorithm: str
+    packs: int
+    ratio: float
+    efficiency: float
+    seconds: float
+    max_length: int
+    max_per_pack: int
+    lower_bound_packs: int
+
+
+@dataclass(frozen=True)
+class PlanSummary(_Summary):
+    sequences: int
+    tokens: int
+    dropped: int
+    truncated: int
+    seed: int
+    generated: bool
+    plans: list[Plan]
+    lower_bound_packs: int
+    passed_over: list[str]
+
+
+@dataclass(frozen=True)
+class UnpackSummary(_Summary):
+    sequences: int
+    tokens: int
+    packs: int
+    format: str
+    source_order: bool  # false for data without sample ids, which comes back in stored order
+    output: str
+
+
+@dataclass(frozen=True)
+class OrderSummary(_Summary):
+    seed: int
+    ranks: int
+    packs_per_rank: int
+    epochs: int
+    steps: int
+    sequences: int
+    batch_size: float  # sequences in a full step, on average
+    output: str
+    planned: bool = True
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    status: Status
+    message: str
+    path: str | None = None
+    line: int | None = None
+    waived: bool = False
+    waiver_reason: str | None = None
+    title: str = ""
+    source: str = ""
+    standing: str = ""
+    remedy: str = ""
+    blocking: bool = False  # whether it fails the verdict, given --strict and --require
+
+    @property
+    def family(self) -> str:
+        return self.rule.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class LogVerdict:
+    path: str
+    compliant: bool
+
+
+@dataclass(frozen=True)
+class ResultSetVerdict:
+    path: str
+    benchmark: str | None
+    division: str | None
+    ruleset: str
+    runs: int
+    seeds_ok: bool | None
+    rcp_ok: bool | None
+    scaling_factor: float | None
+    minutes: float | None
+
+
+@dataclass(frozen=True)
+class Chart:
+    """The numbers behind one picture, few enough to draw whatever the size of the data."""
+
+    kind: Literal["bars", "shares", "packs", "line", "scatter"]
+    title: str
+    caption: str
+    x_label: str = ""
+    y_label: str = ""
+    x: list[Any] = field(default_factory=list)
+    y: list[Any] = field(default_factory=list)
+    band: tuple[list[float], list[float]] | None = None
+    level: float | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: list[Finding]
+    rule_files: list[str]
+    figures: dict[str, Any] = field(default_factory=dict)
+    logs: list[LogVerdict] = field(default_factory=list)
+    results: list[ResultSetVerdict] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Literal["pass", "fail"]:
+        return "fail" if any(finding.blocking for finding in self.findings) else "pass"
+
+    @property
+    def complete(self) -> bool:
+        return all(finding.status != "skip" for finding in self.findings)
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(finding.status for finding in self.findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {
+            "verdict": self.verdict,
+            "complete": self.complete,
+            **self.figures,
+            "rule_files": self.rule_files,
+            "unchecked": self.unchecked,
+            "notes": self.notes,
+            "findings": [dict(vars(finding)) for finding in self.findings],
+            "logs": [asdict(log) for log in self.logs],
+            "results": [asdict(result) for result in self.results],
+        }
