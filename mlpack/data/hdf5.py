@@ -1,0 +1,96 @@
+"""HDF5 files whose root holds one data set a column: fixed width, or variable length."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from mlpack.arrays import Array, offsets_from
+from mlpack.data import ragged
+from mlpack.data.part import Part, parts_by_rows
+from mlpack.data.ragged import BATCH_VALUES, Batch, Column
+from mlpack.errors import MlpackError, brief
+
+_FIRST_ROWS, _MOST_ROWS = 256, 1 << 14
+
+
+def recognises(head: bytes) -> bool:
+    return head.startswith(b"\x89HDF\r\n\x1a\n")
+
+
+def parts(path: str) -> list[Part]:
+    import h5py
+
+    with h5py.File(path, "r", locking=False) as file:
+        rows = len(next(iter(_columns(file, path).values())))
+    return parts_by_rows(path, "hdf5", rows, os.path.getsize(path))
+
+
+def read(part: Part) -> Iterator[Batch]:
+    import h5py
+
+    with h5py.File(part.path, "r", locking=False) as file:
+        datasets = _columns(file, part.path)
+        start, rows = part.start, _FIRST_ROWS
+        end = len(next(iter(datasets.values()))) if part.stop is None else part.stop
+        while start < end:
+            stop = min(end, start + rows)
+            columns = {name: _to_column(dataset[start:stop]) for name, dataset in datasets.items()}
+            yield ragged.batch_of(columns)
+            widest = max((len(c.values) for c in columns.values() if ragged.is_list(c.type)), default=1)
+            start, rows = stop, max(1, min(_MOST_ROWS, BATCH_VALUES * rows // max(widest, 1)))
+
+
+def write(path: Path, rows: int, types: Mapping[str, type], batches: Iterable[Mapping[str, Column]]) -> None:
+    """Write every column as a variable-length data set."""
+    import h5py
+
+    with h5py.File(path, "w", locking=False) as file:
+        datasets = {name: file.create_dataset(name, (rows,), h5py.vlen_dtype(types[name])) for name in types}
+        start = 0
+        for batch in batches:
+            for name, dataset in datasets.items():
+                values, offsets = ragged.split_numbers(batch[name])
+                bounds = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
+                cells = np.fromiter(
+                    map(values.astype(types[name]).__getitem__, bounds), object, len(offsets) - 1
+                )
+                # Plain assignment would take rows of equal length for a matrix.
+                dataset.write_direct(cells.view(dataset.dtype), dest_sel=np.s_[start : start + len(cells)])
+            start += len(cells)
+
+
+def _columns(file: Mapping, path: str) -> dict:
+    import h5py
+
+    remedy = "Give a file with one data set of numbers a column at its root, all with the same rows."
+    datasets = {}
+    for name in file:
+        # Links and external storage would let a file's content choose what else is opened.
+        local = isinstance(file.get(name, getlink=True), h5py.HardLink)  # type: ignore[call-overload]
+        dataset = file[name] if local else None
+        if not isinstance(dataset, h5py.Dataset) or dataset.is_virtual or dataset.external:
+            raise MlpackError("it is not a data set stored in this file", remedy, path, repr(brief(name)))
+        inner = h5py.check_vlen_dtype(dataset.dtype)
+        if np.dtype(inner or dataset.dtype).kind not in "biuf" or not 1 <= dataset.ndim <= (
+            1 if inner else 2
+        ):
+            raise MlpackError("it does not hold rows of numbers", remedy, path, repr(brief(name)))
+        if len(dataset) and not dataset.id.get_storage_size():
+            raise MlpackError("it has rows, but none was ever written", remedy, path, repr(brief(name)))
+        datasets[name] = dataset
+    if len({len(dataset) for dataset in datasets.values()}) != 1:
+        counts = {name: len(dataset) for name, dataset in datasets.items()}
+        raise MlpackError(f"its data sets have these rows: {brief(counts, 400)}", remedy, path)
+    return datasets
+
+
+def _to_column(rows: Array) -> Column:
+    if rows.dtype == object:
+        return ragged.join(
+            np.concatenate(rows), offsets_from(np.fromiter(map(len, rows), np.int64, len(rows)))
+        )
+    return ragged.from_matrix(rows) if rows.ndim == 2 else ragged.to_arrow(rows)

@@ -1,0 +1,127 @@
+"""A batch of packs, in the columns of our Parquet form: join it, split it, and find what is wrong with it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mlpack.arrays import Array, offsets_from, place_in_row, row_of_value, row_sums, starts_in_row
+from mlpack.data import layout as names
+from mlpack.data import ragged
+from mlpack.data.layout import MASKED_IDS, MASKED_LENGTHS, MASKED_POSITIONS, SEQ_LENGTHS, Layout
+from mlpack.data.ragged import Batch, Column
+
+LENGTHS_DISAGREE = "the lengths disagree with the tokens"
+_EMPTY = "a pack or a sequence is empty"
+_COUNTS_DISAGREE = "a column has the wrong number of values"
+_MASKED_OUTSIDE = "a masked position lies outside its own sequence"
+_MARKERS = "[CLS] or [SEP] is not where the lengths say"
+_POSITIONS = "the position ids do not restart with each sequence"
+_MISPLACED = "the mask, the slots or the [CLS] places do not follow the format"
+
+
+def join_packs(sequences: Batch | None, layout: Layout, lengths: Array, offsets: Array) -> dict[str, Column]:
+    """Pack `i` takes the rows `offsets[i]:offsets[i + 1]` of `sequences`. No token is copied."""
+    columns = {SEQ_LENGTHS: ragged.join(lengths.astype(np.int32, copy=False), offsets)}
+    if sequences is None:
+        return columns
+    for name in layout.per_token:
+        values, ends = ragged.split(sequences.column(name))
+        columns[name] = ragged.join(values, ends[offsets])
+    if layout.masked_lm:
+        positions, ends = ragged.split_numbers(sequences.column(MASKED_POSITIONS))
+        shifted = positions + np.repeat(starts_in_row(lengths, offsets).astype(np.int32), np.diff(ends))
+        columns[MASKED_POSITIONS] = ragged.join(shifted, ends[offsets])
+        columns[MASKED_IDS] = ragged.join(ragged.split(sequences.column(MASKED_IDS))[0], ends[offsets])
+        columns[MASKED_LENGTHS] = ragged.join(np.diff(ends).astype(np.int32), offsets)
+    return columns | {name: ragged.join(sequences.column(name), offsets) for name in layout.per_sequence}
+
+
+def split_packs(packs: Batch, layout: Layout) -> Batch:
+    """One row a sequence. In a damaged pack, each gets what lies where the lengths say, as far as it exists."""
+    lengths, offsets = _lengths(packs)
+    if layout.tokens is None:
+        return ragged.batch_of({"length": lengths})
+    columns = {name: _pieces(packs.column(name), lengths, offsets) for name in layout.per_token}
+    if layout.masked_lm:
+        counts = ragged.to_numpy(_one_each(packs.column(MASKED_LENGTHS), offsets, fill=0)).astype(np.int64)
+        positions, ends = ragged.split_numbers(
+            _pieces(packs.column(MASKED_POSITIONS), counts.clip(0), offsets)
+        )
+        own = positions - np.repeat(starts_in_row(lengths, offsets), np.diff(ends))
+        columns[MASKED_POSITIONS] = ragged.join(own.astype(np.int32), ends)
+        columns[MASKED_IDS] = _pieces(packs.column(MASKED_IDS), counts.clip(0), offsets)
+    return ragged.batch_of(
+        columns | {name: _one_each(packs.column(name), offsets) for name in layout.per_sequence}
+    )
+
+
+def structural_faults(packs: Batch, layout: Layout, sequences: Batch) -> dict[str, Array]:
+    """For each fault that would spoil unpacking, the packs that have it."""
+    stated, offsets = ragged.split_numbers(packs.column(SEQ_LENGTHS))
+    counts = np.diff(offsets)
+    faults = {_EMPTY: (counts == 0) | (row_sums(stated == 0, offsets) > 0)}
+    expected = dict.fromkeys((*layout.per_sequence, *{names.SAMPLE_IDS} & set(packs.schema.names)), counts)
+    if layout.tokens is not None:
+        tokens = ragged.sizes(packs.column(layout.tokens))
+        faults[LENGTHS_DISAGREE] = (row_sums(stated, offsets) != tokens) | (row_sums(stated < 0, offsets) > 0)
+        expected |= dict.fromkeys(layout.per_token, tokens)
+    if layout.masked_lm:
+        masked = row_sums(*ragged.split_numbers(packs.column(MASKED_LENGTHS)))
+        expected |= {MASKED_LENGTHS: counts, MASKED_POSITIONS: masked, MASKED_IDS: masked}
+        positions, ends = ragged.split_numbers(sequences.column(MASKED_POSITIONS))
+        outside = (positions < 0) | (positions >= np.repeat(stated, np.diff(ends)))
+        faults[_MASKED_OUTSIDE] = row_sums(outside, ends[offsets]) > 0
+    faults[_COUNTS_DISAGREE] = np.zeros(len(counts), bool)
+    for name, sizes in expected.items():
+        faults[_COUNTS_DISAGREE] |= ragged.sizes(packs.column(name)) != sizes
+    if names.MISPLACED in packs.schema.names:
+        faults[_MISPLACED] = ragged.to_numpy(packs.column(names.MISPLACED)).astype(bool)
+    return faults
+
+
+def marker_faults(packs: Batch, layout: Layout, sequences: Batch) -> dict[str, Array]:
+    """Packs whose [CLS], [SEP] or position ids do not match their lengths."""
+    lengths, offsets = _lengths(packs)
+    faults = {}
+    if layout.is_bert:
+        tokens, ends = ragged.split_numbers(sequences.column(layout.tokens))
+        wrong = np.diff(ends) < np.maximum(lengths, 1)
+        whole = np.flatnonzero(~wrong)
+        wrong[whole] = (tokens[ends[whole]] != names.CLS) | (tokens[ends[whole + 1] - 1] != names.SEP)
+        faults[_MARKERS] = row_sums(wrong, offsets) > 0
+    if names.POSITION_IDS in packs.schema.names and ragged.is_integer_list(
+        packs.column(names.POSITION_IDS).type
+    ):
+        positions, ends = ragged.split_numbers(_pieces(packs.column(names.POSITION_IDS), lengths, offsets))
+        first = positions - place_in_row(np.diff(ends))
+        # RoBERTa counts from 2; the pack's first sequence shows where this data counts from.
+        origin = np.repeat(np.append(first, 0)[ends[offsets[:-1]]], np.diff(ends[offsets]))
+        faults[_POSITIONS] = row_sums((first != origin) | (first < 0) | (first > 2), ends[offsets]) > 0
+    return faults
+
+
+def _lengths(packs: Batch) -> tuple[Array, Array]:
+    lengths, offsets = ragged.split_numbers(packs.column(SEQ_LENGTHS))
+    return lengths.astype(np.int64).clip(0, 2**31 - 1), offsets
+
+
+def _pieces(column: Column, counts: Array, offsets: Array) -> Column:
+    values, ends = ragged.split(column)
+    whole = offsets_from(counts)
+    if np.array_equal(whole[offsets], ends):
+        return ragged.join(values, whole)
+    pack = row_of_value(offsets)
+    starts = np.minimum(ends[pack] + starts_in_row(counts, offsets), ends[pack + 1])
+    return ragged.cut(values, starts, np.minimum(counts, ends[pack + 1] - starts))
+
+
+def _one_each(column: Column, offsets: Array, fill: int | None = None) -> Column:
+    import pyarrow as pa
+
+    values, ends = ragged.split(column)
+    if np.array_equal(ends, offsets):
+        return values
+    pack = row_of_value(offsets)
+    places = ends[pack] + place_in_row(np.diff(offsets))
+    found = values.take(pa.array(places, mask=places >= ends[pack + 1]))
+    return found if fill is None else found.fill_null(fill)
