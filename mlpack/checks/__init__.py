@@ -1,0 +1,1 @@
+"""Rule files, and one module per family of checks."""

@@ -1,0 +1,1 @@
+"""The out-of-core job: scan, plan, scatter, write, resume."""

@@ -1,0 +1,1 @@
+"""Findings and summaries as text, JSON, JUnit, SARIF, Markdown and HTML."""

@@ -1,0 +1,1 @@
+"""MLLOG events, result sets and system descriptions."""

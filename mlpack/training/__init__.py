@@ -1,0 +1,1 @@
+"""A run's order, its trace, and batches for a model."""
