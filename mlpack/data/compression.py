@@ -31,5 +31,5 @@ def read_head(path: str) -> tuple[bytes, bool]:
 
 def open_decompressed(path: str) -> IO[bytes]:
     if read_head(path)[1]:
-        return pa.CompressedInputStream(open(path, "rb"), "gzip")  # noqa: SIM115 (reads zlib too)
+        return pa.CompressedInputStream(open(path, "rb"), "gzip")
     return open(path, "rb")

@@ -51,14 +51,14 @@ def find_header(
 
 
 def read_rows(
-    path: str, header: Header, whole: Collection[str], text: Collection[str] = ()
+    path: str, header: Header, whole: Collection[str], text: Collection[str] = (), end: int | None = None
 ) -> Iterator[Batch]:
     """Batches of the `whole` number columns and the `text` columns that the header has."""
     wanted = [name for name in header.names if name in whole or name in text]
     if len(set(wanted)) < len(wanted):
         cause = f"two columns are both {max(wanted, key=wanted.count)!r}"
         raise MlpackError(cause, "Remove or rename one.", path, f"line {header.line}")
-    for line, block in line_blocks(path):
+    for line, block in line_blocks(path, end):
         if (titles := header.line + 1 - line) > 0:
             block, line = b"".join(block.split(b"\n", titles)[titles:]), header.line + 1
         try:

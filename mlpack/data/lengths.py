@@ -7,7 +7,7 @@ import numpy as np
 from mlpack.arrays import Array
 from mlpack.data import csv_table, ragged
 from mlpack.data.compression import read_head
-from mlpack.data.part import Part, batch_bounds, map_file, release_pages, whole_file
+from mlpack.data.part import Part, map_file, release_pages, whole_file
 from mlpack.data.text import decode_head
 from mlpack.errors import MlpackError
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import read_small
+from mlpack.files import read_small, sha256
 
 MANIFEST = "_manifest.json"
 # Ids and lengths for formats that have no place for them. NVIDIA's trainer opens any name with "part" in it.
@@ -17,6 +19,7 @@ SAMPLE_INDEX = "_sample_ids.parquet"
 FORMAT_VERSION = 1
 Manifest = dict[str, Any]
 
+_OWN_CHECKSUM = "manifest_sha256"
 _MAX_BYTES = 64 << 20
 _COUNT, _TEXT = {"type": "integer", "minimum": 0, "maximum": 2**62}, {"type": "string"}
 _NAMES = {"type": "array", "items": _TEXT}
@@ -66,5 +69,34 @@ def listed_files(manifest: Manifest) -> dict[str, dict[str, Any]]:
     return {entry["name"]: entry for entry in (*manifest["shards"], *manifest["sidecars"])}
 
 
+def file_faults(
+    folder: Path, manifest: Manifest | None, data_files: list[Path], checksums: bool
+) -> Iterator[tuple[Path, str]]:
+    """Where the files differ from the manifest. Its names are matched with the folder's, never opened."""
+    if manifest is None:
+        return
+    listed, present = listed_files(manifest), {path.name: path for path in folder.iterdir() if path.is_file()}
+    for name, entry in listed.items():
+        if name not in present:
+            yield folder, f"{brief(name)} is in the manifest, but missing"
+        elif present[name].stat().st_size != entry["bytes"] or (
+            checksums and sha256(present[name]) != entry["sha256"]
+        ):
+            yield present[name], "the file does not match its size and checksum in the manifest"
+    for path in data_files:
+        if path.name not in listed or path.parent != folder:
+            yield path, "the file holds data, but is not in the manifest"
+
+
+def is_unedited(manifest: Manifest) -> bool:
+    """Catches a slip or a casual edit; anyone can recompute it, which is why an audit recounts."""
+    return manifest.get(_OWN_CHECKSUM) == _checksum(manifest)
+
+
+def _checksum(manifest: Manifest) -> str:
+    content = {key: value for key, value in manifest.items() if key != _OWN_CHECKSUM}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
 def render(manifest: Manifest) -> str:
-    return json.dumps(manifest, indent=2) + "\n"
+    return json.dumps(manifest | {_OWN_CHECKSUM: _checksum(manifest)}, indent=2) + "\n"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, place_in_row, row_of_value, starts_in_row
+from mlpack.arrays import Array, offsets_from, place_in_row
 from mlpack.data import layout as names
 from mlpack.data import ragged
 from mlpack.data.ragged import Batch, Column

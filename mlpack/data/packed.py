@@ -17,11 +17,11 @@ from mlpack.data import layout as names
 from mlpack.data.discovery import WORK_FOLDER, find_source
 from mlpack.data.formats import FORMATS, format_of
 from mlpack.data.layout import SAMPLE_IDS, SEQ_LENGTHS, Layout
-from mlpack.data.manifest import MANIFEST, SAMPLE_INDEX, Manifest, listed_files, read_manifest
+from mlpack.data.manifest import MANIFEST, SAMPLE_INDEX, Manifest, file_faults, read_manifest
 from mlpack.data.part import Part
 from mlpack.data.ragged import Batch
 from mlpack.errors import MlpackError, brief
-from mlpack.files import PathLike, sha256
+from mlpack.files import PathLike
 
 REPACK = "Restore the folder from a copy, or pack the data again."
 
@@ -65,7 +65,7 @@ class PackedData:
             int(ragged.sizes(stored.column(FORMATS[known].columns[-1]))[0]) if padded else None
         )
         self.layout = self._layout(packs, column)
-        self.has_ids = SAMPLE_IDS in packs.schema.names or self._sample_index is not None
+        self.has_ids = SAMPLE_IDS in packs.schema.names or self.sample_index is not None
 
     def batches(self, file: Path) -> Iterator[tuple[int, Batch]]:
         """The file's packs in the columns of our Parquet form, each batch with its first row."""
@@ -76,26 +76,11 @@ class PackedData:
         """For those who use the data rather than judge it."""
         if self.manifest is None and self.has_ids and not os.path.isfile(self.name):
             cause = f"there is no {MANIFEST}, so this folder is unfinished"
-            raise MlpackError(cause, "Run the same `mlpack pack` command again to finish it.", self.name)
-        for path, fault in self.file_faults(checksums=False):
+            raise MlpackError(
+                cause, "Restore the manifest, or pack the data again into a new folder.", self.name
+            )
+        for path, fault in file_faults(Path(self.name), self.manifest, self.files, checksums=False):
             raise MlpackError(fault, REPACK, path)
-
-    def file_faults(self, checksums: bool) -> Iterator[tuple[Path, str]]:
-        """Where the files differ from the manifest. Its names are matched with the folder's, never opened."""
-        if self.manifest is None:
-            return
-        folder, listed = Path(self.name), listed_files(self.manifest)
-        present = {path.name: path for path in folder.iterdir() if path.is_file()}
-        for name, entry in listed.items():
-            if name not in present:
-                yield folder, f"{brief(name)} is in the manifest, but missing"
-            elif present[name].stat().st_size != entry["bytes"] or (
-                checksums and sha256(present[name]) != entry["sha256"]
-            ):
-                yield present[name], "the file does not match its size and checksum in the manifest"
-        for path in self.files:
-            if path.name not in listed or path.parent != folder:
-                yield path, "the file holds data, but is not in the manifest"
 
     @cached_property
     def index(self) -> PackIndex:
@@ -111,8 +96,8 @@ class PackedData:
                 if SAMPLE_IDS in batch.schema.names:
                     ids.append(_ids(batch, file))
         offsets = offsets_from(_drain(sizes))
-        if self._sample_index is not None:
-            ids = [_ids(batch, self._sample_index) for batch in self._read_index_columns(self._sample_index)]
+        if self.sample_index is not None:
+            ids = [_ids(batch, self.sample_index) for batch in self.read_index_columns(self.sample_index)]
         all_ids = _drain(ids) if ids else np.arange(offsets[-1], dtype=np.int32)
         if len(all_ids) != offsets[-1]:
             raise MlpackError(
@@ -121,16 +106,23 @@ class PackedData:
         return PackIndex(all_ids, _drain(lengths), offsets, offsets_from(np.array(packs)))
 
     @cached_property
-    def _sample_index(self) -> Path | None:
+    def numbers_by_name(self) -> dict[str, list[int]]:
+        numbers: dict[str, list[int]] = {}
+        for number, file in enumerate(self.files):
+            numbers.setdefault(file.name, []).append(number)
+        return numbers
+
+    @cached_property
+    def sample_index(self) -> Path | None:
         path = Path(self.name) / SAMPLE_INDEX
         return path if self.format != "parquet" and os.path.isfile(path) else None
 
     def _index_batches(self, file: Path) -> Iterator[Batch]:
         if self.format == "parquet" and self._container(file) == "parquet":
-            return self._read_index_columns(file)
+            return self.read_index_columns(file)
         return (batch for _, batch in self.batches(file))
 
-    def _read_index_columns(self, file: Path) -> Iterator[Batch]:
+    def read_index_columns(self, file: Path) -> Iterator[Batch]:
         wanted = [SEQ_LENGTHS, SAMPLE_IDS] if self.has_ids else [SEQ_LENGTHS]
         with containers.explaining_damage(str(file)):
             for batch in parquet.read(Part(str(file), "parquet", 0), wanted):

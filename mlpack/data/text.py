@@ -21,10 +21,12 @@ def decode_head(head: bytes) -> str:
     return head.decode(encoding_of(head), errors="replace")
 
 
-def line_blocks(path: str) -> Iterator[tuple[int, bytes]]:
+def line_blocks(path: str, stop: int | None = None) -> Iterator[tuple[int, bytes]]:
     """Blocks of whole lines in UTF-8, ended by LF, each with the number of its first line."""
     pending, line = b"", 1
     for block in _utf8_blocks(path):
+        if stop is not None:
+            block, stop = block[:stop], max(0, stop - len(block))
         pending += block
         end = pending.rfind(b"\n") + 1 or pending.rfind(b"\r", 0, -1) + 1
         if not end and len(pending) > MAX_LINE_BYTES:

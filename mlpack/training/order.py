@@ -1,0 +1,28 @@
+"""A run's order: a pure function of the seed and the epoch, dealt to steps and ranks."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mlpack.arrays import Array
+from mlpack.seeds import epoch_generator
+
+
+def permutation(size: int, seed: int, epoch: int) -> Array:
+    order = np.arange(size, dtype=np.int32)
+    epoch_generator(seed, epoch).shuffle(order)
+    return order
+
+
+def steps_in_epoch(packs: int, packs_per_step: int) -> int:
+    return -(-packs // packs_per_step)
+
+
+def step_and_rank(places: Array, ranks: int, packs_per_step: int) -> tuple[Array, Array]:
+    """Packs are dealt like cards, so that a short last step is shared evenly."""
+    return places // packs_per_step, places % ranks
+
+
+def places_of_rank(step: int, rank: int, ranks: int, packs_per_step: int) -> Array:
+    """The inverse of `step_and_rank`. Places past the end of the epoch are padding."""
+    return np.arange(step * packs_per_step + rank, (step + 1) * packs_per_step, ranks)
