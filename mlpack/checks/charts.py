@@ -1,0 +1,121 @@
+"""The numbers behind the report's pictures, of a fixed size whatever the data's."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from mlpack.arrays import Array
+from mlpack.checks.inspection import Inspection
+from mlpack.checks.traversal.experiment import Experiment, Run
+from mlpack.checks.traversal.pairs import shared_samples, spread_places
+from mlpack.results import Chart
+
+_BARS, _POINTS, _DOTS, _RUNS_DRAWN = 64, 200, 2000, 3
+_BAND_ERRORS = 3
+
+
+def of_packed(inspection: Inspection) -> list[Chart]:
+    if not inspection.data or not inspection.sequences:
+        return []
+    width = inspection.limits[0].value or inspection.longest_pack
+    numbers, sizes, lengths = inspection.order.sample()
+    chosen = np.random.default_rng(0).permutation(len(lengths))[:_DOTS]
+    places = np.repeat(numbers, sizes)[chosen]
+    real = [inspection.tokens / max(rows * width, 1) for rows in (inspection.sequences, inspection.packs)]
+    return [
+        _bars(
+            inspection.length_counts, "Sequence lengths", "As the packs state them.", "tokens", "sequences"
+        ),
+        Chart(
+            "shares",
+            "Padding before and after",
+            f"The share of {width:,}-token rows that is real.",
+            x=["one a row", "packed"],
+            y=real,
+        ),
+        Chart(
+            "packs",
+            "The first packs, to scale",
+            "Each block is a sequence, and grey is padding.",
+            "tokens",
+            y=inspection.drawn,
+            level=width,
+        ),
+        _bars(inspection.size_counts, "Sequences per pack", "Their mean is the ratio.", "sequences", "packs"),
+        Chart(
+            "scatter",
+            "Length against position",
+            "Shuffled data shows no slope and no blocks.",
+            "pack",
+            "tokens",
+            places.tolist(),
+            lengths[chosen].tolist(),
+        ),
+    ]
+
+
+def of_experiment(experiment: Experiment) -> list[Chart]:
+    charts = [chart for run in experiment.runs[:_RUNS_DRAWN] for chart in _length_by_step(run)]
+    for pair in sorted(experiment.pairs, key=lambda pair: -max(pair.agreement[:2]))[:1]:
+        ours, theirs, _ = shared_samples(pair.first, pair.second)
+        x, y = (
+            spread_places(one, found[:_DOTS], salt) * one.rows
+            for salt, (one, found) in enumerate(((pair.first, ours), (pair.second, theirs)))
+        )
+        caption = f"The pair that agrees most; they share {pair.overlap:.1%} of their samples. Independent runs fill the square."
+        charts.append(
+            Chart(
+                "scatter",
+                "Place in one run against another",
+                caption,
+                Path(pair.first.name).name,
+                Path(pair.second.name).name,
+                x.round().tolist(),
+                y.round().tolist(),
+            )
+        )
+    for run in experiment.runs[:1]:
+        steps = np.arange(0, len(run.full_steps), 1 + len(run.full_steps) // _POINTS)
+        caption = (
+            f"{Path(run.path).name}, full steps only."
+            + " The dashed line is the declared batch size." * bool(experiment.batch_size)
+        )
+        charts.append(
+            Chart(
+                "line",
+                "Samples per step",
+                caption,
+                "step",
+                "samples",
+                steps.tolist(),
+                run.full_steps[steps].tolist(),
+                level=experiment.batch_size,
+            )
+        )
+    return [chart for chart in charts if chart.y]
+
+
+def _length_by_step(run: Run) -> list[Chart]:
+    if run.step_tokens is None:
+        return []
+    starts = np.arange(0, len(run.step_tokens), 1 + len(run.step_tokens) // _POINTS)
+    rows = np.add.reduceat(np.diff(run.passes[0].steps), starts)
+    means, mean = np.add.reduceat(run.step_tokens, starts) / rows, run.step_tokens.sum() / rows.sum()
+    reach = _BAND_ERRORS * run.length_spread / np.sqrt(rows)
+    caption = (
+        f"{Path(run.path).name}, first epoch. The band is what chance allows: {_BAND_ERRORS} standard errors."
+    )
+    band = (mean - reach).clip(0).tolist(), (mean + reach).tolist()
+    return [
+        Chart("line", "Length by step", caption, "step", "mean tokens", starts.tolist(), means.tolist(), band)
+    ]
+
+
+def _bars(counts: Array, title: str, caption: str, x_label: str, y_label: str) -> Chart:
+    """`x` holds the first value of each bar."""
+    starts = np.arange(min(1, len(counts) - 1), len(counts), max(1, -(-(len(counts) - 1) // _BARS)))
+    return Chart(
+        "bars", title, caption, x_label, y_label, starts.tolist(), np.add.reduceat(counts, starts).tolist()
+    )

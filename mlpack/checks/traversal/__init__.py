@@ -1,0 +1,1 @@
+"""Measurements of traces. They hold no thresholds: the checks judge them."""

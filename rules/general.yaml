@@ -1,0 +1,392 @@
+version: 1
+title: Any training run
+
+rules:
+  - id: order.length_trend
+    title: Length does not predict when a sample is seen
+    description: Looks for a trend, a cycle, or long stretches of the run that differ in length.
+    check: length_over_time
+    thresholds: &length_limits
+      chance: 1.0e-7        # of a false alarm, for each pattern tried
+      rank_share: 0.003     # of the variation in length that time may explain
+      class_share: 0.015    # the same for the mix of lengths, in any shape
+      packer_share: 0.03    # more for packed steps, since an online packer reorders sequences...
+      packer_window: 2000   # ...within about this many
+    severity: fail
+    applies: &random_order
+      divisions: [closed]
+      except_benchmarks: [dlrm_dcnv2]
+    source: &order_source mlpack, after MLPerf Training rules, Training Data Order
+    standing: practice
+    remedy: Shuffle all packs after packing, with a fresh seed for each run.
+    examples:
+      pass: Packs are made offline, and permuted for each run.
+      fail: The packer's output, sorted by length, is read straight through.
+
+  - id: order.length_groups
+    title: The samples of a step are no more alike in length than chance allows
+    description: Looks at single steps, and at stretches of 2, 4, 8 and more.
+    check: length_within_steps
+    thresholds: *length_limits
+    severity: fail
+    applies: *random_order
+    source: *order_source
+    standing: practice
+    remedy: Do not bucket or sort by length; pack instead, and shuffle the packs.
+    examples:
+      pass: A shuffled stream is packed as it comes.
+      fail: Batches are cut from sorted data, and only the batches are shuffled.
+
+  - id: order.distinct
+    title: No two runs or epochs have the same order
+    description: Exact. It compares the sets of samples seen by the end of each step.
+    check: distinct_orders
+    thresholds: {chance: 1.0e-9}
+    severity: fail
+    applies: *random_order
+    source: *order_source
+    standing: practice
+    remedy: Draw a fresh seed for each run, and derive each epoch's order from the pair (seed, epoch).
+    examples:
+      pass: Each run draws its seed from the system.
+      fail: Two runs are both started with seed 42.
+
+  - id: order.predictable
+    title: A sample's place in one run does not predict its place in another, or in another epoch
+    description: Catches copies that are reversed, rotated, strided, jittered or partly reshuffled.
+    check: unpredictable
+    thresholds:
+      chance: 1.0e-5
+      share: 0.15             # of a run that may always agree
+      blocks: 250             # chance is that of this many shuffled files: half the reference's, as a margin
+      largest_block: 0.025    # measured blocks up to this share widen the limit
+      open_files: 8           # the reference interleaves this many
+      many_files_share: 0.75  # for dozens of files read side by side; 32 reference pipelines agree on half
+    severity: fail
+    applies: *random_order
+    source: *order_source
+    standing: practice
+    remedy: Permute all packs afresh for each run and epoch; do not derive one order from another.
+    examples:
+      pass: Two runs of the reference happen to open one file of 500 at the same time.
+      fail: Every run reads the files in one order, through a shuffle buffer.
+
+  - id: order.blocks
+    title: What stays together from run to run is much smaller than the data set
+    check: small_blocks
+    thresholds:
+      chance: 1.0e-5
+      stretch: 0.1    # a stretch of this share of an epoch...
+      together: 0.07  # ...may not put this share of the data into one stretch of another run
+      block: 0.035    # the largest block, where several are read side by side
+    severity: fail
+    applies: *random_order
+    source: *order_source
+    standing: practice
+    remedy: Shuffle packs, or at least hundreds of files.
+    examples:
+      pass: 500 files are shuffled, and each is read through.
+      fail: Ten files are shuffled, and each is read through.
+
+  - id: order.overlap
+    title: Runs that stop early do not see the same part of the data
+    check: different_samples
+    thresholds:
+      chance: 1.0e-5
+      excess: 0.08  # of a run that may always be shared, beyond chance
+      blocks: 250
+      open_files: 8
+      many_files_share: 0.75
+    severity: fail
+    applies: *random_order
+    source: *order_source
+    standing: practice
+    remedy: Shuffle the whole data set, or at least the whole file list, before the run takes its part.
+    examples:
+      pass: Two runs that each see 2% of the data share about 2% of their samples.
+      fail: Every run shuffles only the first few files.
+
+  - id: order.fixed
+    title: Where the reference's order is fixed, all runs share one order
+    check: same_order
+    severity: fail
+    applies: {divisions: [closed], benchmarks: [dlrm_dcnv2]}
+    source: *order_source
+    standing: practice
+    remedy: Read the data in its stored order, with no shuffling.
+    examples:
+      pass: Every DLRMv2 run reads the data straight through.
+      fail: Each DLRMv2 run shuffles the data.
+
+  - id: order.evaluation
+    title: Evaluation reads its data in the reference's order
+    check: evaluation_order
+    severity: fail
+    applies: {divisions: [closed]}
+    source: *order_source
+    standing: practice
+    remedy: Do not shuffle or sort the evaluation data.
+    examples:
+      pass: Each rank reads its share of the evaluation set in stored order.
+      fail: The evaluation set is sorted by length.
+
+  - id: order.planned
+    title: The trace shows what a run consumed
+    check: consumed
+    severity: warn
+    source: mlpack
+    standing: practice
+    remedy: Record the real run, for example with mlpack.TraceRecorder.
+    examples:
+      pass: The training loop records each step.
+      fail: The trace was written by `mlpack order`.
+
+  - id: coverage.repeated
+    title: No sample is repeated within an epoch
+    description: Repeats that only pad an epoch's last or first batch are allowed.
+    check: no_repeats
+    severity: fail
+    source: *order_source
+    standing: practice
+    remedy: Give each rank its own share, and restore the loader's place when a run resumes.
+    examples:
+      pass: DistributedSampler pads the last batch with three repeats.
+      fail: Two ranks read the same shard.
+
+  - id: coverage.missing
+    title: No sample is missing from a finished epoch
+    description: An epoch is finished once a later one appears, so a run that stops early misses nothing.
+    check: none_missing
+    thresholds: {droppable_steps: 0}
+    severity: fail
+    applies: {except_benchmarks: [dlrm_dcnv2]}
+    source: *order_source
+    standing: practice
+    remedy: Keep the last batch. It may be short, padded, or mixed with the next epoch.
+    examples:
+      pass: The last step of each epoch is short.
+      fail: The loader has drop_last=True.
+
+  - id: coverage.missing_beyond_tail
+    title: No more than the last batch is missing from a finished epoch
+    check: none_missing
+    thresholds: {droppable_steps: 1}
+    severity: fail
+    applies: {benchmarks: [dlrm_dcnv2]}
+    source: *order_source
+    standing: practice
+    remedy: Drop no more than the last partial batch.
+    examples:
+      pass: DLRMv2 drops its last partial batch.
+      fail: DLRMv2 leaves out a whole file.
+
+  - id: coverage.unknown
+    title: Every traced id belongs to the data set
+    check: known_ids
+    severity: fail
+    source: *order_source
+    standing: practice
+    remedy: Check --samples or --packed, and that no other data is mixed in.
+    examples:
+      pass: The ids of 1,000 samples run from 0 to 999.
+      fail: The trace also has id 5,000.
+
+  - id: coverage.packs
+    title: Each traced pack is a real pack, whole
+    check: whole_packs
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: Trace every sequence of each pack, and give the packed data that the run read.
+    examples:
+      pass: A pack's three sequences are in one step, on one rank.
+      fail: One of them is in the next step.
+
+  - id: coverage.steps
+    title: The trace has every step
+    check: unbroken_steps
+    severity: warn
+    source: mlpack
+    standing: practice
+    remedy: Record every optimizer step.
+    examples:
+      pass: The steps are 0 to 99.
+      fail: Steps 40 to 59 are absent.
+
+  - id: coverage.evaluation
+    title: Each evaluation sees every sample once
+    check: whole_evaluation
+    severity: fail
+    source: *order_source
+    standing: practice
+    remedy: Evaluate on the whole set, with the last batch short or padded.
+    examples:
+      pass: Each evaluation sees all 10,000 examples.
+      fail: The last 16 are dropped.
+
+  - id: batch.size
+    title: The declared batch size is the mean number of samples in a full step
+    check: declared_size
+    thresholds:
+      tolerance: 0.01
+      standard_errors: 4  # of sampling noise that are allowed on top
+      most_noise: 0.05    # beyond this, the trace is too short to tell
+    severity: fail
+    source: &batch_source MLPerf Training committee practice, from the review of training_policies pull request 448
+    standing: practice
+    remedy: Declare the batch size in samples, and derive the schedules from that.
+    examples:
+      pass: 384 packs of 1.996 sequences are declared as 768.
+      fail: 384 packs of 1.925 sequences are declared as 768, or as 384.
+
+  - id: batch.factor
+    title: A factor of 2 is claimed only for NNLSHP
+    check: factor_of_two
+    thresholds: {tolerance: 0.001}
+    severity: warn
+    source: *batch_source
+    standing: practice
+    remedy: &factor_remedy Pack with --algo nnlshp, or ask the committee.
+    examples:
+      pass: Data packed by nnlshp is declared at twice the packs in a step.
+      fail: Data packed by lpfhp is.
+
+  - id: pack.checksums
+    title: Every file matches its checksum
+    check: checksums
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: &repack Restore the folder from a copy, or pack the data again.
+    examples:
+      pass: The folder is as `mlpack pack` left it.
+      fail: One shard was rewritten, removed or added.
+
+  - id: pack.manifest
+    title: The manifest and metadata agree with a recount
+    check: stated_figures
+    thresholds: {tolerance: 0.01}
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: *repack
+    examples:
+      pass: The manifest counts 1,930 packs, and so does the audit.
+      fail: Its ratio was edited.
+
+  - id: pack.limits
+    title: No pack is over its limits
+    check: within_limits
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: Pack the data again, or give the true limits with --max-length and --max-per-pack.
+    examples:
+      pass: The fullest pack has 512 tokens.
+      fail: One has 513.
+
+  - id: pack.sound
+    title: Each pack agrees with its lengths
+    description: "Lengths sum to the tokens, [CLS] and [SEP] are in place, masked positions lie in their own sequence, and position ids restart."
+    check: sound
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: Pack the data again, with a packer that counts in more than 8 bits.
+    examples:
+      pass: Lengths 200 and 300 describe 500 tokens, with a [SEP] at 199 and 499.
+      fail: One length is off by one.
+
+  - id: pack.ids
+    title: Every sample id appears once
+    check: every_id_once
+    severity: fail
+    source: *order_source
+    standing: practice
+    remedy: *repack
+    examples:
+      pass: The ids are 0 to 4,313, once each.
+      fail: A pack was removed.
+
+  - id: pack.disclosed
+    title: Truncated and dropped sequences are disclosed
+    description: Disclosed changes, and generated data, give a warning so that a reviewer sees them.
+    check: changes_disclosed
+    severity: fail
+    source: mlpack, after MLPerf Training rules, Data Representation
+    standing: practice
+    remedy: Say in the submission how the data differs from the reference's.
+    examples:
+      pass: No sequence was over the limit.
+      fail: The content differs from the source, and the manifest counts no change.
+
+  - id: pack.claim
+    title: The claimed ratio is the measured one
+    check: claimed_ratio
+    thresholds: {tolerance: 0.01}
+    severity: fail
+    source: *batch_source
+    standing: practice
+    remedy: Report the measured ratio.
+    examples:
+      pass: 2.22 is claimed for 4,314 sequences in 1,944 packs.
+      fail: 2.0 is.
+
+  - id: pack.bound
+    title: The claimed ratio is possible
+    check: possible_ratio
+    thresholds: {tolerance: 0.01}
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: Report the measured ratio; no packer can reach the claimed one.
+    examples:
+      pass: 2.22 is claimed where 2.266 is the most.
+      fail: 2.5 is.
+
+  - id: pack.factor
+    title: A ratio of 2 is claimed only for NNLSHP
+    check: claimed_factor_of_two
+    thresholds: {tolerance: 0.001}
+    severity: warn
+    source: *batch_source
+    standing: practice
+    remedy: *factor_remedy
+    examples:
+      pass: The claim is 2, and the manifest says nnlshp.
+      fail: It says first-fit.
+
+  - id: pack.content
+    title: Every sequence of the source is there exactly once, intact
+    check: same_content
+    severity: fail
+    source: *order_source
+    standing: practice
+    remedy: Pack the data again. If long sequences were cut or dropped on purpose, say so with --too-long.
+    examples:
+      pass: Both sides hold the same sequences, in any order and format.
+      fail: One token was changed.
+
+  - id: pack.copies
+    title: No shard is a copy of another
+    description: Without a source, single repeated sequences give a warning.
+    check: no_copies
+    severity: fail
+    source: *order_source
+    standing: practice
+    remedy: Remove the copy.
+    examples:
+      pass: All shards differ.
+      fail: part_00001 is a copy of part_00000.
+
+  - id: pack.stored_order
+    title: The packs are not stored in order of length or recipe
+    check: stored_order
+    thresholds: {chance: 1.0e-7, rank_share: 0.003, class_share: 0.015}
+    severity: warn
+    source: *order_source
+    standing: practice
+    remedy: Shuffle the packs over all files. A loader that shuffles only files, or a small buffer, keeps this order.
+    examples:
+      pass: The packs were shuffled before they were dealt to files.
+      fail: Each file holds one recipe.

@@ -1,0 +1,290 @@
+version: 1
+title: MLPerf Training
+extends: general
+
+rules:
+  - {id: order.length_trend, standing: binding, source: &order "MLPerf Training rules, Training Data Order"}
+  - {id: order.length_groups, standing: binding, source: *order}
+  - {id: order.distinct, standing: binding, source: &random "MLPerf Training rules, Training Data Order and Random numbers"}
+  - {id: order.predictable, standing: binding, source: *random}
+  - {id: order.overlap, standing: binding, source: *order}
+  - {id: order.fixed, standing: binding, source: *order}
+  - {id: order.evaluation, standing: binding, source: *order}
+  - {id: order.blocks, standing: proposed, source: "training_policies pull request 448, never merged"}
+  - {id: coverage.repeated, standing: binding, source: &once "MLPerf Training rules, Training Data Order and Equivalence exceptions"}
+  - {id: coverage.missing, standing: binding, source: *once}
+  - {id: coverage.missing_beyond_tail, standing: binding, source: *once}
+  - {id: coverage.unknown, standing: binding, source: *order}
+  - {id: coverage.evaluation, standing: binding, source: *once}
+  - {id: pack.ids, standing: binding, source: *order}
+  - {id: pack.disclosed, standing: binding, source: "MLPerf Training rules, Data Representation"}
+
+  - id: log.readable
+    title: Every MLLOG line can be read
+    check: readable
+    severity: fail
+    source: &compliance mlperf-logging, compliance checker
+    standing: binding
+    remedy: Log from one rank, or to one file a rank, and hand in the whole log.
+    examples:
+      pass: Rank prefixes and other output stand between whole events.
+      fail: An event is cut off in the middle.
+
+  - id: log.keys
+    title: Every required key is logged
+    check: required_keys
+    severity: fail
+    source: *compliance
+    standing: binding
+    remedy: Log the key as often as the round requires.
+    examples:
+      pass: global_batch_size is logged once.
+      fail: It is absent, or logged with two values.
+
+  - id: log.values
+    title: Hyperparameters and the order of events are allowed
+    check: allowed_values
+    severity: fail
+    source: *compliance
+    standing: binding
+    remedy: Run again with an allowed value.
+    examples:
+      pass: gradient_accumulation_steps is 1.
+      fail: It is 0, or run_start comes before init_stop.
+
+  - id: log.quality
+    title: The run reaches the target quality
+    description: The one run (four for 3D U-Net) that olympic scoring may drop gives a warning.
+    check: target_quality
+    severity: fail
+    source: *compliance
+    standing: binding
+    remedy: Train until the target is reached.
+    examples:
+      pass: BERT's eval_accuracy reaches 0.720.
+      fail: Two runs end at 0.719.
+
+  - id: log.one_run
+    title: A log holds one run, with an end
+    check: one_whole_run
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: Hand in one whole run a file.
+    examples:
+      pass: One run_start is followed by one run_stop.
+      fail: A restart is appended to the same file, or the log is cut off.
+
+  - id: log.eval_schedule
+    title: BERT evaluates on the schedule that its batch size sets
+    description: Every 0.05 x (230.23 x batch size + 3,000,000) samples, rounded down to 25,000. That is 150,000 for every batch size up to 2,171.
+    check: evaluation_schedule
+    thresholds:
+      tolerance: 0.05  # published sets are within 1.5%, or off by 11% or more
+      widest_gap: 1.5  # intervals
+    severity: fail
+    applies: &closed_bert {benchmarks: [bert], divisions: [closed], rounds: {from: "1.0"}}
+    source: MLPerf Training rules, Quality measure
+    standing: binding
+    remedy: Derive the interval from the batch size in samples, and log every evaluation.
+    examples:
+      pass: At batch size 4,608, evaluations come every 200,000 samples.
+      fail: They come every 150,000, or some are left out.
+
+  - id: log.data_file
+    title: The runs do not all open the same file first
+    check: different_first_files
+    thresholds: {fewest_runs: 3}
+    severity: fail
+    applies: *closed_bert
+    source: *order
+    standing: binding
+    remedy: Shuffle the file list with each run's own seed.
+    examples:
+      pass: Two of ten runs happen to open the same shard.
+      fail: All ten do.
+
+  - id: log.packing
+    title: A benchmark whose reference does not pack shows no sign of packing
+    check: no_packing
+    severity: warn
+    applies:
+      divisions: [closed]
+      # BERT has the committee's practice. The language models' references join their sequences.
+      except_benchmarks:
+        [bert, gpt3, llama2_70b_lora, llama31_405b, llama31_8b, gpt_oss_20b, deepseekv3_671b, qwen35_397b_grpo]
+    source: training_policies pull request 448, never merged; its reviewers asked that packing apply to BERT alone
+    standing: proposed
+    remedy: Ask the committee before packing this benchmark's data.
+    examples:
+      pass: An RNN-T log says nothing of packing.
+      fail: It prints packed_samples=True.
+
+  - id: batch.logged_steps
+    title: Samples divided by steps give the logged batch size
+    check: samples_per_step
+    thresholds:
+      tolerance: 0.01
+      slack_steps: 3  # that a trainer may skip or count twice
+    severity: fail
+    applies: *closed_bert
+    source: MLPerf Training rules, Reference Convergence Points
+    standing: binding
+    remedy: Log the batch size in samples.
+    examples:
+      pass: 2,699,117 samples in 3,516 steps are logged as 768.
+      fail: They are logged as 384.
+
+  - id: batch.logged_factor
+    title: The packing factor that the log implies is possible, and is the measured one
+    description: The factor is global batch / (device batch x accumulation x accelerators).
+    check: implied_factor
+    thresholds: {tolerance: 0.01, most_per_pack: 3}
+    severity: fail
+    applies: *closed_bert
+    source: &practice MLPerf Training committee practice, from the review of training_policies pull request 448
+    standing: practice
+    remedy: Log the rows in a step times the measured ratio.
+    examples:
+      pass: 48 rows on each of 8 accelerators are logged as 768.
+      fail: They are logged as 1,536.
+
+  - id: batch.logged_algorithm
+    title: A logged factor of 2 goes with NNLSHP
+    check: logged_factor_of_two
+    thresholds: {tolerance: 0.001}
+    severity: warn
+    applies: *closed_bert
+    source: *practice
+    standing: practice
+    remedy: Pack with --algo nnlshp, or ask the committee.
+    examples:
+      pass: The log implies 2, and --packed was made by nnlshp.
+      fail: It was made by lpfhp.
+
+  - id: seed.logged
+    title: Each run logs an integer seed
+    description: The written rule dates from v4.1; the official checker holds every round from v1.0 to it.
+    check: seeds_logged
+    severity: fail
+    applies: &closed {divisions: [closed], rounds: {from: "1.0"}}
+    source: &seeds MLPerf Training rules, Random numbers; mlperf-logging, seed checker
+    standing: binding
+    remedy: Log the seed through MLLOG.
+    examples:
+      pass: Each log has a seed event.
+      fail: One has none.
+
+  - id: seed.distinct
+    title: No seed is logged twice from one source line
+    check: seeds_differ
+    severity: fail
+    applies: *closed
+    source: *seeds
+    standing: binding
+    remedy: Draw each run's seed from the clock or the system, and log it from one rank.
+    examples:
+      pass: Ten runs log ten seeds.
+      fail: Two log 1234 from train.py:80.
+
+  - id: rcp.convergence
+    title: The runs do not converge significantly faster than the reference
+    check: convergence
+    severity: fail
+    applies: *closed
+    source: MLPerf Training rules, Reference Convergence Points; mlperf-logging, RCP checker
+    standing: binding
+    remedy: Check the batch size and hyperparameters, or ask for a reference point at this batch size.
+    examples:
+      pass: The mean is 1% below the reference's, so the score is scaled.
+      fail: It is 30% below.
+
+  - id: submission.runs
+    title: The set has the number of runs that its benchmark needs
+    check: run_count
+    severity: fail
+    source: &package mlperf-logging, package checker
+    standing: binding
+    remedy: Hand in exactly that many logs, named result_<n>.txt.
+    examples:
+      pass: BERT has ten logs.
+      fail: It has nine, or none.
+
+  - id: submission.file_names
+    title: Every log is named result_*.txt
+    check: file_names
+    severity: warn
+    source: *package
+    standing: binding
+    remedy: Rename the log, or move it out of the set.
+    examples:
+      pass: The logs are result_0.txt to result_9.txt.
+      fail: One is run9.log.
+
+  - id: submission.benchmark
+    title: A set has one benchmark and one division, those of its folder and system
+    check: one_benchmark
+    severity: fail
+    source: *package
+    standing: binding
+    remedy: Move each log to the folder of its own benchmark and system.
+    examples:
+      pass: The logs in bert/ all say bert and closed.
+      fail: One says resnet, or open.
+
+  - id: submission.duplicates
+    title: No run is handed in twice
+    check: different_runs
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: Replace the copy with a run of its own.
+    examples:
+      pass: All runs have their own times.
+      fail: result_9.txt is result_0.txt with another seed typed in.
+
+  - id: submission.score
+    title: The set has a score
+    description: The olympic mean in minutes, times scaling.json. A warning says when the RCP check asks for more scaling.
+    check: score
+    severity: fail
+    source: mlperf-logging, result summarizer
+    standing: binding
+    remedy: Replace the runs that do not comply, and keep scaling.json at the RCP check's factor.
+    examples:
+      pass: One of ten runs fails to converge.
+      fail: Two do.
+
+  - id: submission.bypass
+    title: No official check is bypassed
+    check: bypasses
+    severity: warn
+    source: *package
+    standing: binding
+    remedy: Be ready to explain it in review.
+    examples:
+      pass: There is no package_checker_params.
+      fail: It says rcp-bypass.
+
+  - id: submission.power
+    title: Each run has its power files
+    check: power_files
+    severity: fail
+    source: *package
+    standing: binding
+    remedy: Give each run a folder under power/, with a file for each node and switch.
+    examples:
+      pass: There is no power/, or every run has the same number of files in it.
+      fail: Two runs have no folder there.
+
+  - id: system.description
+    title: The system description exists, and has its required fields
+    check: system_description
+    severity: fail
+    applies: {rounds: {from: "1.0"}}
+    source: mlperf-logging, system description checker
+    standing: binding
+    remedy: Add or complete systems/<system>.json.
+    examples:
+      pass: It has every field, and the status "Available on-premise".
+      fail: It is missing.
