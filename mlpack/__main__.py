@@ -1,0 +1,3 @@
+from mlpack.cli.main import main
+
+main()
