@@ -108,7 +108,9 @@ def _lower_bound(inspection: Inspection) -> int | None:
     ):
         return None
     if LENGTHS_DISAGREE in inspection.faults:  # damaged lengths prove nothing, so only the totals count
-        return max(-(-inspection.tokens // max_length), -(-inspection.sequences // (max_per_pack or max_length)))
+        return max(
+            -(-inspection.tokens // max_length), -(-inspection.sequences // (max_per_pack or max_length))
+        )
     counts = inspection.length_counts[: max_length + 1].copy()
     counts[-1] += inspection.length_counts[
         max_length + 1 :

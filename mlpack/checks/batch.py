@@ -53,9 +53,7 @@ def _judge(
     packed = any(one.unit > 1 for run in runs for one in run.passes)
     noise = errors * max(spread, 0.5 * packed * (steps < 10)) * math.sqrt(unseen / steps) / mean
     error = abs(declared - mean) / mean
-    figure = (
-        f"{measured}; the declared {declared:,.10g} is {error:.1%} off, where the limit is {tolerance:.0%}"
-    )
+    figure = f"{measured}; the declared {round(declared, 2):,.10g} is {error:.1%} off, where the limit is {tolerance:.0%}"
     figure += f" plus {noise:.1%} for noise" * (noise >= 0.0005)
     if error > tolerance + noise:
         per_step = runs[0].packs_per_step

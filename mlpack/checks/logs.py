@@ -11,7 +11,7 @@ from mlpack.submission import official
 from mlpack.submission.events import Log, as_number
 from mlpack.submission.result_set import ResultSet
 
-FEWEST_SAMPLES = 10_000  # below this, epoch_num counts epochs
+_FEWEST_SAMPLES = 10_000  # below this, epoch_num counts epochs
 _LINES_SHOWN = 3
 
 
@@ -100,7 +100,7 @@ def evaluation_marks(log: Log) -> list[tuple[float, int]]:
     for event in log.all("eval_accuracy"):
         if (mark := as_number(event.metadata.get("epoch_num"))) and mark > 0:
             marks.setdefault(mark, event.lineno)
-    return sorted(marks.items()) if max(marks, default=0) >= FEWEST_SAMPLES else []
+    return sorted(marks.items()) if max(marks, default=0) >= _FEWEST_SAMPLES else []
 
 
 def bert_interval(batch_size: float) -> int:

@@ -111,7 +111,7 @@ def unpredictable(
     ]
 
     def measure(pair: Pair, level: float) -> tuple[float, float]:
-        floor = max(many_files_share if pair.reads_many_files else share, baseline.aligned_files(pair, level))
+        floor = max(share, min(many_files_share, pair.open_allowance), baseline.aligned_files(pair, level))
         both = [(found, max(floor, limit)) for found, limit in baseline.agreement(pair, level)]
         return max(both, key=lambda item: item[0] / max(item[1], 1e-9))
 
@@ -154,7 +154,7 @@ def different_samples(
 
     def measure(pair: Pair, level: float) -> tuple[float, float]:
         expected = pair.coverage[1] if pair.coverage else 1
-        floor = max(expected + excess, many_files_share if pair.reads_many_files else 0)
+        floor = max(expected + excess, min(many_files_share, pair.open_allowance))
         return pair.overlap, max(floor, baseline.shared_files(pair, level))
 
     template = "{0} and {1} stop early on the same part of the data: they share {2:.0%} of their samples, where the limit is {3:.0%}"
@@ -192,7 +192,9 @@ def small_blocks(
             f"the runs stop early, but draw from all over the data, not from blocks of {stretch:.0%}"
         )
     else:
-        more = "run for half an epoch" + (", or give --samples" if experiment.size is None else "")
+        more = "it takes half an epoch, of at least 400 packs and 20 steps" + (
+            ", and --samples" if experiment.size is None else ""
+        )
         yield skipped(f"the runs share too few samples or steps to show what stays together: {more}")
 
 
@@ -218,7 +220,7 @@ def _stretch_kept(pairs: list[Pair], stretch: float, together: float) -> Outcome
 
 def _few_blocks(pairs: list[Pair], block: float, chance: float) -> Outcome | None:
     """Large blocks that are read side by side show only as lumps in where the samples go."""
-    whole = [p for p in pairs if p.coverage and p.coverage[0] >= WHOLE and not p.reads_many_files]
+    whole = [p for p in pairs if p.coverage and p.coverage[0] >= WHOLE and not p.open_allowance]
     for parts in (2, 4, 5, 10) if whole else ():
         degrees = (parts - 1) ** 2 * len(whole)
         share = sum(odds.lumpiness(pair.grid, parts) for pair in whole) / degrees

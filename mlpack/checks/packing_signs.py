@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from mlpack.checks.batch import COMMITTEE_FACTOR, claim_of_two
-from mlpack.checks.logs import FEWEST_SAMPLES, evaluation_marks, for_all_logs
+from mlpack.checks.logs import evaluation_marks, for_all_logs
 from mlpack.checks.outcome import Outcomes, broken, passed, skipped, warned
 from mlpack.submission.convergence import select_point
 from mlpack.submission.events import Event, Log, as_number
@@ -129,10 +129,10 @@ def _progress(log: Log) -> _Progress | None:
         if (steps := _step_of(event)) is None:
             continue
         fields = (event.logged if isinstance(event.logged, dict) else {}) | event.metadata
-        samples = as_number(fields.get("epoch_num", fields.get("samples_count")))
+        samples = as_number(fields.get("epoch_num"))
         if samples is None and event.key == "tracked_stats" and event.lineno > marks[-1][1]:
             samples = marks[-1][0]  # the closing statistics, after the evaluation that ended the run
-        if samples is not None and samples >= FEWEST_SAMPLES:
+        if samples is not None and samples >= marks[-1][0] / 2:  # not a count of epochs, or of something else
             return _Progress(samples, steps, event.lineno)
     return None
 

@@ -30,24 +30,28 @@ class LengthLimits:
         effects = [e for e in profile.effects if over_time in (None, e.over_time)] or profile.effects
         usual = min(profile.unseen_pack_size, _USUAL_UNSEEN_PACK)
         sized = [(*self._size(effect, profile, usual), effect) for effect in effects]
-        share, limit, effect = max(sized, key=lambda item: item[0] / item[1])
-        what = "the mix of lengths" if effect.by_class else "the variation in length"
-        figure = (
-            f"{effect.pattern}: {min(max(share, 0), 1):.1%} of {what}, where the limit is {min(limit, 1):.1%}"
-        )
-        if share > limit:
+        by_rank = [item for item in sized if not item[2].by_class]
+        # An effect on ranks reads as a plain share, so it is the one to show unless only the mix is at fault.
+        nearest = (max(group, key=lambda item: item[0] / item[1]) for group in (by_rank, sized))
+        if beyond := next((item for item in nearest if item[0] > item[1]), None):
             if all(
                 s <= most for s, most in (self._size(e, profile, profile.unseen_pack_size) for e in effects)
             ):
+                remedy = "add a pack column, or give --packed"
                 return skipped(
-                    f"{prefix}large packs could explain {figure}; add a pack column, or give --packed"
+                    f"{prefix}large packs could explain the effect of {_figure(*beyond)}; {remedy}"
                 )
-            return broken(
-                f"{prefix}{'length predicts when a sample is seen, by' if effect.over_time else 'lengths are alike within'} {figure}"
+            fault = (
+                "length predicts when a sample is seen, by"
+                if beyond[2].over_time
+                else "lengths are alike within"
             )
-        if min(limit for _, limit, effect in sized if not effect.by_class) > _BLIND:
+            return broken(f"{prefix}{fault} {_figure(*beyond)}")
+        if not (telling := [item for item in by_rank if item[1] <= _BLIND]):
             return skipped(f"{prefix}too few packs to tell: give a longer trace")
-        return passed(f"{prefix}nearest to its limit is {figure}")
+        return passed(
+            f"{prefix}nearest to its limit is {_figure(*max(telling, key=lambda item: item[0] / item[1]))}"
+        )
 
     def _size(self, effect: Effect, profile: LengthProfile, unseen: float) -> tuple[float, float]:
         """The share explained beyond what is expected, and its limit."""
@@ -59,3 +63,9 @@ class LengthLimits:
             weight = self.class_share / max(self.rank_share, 1e-9) if effect.by_class else 1
             floor += self.packer_share * weight * min(1, self.packer_window / effect.span)
         return effect.squares / effect.rows - expected, floor + noise - expected
+
+
+def _figure(share: float, limit: float, effect: Effect) -> str:
+    if effect.by_class:
+        return f"{effect.pattern}: an effect of {share:.3f} on the mix of lengths, where the limit is {limit:.3f}"
+    return f"{effect.pattern}: {min(max(share, 0), 1):.1%} of the variation in length, where the limit is {limit:.1%}"

@@ -44,8 +44,10 @@ class Pair:
         return max(self.first.unit, self.second.unit)
 
     @property
-    def reads_many_files(self) -> bool:
-        return self.first.reads_many_files and self.second.reads_many_files
+    def open_allowance(self) -> float:
+        """Runs that both open a share of the files at once agree on about that share."""
+        share = min(self.first.open_share, self.second.open_share)
+        return 1.3 * share + 0.1 if share else 0.0
 
     @property
     def names(self) -> str:

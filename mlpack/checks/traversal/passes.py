@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array, distinct, run_offsets, scramble
+from mlpack.arrays import Array, run_offsets, scramble
 
 _KEPT = 40_000  # samples; they are chosen by a hash of the id, so every pass keeps the same ones
 _FINE_CELLS, _COARSE_CELLS = 4000, 200
-_MANY_FILES, _IN_ORDER = 24, 0.8
+_MANY_FILES, _REFERENCE_FILES, _CONFINED = 24, 500, 0.75
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Pass:
     key_limit: int
     seen: int
     unit: float  # sequences that come together in a pack
-    reads_many_files: bool
+    open_share: float  # of the files, where very many are open at once; else 0
     id_stretches: (
         Array | None
     )  # (share of the ids, share of this pass) for each stretch of ids that it touched
@@ -58,7 +58,7 @@ def summarise_pass(
         limit,
         seen=round(len(samples) * len(keys) / max(len(kept), 1)),
         unit=unit,
-        reads_many_files=id_range is not None and _reads_many_files(samples, id_range),
+        open_share=0.0 if id_range is None else _open_share(samples, id_range),
         id_stretches=None if id_range is None else _stretches(samples, id_range),
     )
 
@@ -77,12 +77,14 @@ def _stretches(samples: Array, id_range: int) -> Array:
     return found[found[:, 1] > 0]
 
 
-def _reads_many_files(samples: Array, id_range: int) -> bool:
-    """Whether dozens of stretches of ids are each read in order, side by side, as by many reference pipelines."""
+def _open_share(samples: Array, id_range: int) -> float:
+    """If dozens of stretches of ids are read side by side, as by many reference pipelines: their share of all files."""
     moment = samples[len(samples) // 4 :][: max(2000, len(samples) // 64)]
-    if np.count_nonzero(np.diff(distinct(_cells(moment, id_range, _FINE_CELLS))) > 1) < _MANY_FILES:
-        return False
-    rows = np.flatnonzero((samples >> 6) % (1 + len(samples) // _KEPT) == 0)
-    rows = rows[np.argsort(samples[rows])]
-    follows = (np.diff(samples[rows]) == 1) & (abs(np.diff(rows)) < len(samples) / 4)
-    return len(follows) > 0 and bool(follows.mean() >= _IN_ORDER)
+    cells = min(_FINE_CELLS, id_range)
+    counts = np.bincount(_cells(moment, id_range, cells), minlength=cells)
+    rows = np.add.reduceat(counts, run_offsets(counts > 0)[:-1])
+    stretches, touched = np.count_nonzero(rows), np.count_nonzero(counts) / cells
+    by_chance = 1 - np.exp(-len(moment) / cells)
+    if stretches < _MANY_FILES or touched > _CONFINED * by_chance or rows.max() > len(moment) / 5:
+        return 0.0
+    return float(max(stretches / _REFERENCE_FILES, touched))
