@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
+import pyarrow as pa
 
 from mlpack.arrays import Array, offsets_from, place_in_row, row_of_value, row_sums, starts_in_row
 from mlpack.data import layout as names
 from mlpack.data import ragged
 from mlpack.data.layout import MASKED_IDS, MASKED_LENGTHS, MASKED_POSITIONS, SEQ_LENGTHS, Layout
 from mlpack.data.ragged import Batch, Column
+from mlpack.errors import MlpackError
 
 LENGTHS_DISAGREE = "the lengths disagree with the tokens"
 _EMPTY = "a pack or a sequence is empty"
@@ -53,6 +57,16 @@ def split_packs(packs: Batch, layout: Layout) -> Batch:
     return ragged.batch_of(
         columns | {name: _one_each(packs.column(name), offsets) for name in layout.per_sequence}
     )
+
+
+def sound_sequences(packs: Batch, layout: Layout, file: Path, first_row: int) -> Batch:
+    """Like `split_packs`, for those who will use the sequences: a damaged pack is an error."""
+    sequences = split_packs(packs, layout)
+    for fault, found in structural_faults(packs, layout, sequences).items():
+        if found.any():
+            remedy = "Run `mlpack audit` on it to see all the damage."
+            raise MlpackError(fault, remedy, file, f"row {first_row + np.argmax(found)}")
+    return sequences
 
 
 def structural_faults(packs: Batch, layout: Layout, sequences: Batch) -> dict[str, Array]:
@@ -116,8 +130,6 @@ def _pieces(column: Column, counts: Array, offsets: Array) -> Column:
 
 
 def _one_each(column: Column, offsets: Array, fill: int | None = None) -> Column:
-    import pyarrow as pa
-
     values, ends = ragged.split(column)
     if np.array_equal(ends, offsets):
         return values

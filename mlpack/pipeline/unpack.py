@@ -99,11 +99,7 @@ class _Unpacking:
         start, layout = 0, self.data.layout
         for file in self.data.files:
             for row, batch in self.data.batches(file):
-                sequences = packs.split_packs(batch, layout)
-                for fault, found in packs.structural_faults(batch, layout, sequences).items():
-                    if found.any():
-                        remedy = "Run `mlpack audit` on it to see all the damage."
-                        raise MlpackError(fault, remedy, file, f"row {row + np.argmax(found)}")
+                sequences = packs.sound_sequences(batch, layout, file, row)
                 self.digest += digest_of(hash_sequences(sequences))
                 yield sequences, self.places[start : start + sequences.num_rows]
                 start += sequences.num_rows
