@@ -30,9 +30,7 @@ class PackedBert(torch.nn.Module):
         self.model = BertForPreTraining(BertConfig(num_attention_heads=2, **sizes, **config))
 
     def forward(self, batch):
-        inputs = {
-            name: batch[name] for name in ("input_ids", "token_type_ids", "position_ids", "attention_mask")
-        }
+        inputs = {name: batch[name] for name in ("input_ids", "token_type_ids", "position_ids", "attention_mask")}
         hidden = self.model.bert(**inputs).last_hidden_state
         masked = batch["labels"] != -100
         firsts = hidden[torch.arange(len(hidden))[:, None], batch["cls_positions"]].flatten(0, 1)
@@ -49,10 +47,7 @@ def train(options):
     loader = PackLoader(sampler, BertCollator(dataset.max_length or 512), trace=options.run)
     model = torch.nn.parallel.DistributedDataParallel(PackedBert())
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
-    parts, checkpoint = (
-        {"model": model, "optimizer": optimizer, "loader": loader},
-        options.run / "_checkpoint.pt",
-    )
+    parts, checkpoint = ({"model": model, "optimizer": optimizer, "loader": loader}, options.run / "_checkpoint.pt")
     if checkpoint.exists():
         for name, state in torch.load(checkpoint, weights_only=True).items():
             parts[name].load_state_dict(state)
@@ -97,9 +92,7 @@ def main():
     parser.add_argument("packed")
     parser.add_argument("run", type=Path, help="this run's folder, for its trace and checkpoint")
     parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument(
-        "--online", action="store_true", help="shuffle the sequences, and pack them as they come"
-    )
+    parser.add_argument("--online", action="store_true", help="shuffle the sequences, and pack them as they come")
     options = parser.parse_args()
     dist.init_process_group("gloo")
     sampler = train(options)

@@ -33,9 +33,7 @@ class Traced:
     def training_step(self, model, inputs, *args, **kwargs):
         info, step = inputs.pop("packing"), self.state.global_step
         if self.recorder is None:
-            self.recorder = mlpack.TraceRecorder(
-                self.args.output_dir, self.args.process_index, resume_at=step or None
-            )
+            self.recorder = mlpack.TraceRecorder(self.args.output_dir, self.args.process_index, resume_at=step or None)
         self.recorder.record(step, info.sample_ids, packs=info.pack_ids, lengths=info.lengths)
         return super().training_step(model, inputs, *args, **kwargs)
 
@@ -75,12 +73,8 @@ def make_trainer(model, packed, run, use_trl):
 
     words = Tokenizer(models.WordLevel({str(token): token for token in range(VOCABULARY)}, unk_token="0"))
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", eos_token="1")
-    config = SFTConfig(
-        **settings, packing=False, max_length=None, dataset_kwargs={"skip_prepare_dataset": True}
-    )
-    return type("TracedSFTTrainer", (Traced, SFTTrainer), {})(
-        args=config, processing_class=tokenizer, **parts
-    )
+    config = SFTConfig(**settings, packing=False, max_length=None, dataset_kwargs={"skip_prepare_dataset": True})
+    return type("TracedSFTTrainer", (Traced, SFTTrainer), {})(args=config, processing_class=tokenizer, **parts)
 
 
 def main():
@@ -94,15 +88,7 @@ def main():
     run = tempfile.mkdtemp(prefix="run_", dir=options.folder)
     make_trainer(tiny_model(), summary.output, run, options.trl).train()
     runs = sorted(path.parent for path in options.folder.glob("run_*/rank_0.csv"))
-    command = [
-        "mlpack",
-        "check",
-        *runs,
-        "--packed",
-        summary.output,
-        "--batch-size",
-        PACKS_PER_STEP * summary.ratio,
-    ]
+    command = ["mlpack", "check", *runs, "--packed", summary.output, "--batch-size", PACKS_PER_STEP * summary.ratio]
     sys.exit(subprocess.call([sys.executable, "-m", *map(str, command)]))
 
 

@@ -10,11 +10,7 @@ class MlpackError(ValueError):
     """The job cannot be done. The message gives the file, the place, the cause and the remedy."""
 
     def __init__(
-        self,
-        cause: str,
-        remedy: str = "",
-        path: str | os.PathLike[str] | None = None,
-        place: str | None = None,
+        self, cause: str, remedy: str = "", path: str | os.PathLike[str] | None = None, place: str | None = None
     ) -> None:
         super().__init__(cause, remedy, path, place)
         self.cause, self.remedy, self.place = cause, remedy, place

@@ -78,9 +78,7 @@ def read_small(path: Path, limit: int) -> bytes:
     if not os.path.isfile(path):
         raise MlpackError("no such file", "Check the path.", path)
     if path.stat().st_size > limit:
-        raise MlpackError(
-            f"the file is over the limit of {limit:,} bytes", "Check that it is the right one.", path
-        )
+        raise MlpackError(f"the file is over the limit of {limit:,} bytes", "Check that it is the right one.", path)
     return path.read_bytes()
 
 

@@ -25,7 +25,8 @@ __all__ = [
 
 def open_unpacked(data: PathLike, *, cache_dir: PathLike | None = None, **options: Any) -> PackedDataset:
     """Open data that was never packed, for `OnlinePackSampler`. The options are those of `mlpack.pack`."""
-    options = {"algorithm": "lpfhp", "seed": 0} | options  # only a way to store it
+    options.setdefault("algorithm", "lpfhp")  # only a way to store it
+    options.setdefault("seed", 0)
     key = find_source(data, options.get("split")).fingerprint(), sorted(options.items())
 
     def store(folder: PathLike) -> None:

@@ -80,12 +80,7 @@ def audit(
         notes.append(f"passed over: {', '.join(strays[:10])}" + ", ..." * (len(strays) > 10))
     unchecked = ["content not compared: no --source"] * (original is None)
     return Report(
-        findings,
-        [rule_set.name],
-        figures,
-        charts=charts.of_packed(inspection),
-        unchecked=unchecked,
-        notes=notes,
+        findings, [rule_set.name], figures, charts=charts.of_packed(inspection), unchecked=unchecked, notes=notes
     )
 
 
@@ -100,21 +95,12 @@ def _lower_bound(inspection: Inspection) -> int | None:
     from mlpack.packing.problem import MAX_LENGTH, Histogram, Problem
 
     max_length, max_per_pack = (limit.value for limit in inspection.limits)
-    if (
-        not inspection.data
-        or not max_length
-        or max_length > MAX_LENGTH
-        or not inspection.length_counts[1:].any()
-    ):
+    if not inspection.data or not max_length or max_length > MAX_LENGTH or not inspection.length_counts[1:].any():
         return None
     if LENGTHS_DISAGREE in inspection.faults:  # damaged lengths prove nothing, so only the totals count
-        return max(
-            -(-inspection.tokens // max_length), -(-inspection.sequences // (max_per_pack or max_length))
-        )
+        return max(-(-inspection.tokens // max_length), -(-inspection.sequences // (max_per_pack or max_length)))
     counts = inspection.length_counts[: max_length + 1].copy()
-    counts[-1] += inspection.length_counts[
-        max_length + 1 :
-    ].sum()  # a sequence that is too long takes a whole pack
+    counts[-1] += inspection.length_counts[max_length + 1 :].sum()  # a sequence that is too long takes a whole pack
     return count_packs(Problem(Histogram.from_counts(counts), max_length, max_per_pack or 0), "optimal", 0)[1]
 
 
@@ -122,19 +108,13 @@ def _figures(evidence: Audit, packs_per_step: int | None) -> dict[str, Any]:
     inspection, comparison = evidence.inspection, evidence.comparison
     length, count = inspection.limits
     counts = {"sequences": inspection.sequences, "tokens": inspection.tokens, "packs": inspection.packs}
-    compared = {
-        "intact": comparison.intact,
-        "missing": comparison.missing.count,
-        "repeated": comparison.repeated.count,
-    }
+    compared = {"intact": comparison.intact, "missing": comparison.missing.count, "repeated": comparison.repeated.count}
     ratio = inspection.ratio
     return {
         "format": inspection.data and inspection.data.format,
         **(counts if ratio else dict.fromkeys(counts)),
         "ratio": ratio,
-        "efficiency": inspection.tokens / (inspection.packs * length.value)
-        if ratio and length.value
-        else None,
+        "efficiency": inspection.tokens / (inspection.packs * length.value) if ratio and length.value else None,
         "lower_bound_packs": evidence.lower_bound,
         "max_length": length.value,
         "max_length_origin": length.origin,
@@ -148,9 +128,7 @@ def _figures(evidence: Audit, packs_per_step: int | None) -> dict[str, Any]:
     }
 
 
-def _throughput(
-    inspection: Inspection, params: float, seconds: float, rows: int, devices: int
-) -> dict[str, Any]:
+def _throughput(inspection: Inspection, params: float, seconds: float, rows: int, devices: int) -> dict[str, Any]:
     """A padded step is taken to have as many rows, and to take as long."""
     if not (width := inspection.limits[0].value):
         raise MlpackError("throughput needs the length of a row", "Give --max-length.", inspection.path)

@@ -39,9 +39,7 @@ def claimed_ratio(audit: Audit, *, tolerance: float) -> Outcomes:
         error = abs(audit.claim / ratio - 1)
         figure = f"the claim of {audit.claim:g} is {error:.1%} off the measured {ratio:.3f}, where the limit is {tolerance:.0%}"
         yield (
-            passed(figure)
-            if error <= tolerance
-            else broken(f"{figure}. Report {ratio:.3f} times the packs in a step")
+            passed(figure) if error <= tolerance else broken(f"{figure}. Report {ratio:.3f} times the packs in a step")
         )
 
 
@@ -51,9 +49,7 @@ def possible_ratio(audit: Audit, *, tolerance: float) -> Outcomes:
         yield skipped("nothing says how long a pack may be: give --max-length")
         return
     best = audit.inspection.sequences / audit.lower_bound
-    figure = (
-        f"under these limits it takes at least {audit.lower_bound:,} packs, a ratio of {best:.3f} at most"
-    )
+    figure = f"under these limits it takes at least {audit.lower_bound:,} packs, a ratio of {best:.3f} at most"
     if audit.claim is not None and audit.claim > best * (1 + tolerance):
         yield broken(f"the claim of {audit.claim:g} is impossible: {figure}")
     else:
@@ -75,16 +71,13 @@ def same_content(audit: Audit) -> Outcomes:
     if faults := [f"{found.count:,} {kind} ({found})" for kind, found in kinds.items() if found.count]:
         in_packs = result.foreign.places + result.repeated.places
         yield broken(
-            f"{counted(result.intact, 'sequence')} intact; {'; '.join(faults)}",
-            in_packs[0][0] if in_packs else None,
+            f"{counted(result.intact, 'sequence')} intact; {'; '.join(faults)}", in_packs[0][0] if in_packs else None
         )
     else:
         aside = f"; {result.set_aside:,} more were dropped, as disclosed" * bool(result.set_aside)
         yield passed(f"all {result.intact:,} sequences of the source are there, once each and intact{aside}")
     if result.lost_columns:
-        yield warned(
-            f"the packs lack the source's {brief(', '.join(result.lost_columns))}, which was not compared"
-        )
+        yield warned(f"the packs lack the source's {brief(', '.join(result.lost_columns))}, which was not compared")
 
 
 @needs_packs
@@ -124,6 +117,4 @@ def stored_order(audit: Audit, *, chance: float, rank_share: float, class_share:
     yield outcome._replace(message=detail)
 
 
-CHECKS = {
-    "audit": [claimed_ratio, possible_ratio, claimed_factor_of_two, same_content, no_copies, stored_order]
-}
+CHECKS = {"audit": [claimed_ratio, possible_ratio, claimed_factor_of_two, same_content, no_copies, stored_order]}

@@ -11,9 +11,7 @@ from mlpack.checks.traversal.experiment import Experiment, Run
 COMMITTEE_FACTOR, COMMITTEE_ALGORITHM = 2, "nnlshp"
 
 
-def declared_size(
-    experiment: Experiment, *, tolerance: float, standard_errors: float, most_noise: float
-) -> Outcomes:
+def declared_size(experiment: Experiment, *, tolerance: float, standard_errors: float, most_noise: float) -> Outcomes:
     if not experiment.runs:
         supported = (
             f"; the packed data supports a batch size of {experiment.ratio:.3f} times the packs in a step"
@@ -53,7 +51,9 @@ def _judge(
     packed = any(one.unit > 1 for run in runs for one in run.passes)
     noise = errors * max(spread, 0.5 * packed * (steps < 10)) * math.sqrt(unseen / steps) / mean
     error = abs(declared - mean) / mean
-    figure = f"{measured}; the declared {round(declared, 2):,.10g} is {error:.1%} off, where the limit is {tolerance:.0%}"
+    figure = (
+        f"{measured}; the declared {round(declared, 2):,.10g} is {error:.1%} off, where the limit is {tolerance:.0%}"
+    )
     figure += f" plus {noise:.1%} for noise" * (noise >= 0.0005)
     if error > tolerance + noise:
         per_step = runs[0].packs_per_step
@@ -76,9 +76,7 @@ def claim_of_two(factor: float, algorithm: str | None, tolerance: float) -> Outc
         if algorithm == COMMITTEE_ALGORITHM:
             yield passed("a factor of 2 is claimed for nnlshp, which the committee's practice covers")
         else:
-            yield broken(
-                f"a factor of 2 is claimed for {algorithm}, but the committee's practice covers only nnlshp"
-            )
+            yield broken(f"a factor of 2 is claimed for {algorithm}, but the committee's practice covers only nnlshp")
 
 
 CHECKS = {"traces": [declared_size, factor_of_two]}

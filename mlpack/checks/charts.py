@@ -25,9 +25,7 @@ def of_packed(inspection: Inspection) -> list[Chart]:
     places = np.repeat(numbers, sizes)[chosen]
     real = [inspection.tokens / max(rows * width, 1) for rows in (inspection.sequences, inspection.packs)]
     return [
-        _bars(
-            inspection.length_counts, "Sequence lengths", "As the packs state them.", "tokens", "sequences"
-        ),
+        _bars(inspection.length_counts, "Sequence lengths", "As the packs state them.", "tokens", "sequences"),
         Chart(
             "shares",
             "Padding before and after",
@@ -70,17 +68,16 @@ def of_experiment(experiment: Experiment) -> list[Chart]:
                 "scatter",
                 "Place in one run against another",
                 caption,
-                Path(pair.first.name).name,
-                Path(pair.second.name).name,
+                pair.first.name,
+                pair.second.name,
                 x.round().tolist(),
                 y.round().tolist(),
             )
         )
     for run in experiment.runs[:1]:
         steps = np.arange(0, len(run.full_steps), 1 + len(run.full_steps) // _POINTS)
-        caption = (
-            f"{Path(run.path).name}, full steps only."
-            + " The dashed line is the declared batch size." * bool(experiment.batch_size)
+        caption = f"{Path(run.path).name}, full steps only." + " The dashed line is the declared batch size." * bool(
+            experiment.batch_size
         )
         charts.append(
             Chart(
@@ -104,18 +101,12 @@ def _length_by_step(run: Run) -> list[Chart]:
     rows = np.add.reduceat(np.diff(run.passes[0].steps), starts)
     means, mean = np.add.reduceat(run.step_tokens, starts) / rows, run.step_tokens.sum() / rows.sum()
     reach = _BAND_ERRORS * run.length_spread / np.sqrt(rows)
-    caption = (
-        f"{Path(run.path).name}, first epoch. The band is what chance allows: {_BAND_ERRORS} standard errors."
-    )
+    caption = f"{Path(run.path).name}, first epoch. The band is what chance allows: {_BAND_ERRORS} standard errors."
     band = (mean - reach).clip(0).tolist(), (mean + reach).tolist()
-    return [
-        Chart("line", "Length by step", caption, "step", "mean tokens", starts.tolist(), means.tolist(), band)
-    ]
+    return [Chart("line", "Length by step", caption, "step", "mean tokens", starts.tolist(), means.tolist(), band)]
 
 
 def _bars(counts: Array, title: str, caption: str, x_label: str, y_label: str) -> Chart:
     """`x` holds the first value of each bar."""
     starts = np.arange(min(1, len(counts) - 1), len(counts), max(1, -(-(len(counts) - 1) // _BARS)))
-    return Chart(
-        "bars", title, caption, x_label, y_label, starts.tolist(), np.add.reduceat(counts, starts).tolist()
-    )
+    return Chart("bars", title, caption, x_label, y_label, starts.tolist(), np.add.reduceat(counts, starts).tolist())

@@ -53,17 +53,11 @@ def check(
     _require_arguments(samples, eval_samples, batch_size, division)
     where = str(given[0] if given else packed or ".")
     with explaining_os_errors(where):
-        policy, inputs, evaluations = (
-            Policy(waivers, strict, require),
-            sort_inputs(given),
-            expand(eval_traces),
-        )
+        policy, inputs, evaluations = (Policy(waivers, strict, require), sort_inputs(given), expand(eval_traces))
         if not (given or packed or evaluations):
             raise MlpackError("there is nothing to check", "Give traces, logs or --packed.")
         rounds = [ruleset_for(found.folder, ruleset) for found in inputs.sets]
-        job = _Job(
-            rules, _benchmark(benchmark, rules), division, samples, batch_size, packed, bert_train_samples
-        )
+        job = _Job(rules, _benchmark(benchmark, rules), division, samples, batch_size, packed, bert_train_samples)
         scope = Scope(job.benchmark, division or "closed", ruleset and ruleset_for(Path(where), ruleset))
         if job.inspection is not None:
             job.apply(scope, "packed", job.inspection, str(packed))
@@ -78,9 +72,7 @@ def check(
             job.apply(scope, "evaluation", Evaluation.of(read_trace(path), eval_samples), str(path))
     findings, notes = policy.decide(job.findings, where)
     names = [rule_set.name for rule_set in job.rule_sets.values()]
-    return Report(
-        findings, names, {}, job.logs, job.results, job.charts, job.unchecked(len(inputs.sets)), notes
-    )
+    return Report(findings, names, {}, job.logs, job.results, job.charts, job.unchecked(len(inputs.sets)), notes)
 
 
 def _require_arguments(
@@ -134,9 +126,7 @@ class _Job:
         population = Population.of_packs(self.inspection.data.index)
         if self.samples not in (None, population.size) and not self.inspection.file_faults:
             cause = f"it holds {population.size:,} sequences, but --samples is {self.samples:,}"
-            raise MlpackError(
-                cause, "Leave --samples out, or give the packed data that the runs read.", self.packed
-            )
+            raise MlpackError(cause, "Leave --samples out, or give the packed data that the runs read.", self.packed)
         return population
 
     def apply(self, scope: Scope, subject: str, evidence: object, path: str) -> None:
@@ -147,7 +137,7 @@ class _Job:
         self.findings += apply_rules(self.rule_sets[name], scope, subject, evidence, path)
 
     def check_traces(self, traces: list[Path], scope: Scope, batch_size: float | None, where: str) -> None:
-        data = self.inspection and self.inspection.data
+        data = self.inspection.data if self.inspection else None
         population = self.population if traces else Population()
         experiment = Experiment.of((read_trace(path, data) for path in traces), population, batch_size)
         if self.inspection is not None:
@@ -199,6 +189,4 @@ class _Job:
         }
         for flag, (given, logged) in stated.items():
             if given is not None and logged is not None and given != logged:
-                raise MlpackError(
-                    f"{flag} is {given}, but this result set says {logged!r}", f"Leave {flag} out.", path
-                )
+                raise MlpackError(f"{flag} is {given}, but this result set says {logged!r}", f"Leave {flag} out.", path)

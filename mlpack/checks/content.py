@@ -56,11 +56,7 @@ class Content:
             repeats = packed[1:][packed[1:] == packed[:-1]]
             return Comparison(repeated=_locate(self._packed_hashes(), repeats))
         source = _sorted([hashes for _, _, hashes in self._source_hashes()])
-        set_aside, (surplus, known), missing = (
-            self._set_aside,
-            _surplus(packed, source),
-            _surplus(source, packed)[0],
-        )
+        set_aside, (surplus, known), missing = (self._set_aside, _surplus(packed, source), _surplus(source, packed)[0])
         intact = len(packed) - len(surplus)
         del packed, source
         return Comparison(
@@ -97,9 +93,7 @@ class Content:
         layout = self._layouts[0]
         if layout.tokens is None:
             tokens = self._inspection.data and self._inspection.data.layout.tokens
-            return hash_sequences(
-                ragged.batch_of({"length": ragged.sizes(batch.column(tokens))}) if tokens else batch
-            )
+            return hash_sequences(ragged.batch_of({"length": ragged.sizes(batch.column(tokens))}) if tokens else batch)
         return (
             whole
             if whole is not None and len(layout.columns) == batch.num_columns
@@ -129,9 +123,7 @@ class Content:
                     yield self._fitted(path, row, lengths[row : row + _CHUNK], None)
             return
         for path, row, rows in self._source_rows():
-            yield self._fitted(
-                path, row, rows.lengths, sequences.unpad(rows, layout) if layout.tokens else None
-            )
+            yield self._fitted(path, row, rows.lengths, sequences.unpad(rows, layout) if layout.tokens else None)
 
     def _fitted(self, path: Path, row: int, lengths: Array, batch: Batch | None) -> Hashed:
         """Do to the source what the packer says that it did."""

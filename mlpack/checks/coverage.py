@@ -24,9 +24,7 @@ def _each_run(experiment: Experiment, judge: Callable[[Run], Outcome]) -> Outcom
 
 
 def _joined(faults: list[str]) -> Outcome:
-    return broken(
-        "; ".join(faults[:_EPOCHS_SHOWN]) + "; and more in later epochs" * (len(faults) > _EPOCHS_SHOWN)
-    )
+    return broken("; ".join(faults[:_EPOCHS_SHOWN]) + "; and more in later epochs" * (len(faults) > _EPOCHS_SHOWN))
 
 
 def no_repeats(experiment: Experiment) -> Outcomes:
@@ -35,11 +33,9 @@ def no_repeats(experiment: Experiment) -> Outcomes:
             return _joined(run.tally.repeats)
         if run.tally.padding_assumed:
             return skipped(
-                f"the last step repeats samples, which is allowed only at the end of an epoch: {_NEEDS_SIZE}"
+                f"the last steps repeat samples, which is allowed only at the end of an epoch: {_NEEDS_SIZE}"
             )
-        return passed(
-            f"no sample is repeated in {counted(run.rows, 'row')} over {counted(run.tally.epochs, 'epoch')}"
-        )
+        return passed(f"no sample is repeated in {counted(run.rows, 'row')} over {counted(run.tally.epochs, 'epoch')}")
 
     return _each_run(experiment, judge)
 
@@ -82,9 +78,7 @@ def unbroken_steps(experiment: Experiment) -> Outcomes:
     def judge(run: Run) -> Outcome:
         if run.step_gap is None:
             return passed("the trace has every step")
-        return broken(
-            "the trace jumps from step {} to step {}, so part of the run is not in it".format(*run.step_gap)
-        )
+        return broken("the trace jumps from step {} to step {}, so part of the run is not in it".format(*run.step_gap))
 
     return _each_run(experiment, judge)
 
@@ -139,9 +133,7 @@ def evaluation_order(evaluation: Evaluation) -> Outcomes:
     if not evaluation.numbered:
         yield skipped("the ids are names, so the stored order is unknown: trace places in the evaluation set")
     elif evaluation.first_descent is not None:
-        yield broken(
-            f"the ids go back at step {evaluation.first_descent}; the reference evaluates in stored order"
-        )
+        yield broken(f"the ids go back at step {evaluation.first_descent}; the reference evaluates in stored order")
     else:
         yield passed("each rank reads its share in stored order")
 

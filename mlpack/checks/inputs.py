@@ -52,8 +52,8 @@ def sort_inputs(paths: Iterable[PathLike]) -> Inputs:
 
 
 def expand(paths: Iterable[PathLike]) -> list[Path]:
-    found = []
-    for path in map(os.fspath, paths):
+    found: list[Path] = []
+    for path in map(str, paths):
         if not (matches := [path] if os.path.lexists(path) else sorted(glob.glob(path), key=natural_key)):
             raise MlpackError("no such file or folder", "Check the path, or the pattern.", path)
         found += map(Path, matches)
@@ -65,11 +65,7 @@ def traces_in(location: Location) -> list[Path]:
     folder = location.folder / TRACES
     entries = sorted(folder.iterdir(), key=natural_key) if location.whole and os.path.isdir(folder) else []
     beside = [path for path in location.other_files if path.suffix in (".parquet", ".csv", ".jsonl", ".gz")]
-    runs = [
-        path
-        for path in entries
-        if not path.name.startswith((".", "_")) and path.suffix not in (".md", ".txt")
-    ]
+    runs = [path for path in entries if not path.name.startswith((".", "_")) and path.suffix not in (".md", ".txt")]
     if runs and all(RANK_FILE.fullmatch(path.name) for path in runs):
         runs = [folder]
     return runs + [path for path in beside if os.path.isfile(path) and looks_like_trace(path)]
@@ -77,9 +73,7 @@ def traces_in(location: Location) -> list[Path]:
 
 def _add_folder(folder: Path, inputs: Inputs) -> None:
     if (folder / MANIFEST).is_file():
-        raise MlpackError(
-            "this is packed data, not a trace", "Give it after --packed, or to `mlpack audit`.", folder
-        )
+        raise MlpackError("this is packed data, not a trace", "Give it after --packed, or to `mlpack audit`.", folder)
     sets, systems = find_result_sets(folder)
     if any(found.logs for found in sets):
         inputs.sets += sets
@@ -87,9 +81,7 @@ def _add_folder(folder: Path, inputs: Inputs) -> None:
     elif not sets and not (folder / "results").is_dir() and _holds_traces(folder):
         inputs.traces.append(folder)
     else:
-        raise MlpackError(
-            "there is nothing to check: no result_*.txt and no trace", "Check the path.", folder
-        )
+        raise MlpackError("there is nothing to check: no result_*.txt and no trace", "Check the path.", folder)
 
 
 def _holds_traces(folder: Path) -> bool:
@@ -104,7 +96,5 @@ def _require_separate_runs(traces: list[Path]) -> None:
         if os.path.realpath(path) in seen:
             raise MlpackError("this trace is given twice", "Give each run once.", path)
         if RANK_FILE.fullmatch(path.name) and path.parent in seen:
-            raise MlpackError(
-                "these are the ranks of one run, not runs", f"Give their folder: {path.parent}", path
-            )
+            raise MlpackError("these are the ranks of one run, not runs", f"Give their folder: {path.parent}", path)
         seen |= {os.path.realpath(path), *([path.parent] if RANK_FILE.fullmatch(path.name) else [])}

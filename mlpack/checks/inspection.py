@@ -86,11 +86,7 @@ class Inspection:
     """`data` is None if shards that fail their checksum cannot even be read; `unreadable` then says why."""
 
     def __init__(
-        self,
-        path: PathLike,
-        max_length: int | None = None,
-        max_per_pack: int | None = None,
-        column: str | None = None,
+        self, path: PathLike, max_length: int | None = None, max_per_pack: int | None = None, column: str | None = None
     ):
         self.path, self._asked = Path(path), (max_length, max_per_pack)
         self.manifest: Manifest | None = read_manifest(self.path) if self.path.is_dir() else None
@@ -129,9 +125,7 @@ class Inspection:
 
     @cached_property
     def file_faults(self) -> list[tuple[Path, str]]:
-        return list(
-            file_faults(self.path, self.manifest, self.data.files if self.data else [], checksums=True)
-        )
+        return list(file_faults(self.path, self.manifest, self.data.files if self.data else [], checksums=True))
 
     @cached_property
     def limits(self) -> tuple[Limit, Limit]:
@@ -170,9 +164,7 @@ class Inspection:
         stated, offsets = ragged.split_numbers(batch.column(names.SEQ_LENGTHS))
         lengths, sizes = stated.astype(np.int64).clip(0, MAX_LENGTH), np.diff(offsets)
         tokens = ragged.sizes(batch.column(layout.tokens)) if layout.tokens else row_sums(lengths, offsets)
-        faults = packs.structural_faults(batch, layout, sequences) | packs.marker_faults(
-            batch, layout, sequences
-        )
+        faults = packs.structural_faults(batch, layout, sequences) | packs.marker_faults(batch, layout, sequences)
         faults[TOO_LONG], faults[TOO_MANY] = (
             tokens > (max_length.value or np.inf),
             sizes > (max_per_pack.value or np.inf),
@@ -187,25 +179,17 @@ class Inspection:
             lengths[offsets[i] : offsets[i + 1]][:500].tolist()
             for i in range(min(len(sizes), _PACKS_DRAWN - len(self.drawn)))
         ]
-        self.length_counts, self.size_counts = (
-            _added(self.length_counts, lengths),
-            _added(self.size_counts, sizes),
-        )
+        self.length_counts, self.size_counts = (_added(self.length_counts, lengths), _added(self.size_counts, sizes))
         self.file_packs[file] = self.file_packs.get(file, 0) + len(sizes)
         self.sequences, self.packs = self.sequences + len(lengths), self.packs + len(sizes)
-        self.tokens, self.longest_pack = (
-            self.tokens + int(tokens.sum()),
-            max(self.longest_pack, int(tokens.max())),
-        )
+        self.tokens, self.longest_pack = (self.tokens + int(tokens.sum()), max(self.longest_pack, int(tokens.max())))
 
     def note_ids(self, file: Path, row: int, batch: Batch) -> None:
         ids, offsets = ragged.split_numbers(batch.column(names.SAMPLE_IDS))
         wrong = (ids < 0) | (ids >= 2**31)
         ids = np.where(wrong, 0, ids)
         if len(ids) and (needed := int(ids.max()) + 1) > len(self.ids_seen):
-            self.ids_seen = np.concatenate(
-                [self.ids_seen, np.zeros(needed + needed // 8 - len(self.ids_seen), bool)]
-            )
+            self.ids_seen = np.concatenate([self.ids_seen, np.zeros(needed + needed // 8 - len(self.ids_seen), bool)])
         order = np.argsort(ids)
         wrong[order[1:]] |= np.diff(ids[order]) == 0
         wrong |= self.ids_seen[ids]

@@ -33,9 +33,7 @@ class Waiver:
         wanted = self.path.replace("\\", "/").rstrip("/")
         patterns = [os.path.abspath(base / wanted) for base in (self.folder, Path())] + [f"*/{wanted}"]
         return any(
-            str(p) == text or fnmatchcase(str(p), text)
-            for p in (absolute, *absolute.parents)
-            for text in patterns
+            str(p) == text or fnmatchcase(str(p), text) for p in (absolute, *absolute.parents) for text in patterns
         )
 
 
@@ -51,9 +49,7 @@ class Policy:
         """The findings as they count, and notes on waivers that covered nothing."""
         if all(finding.status == "skip" for finding in findings):
             reasons = "; ".join(list(dict.fromkeys(finding.message for finding in findings))[:3])
-            raise MlpackError(
-                f"nothing could be checked: {reasons or 'no rule applies'}", "Give more evidence.", where
-            )
+            raise MlpackError(f"nothing could be checked: {reasons or 'no rule applies'}", "Give more evidence.", where)
         absent = set(self.required) - {finding.family for finding in findings}
         message = "no rule of this required family applies to what was given"
         findings = findings + [
@@ -61,9 +57,7 @@ class Policy:
         ]
         used: set[Waiver] = set()
         decided = [self._decide(finding, used) for finding in findings]
-        return decided, [
-            f"the waiver of {w.rule} for {w.path} covers nothing" for w in self.waivers if w not in used
-        ]
+        return decided, [f"the waiver of {w.rule} for {w.path} covers nothing" for w in self.waivers if w not in used]
 
     def _decide(self, finding: Finding, used: set[Waiver]) -> Finding:
         if finding.status == "pass":

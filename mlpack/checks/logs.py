@@ -23,9 +23,7 @@ def for_all_logs(found: Iterable[Outcome], results: ResultSet, success: str) -> 
 def readable(results: ResultSet) -> Outcomes:
     found = [
         broken(
-            line.cause + f" ({len(log.broken):,} such lines)" * (len(log.broken) > _LINES_SHOWN),
-            log.path,
-            line.line,
+            line.cause + f" ({len(log.broken):,} such lines)" * (len(log.broken) > _LINES_SHOWN), log.path, line.line
         )
         for log in results.logs
         for line in log.broken[:_LINES_SHOWN]
@@ -69,28 +67,18 @@ def one_whole_run(results: ResultSet) -> Outcomes:
     for log in results.logs:
         starts, stops = log.all("run_start"), log.all("run_stop")
         progress = min(
-            (
-                event.lineno
-                for event in stops + log.all("eval_accuracy")
-                if starts and event.lineno > starts[0].lineno
-            ),
+            (event.lineno for event in stops + log.all("eval_accuracy") if starts and event.lineno > starts[0].lineno),
             default=None,
         )
         # Every rank may log the start; a second run is one that starts after the first has got somewhere.
-        if again := next(
-            (event for event in starts if progress is not None and event.lineno > progress), None
-        ):
+        if again := next((event for event in starts if progress is not None and event.lineno > progress), None):
             found.append(
                 broken(
-                    f"a second run starts here; the first started at line {starts[0].lineno}",
-                    log.path,
-                    again.lineno,
+                    f"a second run starts here; the first started at line {starts[0].lineno}", log.path, again.lineno
                 )
             )
         elif log.events and not stops:
-            found.append(
-                broken("the run has no end: run_stop is never logged", log.path, log.events[-1].lineno)
-            )
+            found.append(broken("the run has no end: run_stop is never logged", log.path, log.events[-1].lineno))
     yield from for_all_logs(found, results, "there is one run, with an end,")
 
 
@@ -118,24 +106,18 @@ def evaluation_schedule(results: ResultSet, *, tolerance: float, widest_gap: flo
 def _judge_schedule(log: Log, tolerance: float, widest_gap: float) -> Outcome:
     marks, batch_size = evaluation_marks(log), log.number("global_batch_size")
     if not marks or not batch_size or batch_size < 0:
-        return skipped(
-            "epoch_num counts epochs, or the batch size is missing: log the samples seen in epoch_num"
-        )
+        return skipped("epoch_num counts epochs, or the batch size is missing: log the samples seen in epoch_num")
     interval = bert_interval(batch_size)
     required = f"batch size {batch_size:,.10g} requires one every {interval:,}"
     for (before, _), (mark, line) in pairwise([(0, 0), *marks]):
         if mark - before > widest_gap * interval + batch_size:
             return broken(
-                f"there is no evaluation between {before:,.0f} and {mark:,.0f} samples, and {required}",
-                log.path,
-                line,
+                f"there is no evaluation between {before:,.0f} and {mark:,.0f} samples, and {required}", log.path, line
             )
     regular = marks[:-1] or marks  # the last may be at the end of training
     mean = regular[-1][0] / len(regular)
     figure = f"evaluations come every {mean:,.0f} samples, and {required}"
-    if abs(mean / interval - 1) > max(
-        tolerance, batch_size / interval
-    ):  # an evaluation waits for its step to end
+    if abs(mean / interval - 1) > max(tolerance, batch_size / interval):  # an evaluation waits for its step to end
         return broken(f"{figure}, within {tolerance:.0%}", log.path, marks[0][1])
     return passed(figure)
 

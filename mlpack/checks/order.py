@@ -61,9 +61,7 @@ def _judge_lengths(run: Run, limits: LengthLimits, over_time: bool) -> Outcome:
     ]
     order = {"fail": 0, "pass": 1, "skip": 2}
     worst = min(
-        outcomes,
-        key=lambda outcome: order[outcome.status],
-        default=skipped("too few samples or steps to tell"),
+        outcomes, key=lambda outcome: order[outcome.status], default=skipped("too few samples or steps to tell")
     )
     return worst._replace(path=run.path)
 
@@ -81,14 +79,12 @@ def distinct_orders(experiment: Experiment, *, chance: float) -> Outcomes:
                     found.setdefault(
                         (one.run, 0),
                         broken(
-                            f"{names} have the same order in all {counted(len(counts), 'step')} that both ran",
-                            one.path,
+                            f"{names} have the same order in all {counted(len(counts), 'step')} that both ran", one.path
                         ),
                     )
                 elif one.run != other.run:
                     found.setdefault(
-                        (one.run, 1),
-                        skipped(f"{names} agree, but are too short to rule out chance", one.path),
+                        (one.run, 1), skipped(f"{names} agree, but are too short to rule out chance", one.path)
                     )
                 break
         by_first_step[int(one.fingerprints[0])].append(one)
@@ -106,16 +102,16 @@ def unpredictable(
     many_files_share: float,
 ) -> Outcomes:
     baseline = odds.Baseline(blocks, open_files, largest_block)
-    pairs = [
-        pair for pair in experiment.pairs if min(len(pair.first.steps), len(pair.second.steps)) > FEWEST_STEPS
-    ]
+    pairs = [pair for pair in experiment.pairs if min(len(pair.first.steps), len(pair.second.steps)) > FEWEST_STEPS]
 
     def measure(pair: Pair, level: float) -> tuple[float, float]:
         floor = max(share, min(many_files_share, pair.open_allowance), baseline.aligned_files(pair, level))
         both = [(found, max(floor, limit)) for found, limit in baseline.agreement(pair, level)]
         return max(both, key=lambda item: item[0] / max(item[1], 1e-9))
 
-    template = "a sample's place in {0} predicts its place in {1}: {2:.0%} of the run agrees, where the limit is {3:.0%}"
+    template = (
+        "a sample's place in {0} predicts its place in {1}: {2:.0%} of the run agrees, where the limit is {3:.0%}"
+    )
     failures = _beyond_chance(pairs, measure, chance, template)
     across = [pair for pair in pairs if pair.first.run != pair.second.run]
     if (
@@ -134,22 +130,14 @@ def unpredictable(
 
 
 def different_samples(
-    experiment: Experiment,
-    *,
-    chance: float,
-    excess: float,
-    blocks: float,
-    open_files: float,
-    many_files_share: float,
+    experiment: Experiment, *, chance: float, excess: float, blocks: float, open_files: float, many_files_share: float
 ) -> Outcomes:
     if len(experiment.runs) > 1 and experiment.size is None:
         yield skipped("the size of the data set is unknown: give --samples or --packed")
         return
     baseline = odds.Baseline(blocks, open_files, 1)
     pairs = [
-        p
-        for p in experiment.pairs
-        if p.coverage and p.coverage[1] < WHOLE and not (p.first.epoch or p.second.epoch)
+        p for p in experiment.pairs if p.coverage and p.coverage[1] < WHOLE and not (p.first.epoch or p.second.epoch)
     ]
 
     def measure(pair: Pair, level: float) -> tuple[float, float]:
@@ -171,14 +159,10 @@ def different_samples(
     yield from _or_passed(failures, experiment, message)
 
 
-def small_blocks(
-    experiment: Experiment, *, chance: float, stretch: float, together: float, block: float
-) -> Outcomes:
+def small_blocks(experiment: Experiment, *, chance: float, stretch: float, together: float, block: float) -> Outcomes:
     pairs = [p for p in experiment.pairs if p.grid is not None and p.compared >= 400 * p.unit]
     failure = (
-        _stretch_kept(pairs, stretch, together)
-        or _few_blocks(pairs, block, chance)
-        or _one_region(experiment, stretch)
+        _stretch_kept(pairs, stretch, together) or _few_blocks(pairs, block, chance) or _one_region(experiment, stretch)
     )
     if failure or len(experiment.runs) < 2:
         yield from _or_passed([failure] if failure else [], experiment, "")
@@ -188,9 +172,7 @@ def small_blocks(
     ):
         yield passed(f"no block of {together:.0%} of the data stays together from run to run")
     elif _spread_out(experiment, stretch):
-        yield passed(
-            f"the runs stop early, but draw from all over the data, not from blocks of {stretch:.0%}"
-        )
+        yield passed(f"the runs stop early, but draw from all over the data, not from blocks of {stretch:.0%}")
     else:
         more = "it takes half an epoch, of at least 400 packs and 20 steps" + (
             ", and --samples" if experiment.size is None else ""
@@ -203,10 +185,7 @@ def _stretch_kept(pairs: list[Pair], stretch: float, together: float) -> Outcome
     for scale, pick in ((1, (len(pairs) - 1) // 2), (2, len(pairs) - 1)) if pairs else ():
         side = max(1, min(GRID, round(scale * stretch * GRID)))
         kept = sorted(
-            (
-                (odds.densest_square(pair.grid, side) - (side / GRID) ** 2, index)
-                for index, pair in enumerate(pairs)
-            )
+            ((odds.densest_square(pair.grid, side) - (side / GRID) ** 2, index) for index, pair in enumerate(pairs))
         )
         share, index = kept[pick]
         if share > scale * together:
@@ -251,15 +230,11 @@ def _one_region(experiment: Experiment, stretch: float) -> Outcome | None:
 
 def _spread_out(experiment: Experiment, stretch: float) -> bool:
     """Large blocks would give runs all or nothing in common, and would show as a few long stretches of ids."""
-    pairs = [
-        p for p in experiment.pairs if p.coverage and p.first.run != p.second.run and p.coverage[1] < WHOLE
-    ]
+    pairs = [p for p in experiment.pairs if p.coverage and p.first.run != p.second.run and p.coverage[1] < WHOLE]
     if not pairs:
         return False
     ratios = [
-        pair.overlap / pair.coverage[1]
-        for pair in pairs
-        if pair.coverage and pair.compared * pair.coverage[1] >= 10
+        pair.overlap / pair.coverage[1] for pair in pairs if pair.coverage and pair.compared * pair.coverage[1] >= 10
     ]
     if ratios and np.median(abs(np.array(ratios) - 1)) < 0.5:
         return True
@@ -273,9 +248,7 @@ def _spread_out(experiment: Experiment, stretch: float) -> bool:
 def same_order(experiment: Experiment) -> Outcomes:
     found = []
     for one in experiment.passes[1:]:
-        reference = max(
-            (other for other in experiment.passes if other is not one), key=lambda other: other.rows
-        )
+        reference = max((other for other in experiment.passes if other is not one), key=lambda other: other.rows)
         counts, same = common_prefixes(reference, one)
         if not same.all():
             found.append(
@@ -286,23 +259,14 @@ def same_order(experiment: Experiment) -> Outcomes:
             )
         elif not len(counts) or counts[0] >= max(one.rows, reference.rows):
             found.append(
-                skipped(
-                    f"no step of {one.name} ends where one of {reference.name} does: use one batch size",
-                    one.path,
-                )
+                skipped(f"no step of {one.name} ends where one of {reference.name} does: use one batch size", one.path)
             )
     if experiment.passes[1:] and not found:
-        counts, same = common_prefixes(
-            experiment.passes[0], max(experiment.passes[1:], key=lambda other: other.rows)
-        )
+        counts, same = common_prefixes(experiment.passes[0], max(experiment.passes[1:], key=lambda other: other.rows))
         found += (
             []
             if same.all()
-            else [
-                broken(
-                    f"{experiment.passes[0].name} leaves the order of the others", experiment.passes[0].path
-                )
-            ]
+            else [broken(f"{experiment.passes[0].name} leaves the order of the others", experiment.passes[0].path)]
         )
     yield from _or_passed(found, experiment, "all runs share one order")
 
@@ -320,18 +284,12 @@ def _beyond_chance(
         counts = sorted({len(own), *(2**power for power in range(len(own).bit_length()))})
         for count in counts:
             level = (chance / (len(partners) * len(counts) * math.comb(len(own), count))) ** (1 / count)
-            beyond = [
-                (share, limit, pair)
-                for pair in own
-                for share, limit in [measure(pair, level)]
-                if share > limit
-            ]
+            beyond = [(share, limit, pair) for pair in own for share, limit in [measure(pair, level)] if share > limit]
             if len(beyond) >= count:
                 share, limit, pair = max(beyond, key=lambda item: item[0])
                 message = template.format(pair.first.name, pair.second.name, share, limit)
                 found.setdefault(
-                    pair.second.path,
-                    broken(message + f" for {count} pairs at once" * (count > 1), pair.second.path),
+                    pair.second.path, broken(message + f" for {count} pairs at once" * (count > 1), pair.second.path)
                 )
                 break
     return list(found.values())

@@ -38,9 +38,7 @@ class _Progress:
         """Some trainers count micro-batches, so with accumulation the reading nearer to the logged size is taken."""
         plain, logged = self.samples / self.steps, log.number("global_batch_size") or 0
         return min(
-            plain,
-            plain * max(log.number("gradient_accumulation_steps") or 1, 1),
-            key=lambda size: abs(size - logged),
+            plain, plain * max(log.number("gradient_accumulation_steps") or 1, 1), key=lambda size: abs(size - logged)
         )
 
 
@@ -57,9 +55,7 @@ def samples_per_step(declared: Declared, *, tolerance: float, slack_steps: float
             found.append(broken(message, log.path, progress.line))
     if found or measured:
         yield from found or [
-            passed(
-                f"samples over steps give {median(measured):,.1f}, against a logged {results.batch_size or 0:,.10g}"
-            )
+            passed(f"samples over steps give {median(measured):,.1f}, against a logged {results.batch_size or 0:,.10g}")
         ]
     elif results.logs:
         yield skipped("no log counts both its samples and its steps: log the step in tracked_stats")
@@ -68,18 +64,16 @@ def samples_per_step(declared: Declared, *, tolerance: float, slack_steps: float
 def implied_factor(declared: Declared, *, tolerance: float, most_per_pack: float) -> Outcomes:
     results = declared.results
     if (basis := _rows_per_step(results)) is None:
-        yield from [
-            skipped("the factor needs global_batch_size, d_batch_size and the system's accelerators")
-        ][: len(results.logs)]
+        yield from [skipped("the factor needs global_batch_size, d_batch_size and the system's accelerators")][
+            : len(results.logs)
+        ]
         return
     log, rows = basis
     factor, cap = (log.number("global_batch_size") or 0) / rows, declared.max_per_pack or most_per_pack
     figure = f"the logs declare {factor:.3f} samples a row ({rows:,.0f} rows a step)"
     counted = [progress.per_step(one) for one in results.logs if (progress := _progress(one))]
     figure += (
-        f", and samples over steps give {median(counted) / rows:.3f}"
-        if counted
-        else ", which no step count confirms"
+        f", and samples over steps give {median(counted) / rows:.3f}" if counted else ", which no step count confirms"
     )
     is_one, is_two = (abs(factor / value - 1) <= tolerance for value in (1, COMMITTEE_FACTOR))
     if factor > cap * (1 + 1e-9) and declared.max_per_pack != 0:
@@ -93,16 +87,12 @@ def implied_factor(declared: Declared, *, tolerance: float, most_per_pack: float
     elif is_one or is_two or declared.ratio:
         yield passed(figure + ". A factor of 1 does not prove that the data is unpacked" * is_one)
     else:
-        yield warned(
-            f"{figure}; the committee's practice covers only 2. Give --packed to hold it against the data"
-        )
+        yield warned(f"{figure}; the committee's practice covers only 2. Give --packed to hold it against the data")
 
 
 def logged_factor_of_two(declared: Declared, *, tolerance: float) -> Outcomes:
     if (basis := _rows_per_step(declared.results)) is not None:
-        yield from claim_of_two(
-            (basis[0].number("global_batch_size") or 0) / basis[1], declared.algorithm, tolerance
-        )
+        yield from claim_of_two((basis[0].number("global_batch_size") or 0) / basis[1], declared.algorithm, tolerance)
 
 
 def no_packing(declared: Declared) -> Outcomes:
@@ -147,9 +137,7 @@ def _consequences(results: ResultSet, log: Log, size: float) -> str:
     point = select_point(results.ruleset, results.benchmark or "", round(size))
     spans = []
     for name, keys in _SCHEDULE.items():
-        if (
-            steps := next((found for key in keys if (found := log.number(key)) is not None), None)
-        ) is not None:
+        if (steps := next((found for key in keys if (found := log.number(key)) is not None), None)) is not None:
             spans.append(f"{name} takes {steps * size:,.0f} samples")
     return "; ".join([f"A batch size of {size:,.0f} selects {point.name if point else 'no RCP'}", *spans])
 

@@ -76,10 +76,7 @@ def _manifest_faults(inspection: Inspection) -> list[str]:
         for file, count in inspection.file_packs.items()
         if stated_packs.get(file.name, count) != count
     ]
-    if (
-        data.layout.tokens
-        and format_digest(sum(inspection.file_digests.values())) != manifest["packed_digest"]
-    ):
+    if data.layout.tokens and format_digest(sum(inspection.file_digests.values())) != manifest["packed_digest"]:
         faults.append("the content does not match packed_digest")
     return faults or ["it was edited: it does not match its own checksum"] * (not is_unedited(manifest))
 
@@ -87,17 +84,11 @@ def _manifest_faults(inspection: Inspection) -> list[str]:
 def _habana_metadata(inspection: Inspection, tolerance: float) -> Outcomes:
     path = habana.metadata_path(inspection.path)
     try:
-        stated = (
-            json.loads(read_small(path, 1 << 20))["avg_seq_per_sample"]
-            if path.is_file()
-            else inspection.ratio
-        )
+        stated = json.loads(read_small(path, 1 << 20))["avg_seq_per_sample"] if path.is_file() else inspection.ratio
     except (ValueError, KeyError, TypeError, RecursionError):
         stated = None
     if inspection.ratio and abs((as_number(stated) or 0) / inspection.ratio - 1) > tolerance:
-        yield broken(
-            f"avg_seq_per_sample is {brief(stated, 40)}, but the data holds {inspection.ratio:.4f}", path
-        )
+        yield broken(f"avg_seq_per_sample is {brief(stated, 40)}, but the data holds {inspection.ratio:.4f}", path)
 
 
 @needs_packs
@@ -113,9 +104,7 @@ def within_limits(inspection: Inspection) -> Outcomes:
         )
     if over := inspection.faults.get(TOO_MANY):
         found.append(
-            _located(
-                over, f"{counted(over.count, 'pack')} with more than {count.value} sequences ({count.origin})"
-            )
+            _located(over, f"{counted(over.count, 'pack')} with more than {count.value} sequences ({count.origin})")
         )
     if length.value is None:
         found.append(skipped("nothing says how long a pack may be: give --max-length"))
@@ -154,9 +143,7 @@ def every_id_once(inspection: Inspection) -> Outcomes:
     elif (absent := total - dropped - present) > 0 and (manifest or inspection.path.is_dir()):
         gaps = np.flatnonzero(~np.append(seen[:total], np.zeros(min(5, max(0, total - len(seen))), bool)))[:5]
         judge = broken if manifest else warned  # only a manifest can say that they were dropped on purpose
-        found.append(
-            judge(f"{counted(absent, 'id')} missing" + (f": {few(gaps, absent)}" if not dropped else ""))
-        )
+        found.append(judge(f"{counted(absent, 'id')} missing" + (f": {few(gaps, absent)}" if not dropped else "")))
     yield from or_else(found, passed(f"each of {present:,} ids appears once"))
 
 
@@ -166,9 +153,7 @@ def changes_disclosed(inspection: Inspection) -> Outcomes:
         return
     truncated, dropped = manifest["truncated"], manifest["dropped"]
     changed = (
-        inspection.data
-        and inspection.data.layout.tokens
-        and manifest["source_digest"] != manifest["packed_digest"]
+        inspection.data and inspection.data.layout.tokens and manifest["source_digest"] != manifest["packed_digest"]
     )
     if changed and not (truncated or dropped):
         yield broken(

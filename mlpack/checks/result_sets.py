@@ -38,9 +38,7 @@ def _unless_bypassed(outcome: Outcome, results: ResultSet, bypass: str) -> Outco
 
 
 def _seeds(faults: list[Fault], results: ResultSet, success: str) -> Outcomes:
-    return for_all_logs(
-        (_unless_bypassed(broken(*fault), results, SEED_BYPASS) for fault in faults), results, success
-    )
+    return for_all_logs((_unless_bypassed(broken(*fault), results, SEED_BYPASS) for fault in faults), results, success)
 
 
 def seeds_logged(results: ResultSet) -> Outcomes:
@@ -66,10 +64,7 @@ def convergence(results: ResultSet) -> Outcomes:
 
 @_needs_whole_set
 def run_count(results: ResultSet) -> Outcomes:
-    runs, required = (
-        sum(is_result_name(log.path) for log in results.logs),
-        official.required_runs(results.benchmark),
-    )
+    runs, required = (sum(is_result_name(log.path) for log in results.logs), official.required_runs(results.benchmark))
     if not results.logs:
         yield broken("this folder has no result_*.txt")
     elif required is None:
@@ -84,18 +79,14 @@ def file_names(results: ResultSet) -> Outcomes:
     misnamed = [log.path for log in results.logs if not is_result_name(log.path)]
     misnamed += [path for path in results.location.other_files if looks_like_log(path)]
     found = (
-        broken("this log is not named result_*.txt, so the official tools pass it over", path)
-        for path in misnamed
+        broken("this log is not named result_*.txt, so the official tools pass it over", path) for path in misnamed
     )
     yield from or_else(found, passed("every log is named result_*.txt"))
 
 
 def one_benchmark(results: ResultSet) -> Outcomes:
     found = []
-    for key, common in (
-        ("submission_benchmark", results.benchmark),
-        ("submission_division", results.logged_division),
-    ):
+    for key, common in (("submission_benchmark", results.benchmark), ("submission_division", results.logged_division)):
         for log in results.logs:
             if (value := log.text(key)) not in (None, common):
                 found.append(
@@ -110,9 +101,7 @@ def one_benchmark(results: ResultSet) -> Outcomes:
         # A copy may lie in a folder of any name, but not in that of another benchmark.
         judge = broken if official.required_runs(folder) or results.location.system_path else warned
         found.append(
-            judge(
-                f"the logs are of {brief(results.benchmark, 40)!r}, but their folder is {brief(folder, 40)!r}"
-            )
+            judge(f"the logs are of {brief(results.benchmark, 40)!r}, but their folder is {brief(folder, 40)!r}")
         )
     if results.logged_division and results.division != results.logged_division:
         judge = broken if results.division == "closed" else warned  # closed logs also meet the open rules
@@ -131,9 +120,7 @@ def different_runs(results: ResultSet) -> Outcomes:
     found = []
     for log in results.logs:
         timeline = tuple(
-            (e.timestamp, repr(e.logged))
-            for key in ("run_start", "eval_accuracy", "run_stop")
-            for e in log.all(key)
+            (e.timestamp, repr(e.logged)) for key in ("run_start", "eval_accuracy", "run_stop") for e in log.all(key)
         )
         if timeline and (first := first_with.setdefault(timeline, log.path)) != log.path:
             found.append(broken(f"this is the same run as {first.name}", log.path))
@@ -146,26 +133,15 @@ def score(results: ResultSet) -> Outcomes:
     if results.stored_scaling is None:
         yield broken('it must be JSON like {"scaling_factor": 1.02}', results.location.folder / SCALING)
     elif results.minutes is None:
-        cause = (
-            f"{failed} runs do not comply, where {dropped} may"
-            if failed > dropped
-            else "there are too few runs"
-        )
+        cause = f"{failed} runs do not comply, where {dropped} may" if failed > dropped else "there are too few runs"
         yield broken(f"there is no score: {cause}")
     else:
-        figure = (
-            f"the score is {results.minutes:.3f} minutes"
-            + f", scaled by {results.stored_scaling:.4f}" * (results.stored_scaling != 1)
+        figure = f"the score is {results.minutes:.3f} minutes" + f", scaled by {results.stored_scaling:.4f}" * (
+            results.stored_scaling != 1
         )
-        needed = (
-            results.convergence.scaling_factor
-            if results.has_set_checks and results.division != "open"
-            else None
-        )
+        needed = results.convergence.scaling_factor if results.has_set_checks and results.division != "open" else None
         if needed and needed > results.stored_scaling * (1 + 1e-6):
-            yield warned(
-                f"{figure}, but the RCP check scales it by {needed:.4f}, which {SCALING} does not say"
-            )
+            yield warned(f"{figure}, but the RCP check scales it by {needed:.4f}, which {SCALING} does not say")
         else:
             yield passed(figure)
 
@@ -173,8 +149,7 @@ def score(results: ResultSet) -> Outcomes:
 def bypasses(results: ResultSet) -> Outcomes:
     for bypass, path in results.bypasses.items():
         yield broken(
-            f"{bypass} is set for {results.location.folder.name}, so the committee must review that check",
-            path,
+            f"{bypass} is set for {results.location.folder.name}, so the committee must review that check", path
         )
 
 
@@ -188,19 +163,13 @@ def power_files(results: ResultSet) -> Outcomes:
     odd = [name for name, shape in shapes.items() if not shape or shape != usual[0][0]]
     failed = {*odd, *(log.path.stem for log in results.logs if not results.is_compliant(log))}
     judge = broken if len(failed) > official.tolerated_runs(results.benchmark) else warned
-    message = (
-        f"the power files of {few(odd[:5], len(odd))} are missing, or differ in number from the other runs'"
-    )
+    message = f"the power files of {few(odd[:5], len(odd))} are missing, or differ in number from the other runs'"
     yield judge(message, power) if odd else passed("every run has the same number of power files", power)
 
 
 def _power_shape(folder: Path) -> tuple[int, int] | None:
     names = os.listdir(folder) if os.path.isdir(folder) else None
-    return (
-        None
-        if names is None
-        else (sum(n.startswith("node") for n in names), sum(n.startswith("sw") for n in names))
-    )
+    return None if names is None else (sum(n.startswith("node") for n in names), sum(n.startswith("sw") for n in names))
 
 
 def system_description(evidence: tuple[System | None, str]) -> Outcomes:
@@ -213,8 +182,7 @@ def system_description(evidence: tuple[System | None, str]) -> Outcomes:
         yield broken(f"it lacks {', '.join(missing)}", system.path)
     elif official.version(ruleset) >= (4,) and system.fields["status"] not in STATUSES:
         yield broken(
-            f"status is {brief(system.fields['status'], 60)!r}; required: one of {'; '.join(STATUSES)}",
-            system.path,
+            f"status is {brief(system.fields['status'], 60)!r}; required: one of {'; '.join(STATUSES)}", system.path
         )
     else:
         yield passed("it has every required field", system.path)

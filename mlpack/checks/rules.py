@@ -94,9 +94,7 @@ def _merged(path: Path, chain: list[Path]) -> dict[str, dict[str, Any]]:
         parent = _locate(parent_name, path.parent, path)
         if parent.resolve() in chain or len(chain) > _MOST_EXTENDS:
             cycle = " -> ".join(step.name for step in [*chain, parent])
-            raise document.error(
-                ["extends"], f"extends forms a cycle, or too long a chain: {cycle}", "Break it."
-            )
+            raise document.error(["extends"], f"extends forms a cycle, or too long a chain: {cycle}", "Break it.")
         if parent.suffix.lower() not in (".yaml", ".yml") or not parent.is_file():
             remedy = f"Give a .yaml file relative to this one, or one of {GENERAL}, {MLPERF}, {BERT_CLOSED}."
             raise document.error(["extends"], f"there is no rule file {brief(parent_name)!r}", remedy)

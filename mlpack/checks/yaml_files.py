@@ -55,11 +55,7 @@ def load_document(path: Path, schema_name: str) -> Document:
     validator = Draft202012Validator(json.loads((SHIPPED / schema_name).read_text()))
     if (fault := best_match(validator.iter_errors(document.content))) is None:
         return document
-    keys, cause, remedy = (
-        list(fault.absolute_path),
-        brief(fault.message),
-        f"See {schema_name} for what is allowed.",
-    )
+    keys, cause, remedy = (list(fault.absolute_path), brief(fault.message), f"See {schema_name} for what is allowed.")
     if (
         fault.validator == "additionalProperties"
         and isinstance(fault.schema, dict)
@@ -99,9 +95,7 @@ def _require_modest(root: yaml.Node, path: Path) -> None:
         node, depth = pending.pop()
         visited, place = visited + 1, f"line {node.start_mark.line + 1}"
         if depth > MAX_DEPTH or visited > MAX_NODES:
-            raise MlpackError(
-                f"it is past {MAX_DEPTH} levels or {MAX_NODES:,} items", "Simplify it.", path, place
-            )
+            raise MlpackError(f"it is past {MAX_DEPTH} levels or {MAX_NODES:,} items", "Simplify it.", path, place)
         if isinstance(node, yaml.SequenceNode):
             pending += [(child, depth + 1) for child in node.value]
         elif isinstance(node, yaml.MappingNode):

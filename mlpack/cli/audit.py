@@ -9,9 +9,7 @@ from mlpack.cli.console import option
 
 def audit(
     packed: console.Packed,
-    source: Annotated[
-        str | None, option(metavar="DATA", help="The unpacked data, to compare by content.")
-    ] = None,
+    source: Annotated[str | None, option(metavar="DATA", help="The unpacked data, to compare by content.")] = None,
     claim: Annotated[float | None, option(metavar="RATIO", help="The claimed sequences a pack.")] = None,
     max_length: Annotated[
         int | None, option(help="Default: the manifest's, the stored width, or the format's usual.")

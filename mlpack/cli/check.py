@@ -11,8 +11,7 @@ from mlpack.cli.console import option
 
 def check(
     paths: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="PATH...", help="Traces (one a run), logs, or folders of results."),
+        list[str] | None, typer.Argument(metavar="PATH...", help="Traces (one a run), logs, or folders of results.")
     ] = None,
     packed: Annotated[str | None, option(metavar="DIR", help="The packed data that the runs read.")] = None,
     samples: Annotated[int | None, option(help="The size of the data set.")] = None,
@@ -25,9 +24,7 @@ def check(
         str | None, option(metavar="5.0.0", help="The round. Default: a vX.Y folder in the path.")
     ] = None,
     rules: console.Rules = None,
-    benchmark: Annotated[
-        str | None, option(metavar="NAME", help="For traces without logs, such as bert.")
-    ] = None,
+    benchmark: Annotated[str | None, option(metavar="NAME", help="For traces without logs, such as bert.")] = None,
     division: Annotated[
         str | None, option(metavar="closed|open", help="For traces without logs. Default: closed.")
     ] = None,

@@ -14,9 +14,7 @@ from mlpack.cli import audit, check, order, pack, plan, rules, unpack
 from mlpack.errors import MlpackError, brief
 from mlpack.report.escaping import terminal_line
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (pack.pack, plan.plan, unpack.unpack, order.order, check.check, audit.audit, rules.rules):
     app.command()(command)
 
@@ -29,9 +27,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Pack training sequences into full rows, and check that training on them follows MLPerf's rules."""
 

@@ -11,15 +11,10 @@ from mlpack.report.text import pack_lines
 
 def pack(
     data: console.Data,
-    output: Annotated[
-        Path | None, option("-o", "--output", metavar="DIR", help="Default: <name>_packed.")
-    ] = None,
+    output: Annotated[Path | None, option("-o", "--output", metavar="DIR", help="Default: <name>_packed.")] = None,
     algo: Annotated[
         str | None,
-        option(
-            metavar="nnlshp|optimal|first-fit|lpfhp|spfhp",
-            help="Default: nnlshp for BERT data, else optimal.",
-        ),
+        option(metavar="nnlshp|optimal|first-fit|lpfhp|spfhp", help="Default: nnlshp for BERT data, else optimal."),
     ] = None,
     max_length: console.MaxLength = None,
     max_per_pack: console.MaxPerPack = None,
@@ -27,15 +22,11 @@ def pack(
     drop_empty: console.DropEmpty = False,
     seed: console.Seed = None,
     effort: console.Effort = 1,
-    format: Annotated[
-        str, option(metavar="parquet|nvidia|graphcore|habana", help="Default: parquet.")
-    ] = "parquet",
+    format: Annotated[str, option(metavar="parquet|nvidia|graphcore|habana", help="Default: parquet.")] = "parquet",
     shards: Annotated[int | None, option(help="Files to write. Default: by the format and the size.")] = None,
     split: console.Split = None,
     column: console.Column = None,
-    per_token: Annotated[
-        list[str] | None, option(metavar="NAME", help="Insist that this column is per token.")
-    ] = None,
+    per_token: Annotated[list[str] | None, option(metavar="NAME", help="Insist that this column is per token.")] = None,
     per_sequence: Annotated[
         list[str] | None, option(metavar="NAME", help="Keep this list column per sequence.")
     ] = None,

@@ -26,16 +26,9 @@ def rules(
     document = {"rule_file": rule_set.name, "rules": [rule.to_dict() for rule in chosen]}
     if chosen[0].id == rule_id:
         rows = explain(chosen[0].to_dict())
-        console.show(
-            document | chosen[0].to_dict(), [f"{rule_id}: {chosen[0].title}", "", *table_lines(rows)], as_json
-        )
+        console.show(document | chosen[0].to_dict(), [f"{rule_id}: {chosen[0].title}", "", *table_lines(rows)], as_json)
     else:
-        table = [
-            ("rule", "severity", "standing", "title"),
-            *((r.id, r.severity, r.standing, r.title) for r in chosen),
-        ]
+        table = [("rule", "severity", "standing", "title"), *((r.id, r.severity, r.standing, r.title) for r in chosen)]
         console.show(
-            document,
-            [*table_lines(table), "", f"From {rule_set.name}. `mlpack rules ID` explains one."],
-            as_json,
+            document, [*table_lines(table), "", f"From {rule_set.name}. `mlpack rules ID` explains one."], as_json
         )

@@ -18,7 +18,5 @@ def unpack(
 ) -> None:
     """Give back every sequence as Parquet, in source order."""
     with console.progress_bars() as progress:
-        summary = mlpack.unpack(
-            packed, output, column=column, memory=memory, overwrite=overwrite, progress=progress
-        )
+        summary = mlpack.unpack(packed, output, column=column, memory=memory, overwrite=overwrite, progress=progress)
     console.show(summary.to_dict(), unpack_lines(summary), as_json)

@@ -35,9 +35,7 @@ def tidy_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip(_SPACES + "\"'#\ufeff").lower())
 
 
-def find_header(
-    text: str, required: Collection[str], rename: Callable[[str], str] = tidy_name
-) -> Header | None:
+def find_header(text: str, required: Collection[str], rename: Callable[[str], str] = tidy_name) -> Header | None:
     """The first line that names all the `required` columns. Titles may stand above it."""
     lines = re.split(r"\r\n|\r|\n", text, maxsplit=_MOST_TITLE_LINES)[:_MOST_TITLE_LINES]
     found = []
@@ -80,15 +78,11 @@ def _read_clean(block: bytes, header: Header, is_whole: dict[str, bool]) -> list
         arrow_csv.ParseOptions(delimiter=header.delimiter),
         arrow_csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
     )
-    trimmed = [
-        c if is_whole[name] else pc.utf8_trim(c, _SPACES) for name, c in ragged.columns_of(table).items()
-    ]
+    trimmed = [c if is_whole[name] else pc.utf8_trim(c, _SPACES) for name, c in ragged.columns_of(table).items()]
     return pa.table(trimmed, names=table.schema.names).to_batches()
 
 
-def _read_untidy(
-    block: bytes, first_line: int, path: str, header: Header, is_whole: dict[str, bool]
-) -> Batch:
+def _read_untidy(block: bytes, first_line: int, path: str, header: Header, is_whole: dict[str, bool]) -> Batch:
     """The slow way, for a block with blank rows, comments, formatted numbers or a mistake to point at."""
     lines = block.decode(errors="replace").replace("\0", "\ufffd").split("\n")
     rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)

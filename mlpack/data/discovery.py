@@ -69,10 +69,8 @@ def find_source(data: PathLike, split: str | None = None, exclude: Path | None =
         return Source(name, Path(), ((Path(name), "generated"),))
     root, candidates = _candidates(name)
     named = os.path.isfile(name) and len(candidates) == 1
-    if exclude is not None and exclude.resolve() != root.resolve() and not named:
-        candidates = [
-            path for path in candidates if not path.parent.resolve().is_relative_to(exclude.resolve())
-        ]
+    if exclude is not None and not root.resolve().is_relative_to(exclude.resolve()) and not named:
+        candidates = [path for path in candidates if not path.parent.resolve().is_relative_to(exclude.resolve())]
     files, strays = _classify(candidates, root, named)
     if not files:
         found = f"only {brief(', '.join(strays))}" if strays else "no files"
@@ -97,11 +95,7 @@ def _candidates(name: str) -> tuple[Path, list[Path]]:
     if not matches:
         raise MlpackError("no such file or folder", "Check the path, or the pattern.", name)
     root = Path(os.path.commonpath([Path(match).parent for match in matches]))
-    files = {
-        file
-        for match in matches
-        for file in (_candidates(match)[1] if os.path.exists(match) else [Path(match)])
-    }
+    files = {file for match in matches for file in (_candidates(match)[1] if os.path.exists(match) else [Path(match)])}
     return root, sorted(files, key=natural_key)
 
 
@@ -122,13 +116,9 @@ def _classify(candidates: list[Path], root: Path, named: bool) -> tuple[list[tup
             continue
         if kind := kinds.get(path):
             files.append((path, kind))
-        elif path in kinds and (
-            named or not (path.suffix.lower() in _STRAY_SUFFIXES or _STRAY_NAMES.match(path.name))
-        ):
+        elif path in kinds and (named or not (path.suffix.lower() in _STRAY_SUFFIXES or _STRAY_NAMES.match(path.name))):
             cause = "its content is in no known format" if path.stat().st_size else "the file is empty"
-            raise MlpackError(
-                cause, f"Repair it or move it away. Known are {containers.KNOWN}.", path, "byte 0"
-            )
+            raise MlpackError(cause, f"Repair it or move it away. Known are {containers.KNOWN}.", path, "byte 0")
         else:
             strays.append(str(path.relative_to(root)))
     return files, strays
@@ -140,9 +130,7 @@ def _is_json_document(path: Path) -> bool:
     return path.suffix.lower() == ".json" and not re.search(r'\[\s*-?[0-9]|"input_ids"', first_line)
 
 
-def _one_split(
-    files: list[tuple[Path, str]], root: Path, name: str, split: str | None
-) -> list[tuple[Path, str]]:
+def _one_split(files: list[tuple[Path, str]], root: Path, name: str, split: str | None) -> list[tuple[Path, str]]:
     declared = _declared_splits(root)
     splits: dict[str, list[tuple[Path, str]]] = {}
     for path, container in files:

@@ -40,17 +40,11 @@ def write(path: Path, blocks: Iterable[Batch], shape: Shape) -> None:
             budget = masked_budget(shape.masked_slots, shape.max_per_pack)
             rows = numbered.from_packs(block, shape.max_length, budget, shape.max_per_pack)
             # Bodies first, then the padding, then the [CLS] tokens from the last sequence to the first.
-            rank = np.where(
-                rows.numbers == 0, 1, (rows.positions == 0) * (2 + shape.max_per_pack - rows.numbers)
-            )
+            rank = np.where(rows.numbers == 0, 1, (rows.positions == 0) * (2 + shape.max_per_pack - rows.numbers))
             rows = _rearranged(rows, np.argsort(rank.astype(np.uint16), axis=1, kind="stable"), -1)
             features = dict(zip(COLUMNS, vars(rows).values(), strict=True))
-            data, offsets = tfrecord.encode(
-                features | {name: features[name].astype(np.float32) for name in _FLOATS}
-            )
-            index.writelines(
-                map("{} {}\n".format, (offsets[:-1] + file.tell()).tolist(), np.diff(offsets).tolist())
-            )
+            data, offsets = tfrecord.encode(features | {name: features[name].astype(np.float32) for name in _FLOATS})
+            index.writelines(map("{} {}\n".format, (offsets[:-1] + file.tell()).tolist(), np.diff(offsets).tolist()))
             file.write(data.data)
 
 
@@ -59,12 +53,8 @@ def _rearranged(rows: numbered.Numbered, order: Array, direction: int) -> number
     places = order + np.arange(len(order))[:, None] * order.shape[1]
     return replace(
         rows,
-        **{
-            name: getattr(rows, name).ravel()[places]
-            for name in ("tokens", "numbers", "segments", "positions")
-        },
-        masked_positions=rows.masked_positions
-        + direction * np.nan_to_num(rows.masked_numbers).astype(np.int32),
+        **{name: getattr(rows, name).ravel()[places] for name in ("tokens", "numbers", "segments", "positions")},
+        masked_positions=rows.masked_positions + direction * np.nan_to_num(rows.masked_numbers).astype(np.int32),
         labels=rows.labels[:, ::-1].copy(),
         present=rows.present[:, ::-1].copy(),
     )

@@ -26,22 +26,16 @@ def masked_budget(masked_slots: int, _max_per_pack: int) -> int:
 def decode(stored: Batch) -> Batch:
     *matrices, starts = numbered.matrices(stored, _PER_TOKEN, _MASKED, _PER_SEQUENCE)
     rows = numbered.Numbered(*matrices)
-    return numbered.to_packs(
-        rows, (starts != numbered.sequence_starts(rows.numbers, starts.shape[1])).any(axis=1)
-    )
+    return numbered.to_packs(rows, (starts != numbered.sequence_starts(rows.numbers, starts.shape[1])).any(axis=1))
 
 
 def write(path: Path, blocks: Iterable[Batch], shape: Shape) -> None:
     with path.open("wb") as file:
         for block in blocks:
-            rows = numbered.from_packs(
-                block, shape.max_length, shape.masked_slots + _SEQUENCE_SLOTS, _SEQUENCE_SLOTS
-            )
+            rows = numbered.from_packs(block, shape.max_length, shape.masked_slots + _SEQUENCE_SLOTS, _SEQUENCE_SLOTS)
             matrices = [*vars(rows).values(), numbered.sequence_starts(rows.numbers, _SEQUENCE_SLOTS)]
             features = dict(zip(COLUMNS, matrices, strict=True))
-            floats = {
-                name: features[name].astype(np.float32) for name in COLUMNS if name.endswith("_weights")
-            }
+            floats = {name: features[name].astype(np.float32) for name in COLUMNS if name.endswith("_weights")}
             file.write(tfrecord.encode(features | floats)[0].data)
 
 
@@ -50,9 +44,7 @@ def metadata_path(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}_metadata.json")
 
 
-def metadata(
-    sequences: int, tokens: int, packs: int, max_length: int, dropped: int
-) -> dict[str, float | str]:
+def metadata(sequences: int, tokens: int, packs: int, max_length: int, dropped: int) -> dict[str, float | str]:
     return {
         "avg_seq_per_sample": sequences / packs,
         "number_of_sequences_dropped": dropped,

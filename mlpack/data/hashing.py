@@ -44,9 +44,7 @@ def _as_integers(column: Column) -> Array:
     if not column.null_count:
         return _of_valid(column)
     integers = np.full(len(column), _NULL)
-    integers[ragged.to_numpy(column.is_valid()).astype(bool)] = _of_valid(column.drop_null()).astype(
-        np.uint64
-    )
+    integers[ragged.to_numpy(column.is_valid()).astype(bool)] = _of_valid(column.drop_null()).astype(np.uint64)
     return integers
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,17 +23,13 @@ def recognises(head: bytes) -> bool:
 
 
 def parts(path: str) -> list[Part]:
-    import h5py
-
-    with h5py.File(path, "r", locking=False) as file:
+    with _open(path) as file:
         rows = len(next(iter(_columns(file, path).values())))
     return parts_by_rows(path, "hdf5", rows, os.path.getsize(path))
 
 
 def read(part: Part) -> Iterator[Batch]:
-    import h5py
-
-    with h5py.File(part.path, "r", locking=False) as file:
+    with _open(part.path) as file:
         datasets = _columns(file, part.path)
         start, rows = part.start, _FIRST_ROWS
         end = len(next(iter(datasets.values()))) if part.stop is None else part.stop
@@ -55,29 +52,34 @@ def write(path: Path, rows: int, types: Mapping[str, type], batches: Iterable[Ma
             for name, dataset in datasets.items():
                 values, offsets = ragged.split_numbers(batch[name])
                 bounds = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
-                cells = np.fromiter(
-                    map(values.astype(types[name]).__getitem__, bounds), object, len(offsets) - 1
-                )
+                cells = np.fromiter(map(values.astype(types[name]).__getitem__, bounds), object, len(offsets) - 1)
                 # Plain assignment would take rows of equal length for a matrix.
                 dataset.write_direct(cells.view(dataset.dtype), dest_sel=np.s_[start : start + len(cells)])
             start += len(cells)
 
 
-def _columns(file: Mapping, path: str) -> dict:
+def _open(path: str) -> Any:
+    import h5py
+
+    try:
+        return h5py.File(path, "r")
+    except OSError:  # some shared file systems refuse locks
+        return h5py.File(path, "r", locking=False)
+
+
+def _columns(file: Any, path: str) -> dict:
     import h5py
 
     remedy = "Give a file with one data set of numbers a column at its root, all with the same rows."
     datasets = {}
     for name in file:
         # Links and external storage would let a file's content choose what else is opened.
-        local = isinstance(file.get(name, getlink=True), h5py.HardLink)  # type: ignore[call-overload]
+        local = isinstance(file.get(name, getlink=True), h5py.HardLink)
         dataset = file[name] if local else None
         if not isinstance(dataset, h5py.Dataset) or dataset.is_virtual or dataset.external:
             raise MlpackError("it is not a data set stored in this file", remedy, path, repr(brief(name)))
         inner = h5py.check_vlen_dtype(dataset.dtype)
-        if np.dtype(inner or dataset.dtype).kind not in "biuf" or not 1 <= dataset.ndim <= (
-            1 if inner else 2
-        ):
+        if np.dtype(inner or dataset.dtype).kind not in "biuf" or not 1 <= dataset.ndim <= (1 if inner else 2):
             raise MlpackError("it does not hold rows of numbers", remedy, path, repr(brief(name)))
         if len(dataset) and not dataset.id.get_storage_size():
             raise MlpackError("it has rows, but none was ever written", remedy, path, repr(brief(name)))
@@ -90,7 +92,5 @@ def _columns(file: Mapping, path: str) -> dict:
 
 def _to_column(rows: Array) -> Column:
     if rows.dtype == object:
-        return ragged.join(
-            np.concatenate(rows), offsets_from(np.fromiter(map(len, rows), np.int64, len(rows)))
-        )
+        return ragged.join(np.concatenate(rows), offsets_from(np.fromiter(map(len, rows), np.int64, len(rows))))
     return ragged.from_matrix(rows) if rows.ndim == 2 else ragged.to_arrow(rows)

@@ -66,9 +66,7 @@ def _require_shallow(block: bytes, line: int, path: str) -> None:
 
     if (at := first_too_deep(np.frombuffer(block, np.uint8), MAX_DEPTH)) >= 0:
         line += block.count(b"\n", 0, at)
-        raise MlpackError(
-            f"the JSON nests deeper than {MAX_DEPTH} levels", "Flatten it.", path, f"line {line}"
-        )
+        raise MlpackError(f"the JSON nests deeper than {MAX_DEPTH} levels", "Flatten it.", path, f"line {line}")
 
 
 def _locate(block: bytes, first_line: int, path: str, error: Exception) -> MlpackError:

@@ -7,11 +7,7 @@ import numpy as np
 from mlpack.arrays import Array
 from mlpack.compiled import compiled
 
-_STEP, _FIRST, _SECOND = (
-    np.uint64(0x9E3779B97F4A7C15),
-    np.uint64(0xD6E8FEB86659FD93),
-    np.uint64(0xCA5A826395121157),
-)
+_STEP, _FIRST, _SECOND = (np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93), np.uint64(0xCA5A826395121157))
 _HALF = np.uint64(32)
 
 

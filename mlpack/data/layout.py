@@ -9,6 +9,7 @@ TOKENS, SEGMENTS, LABELS, POSITION_IDS = "input_ids", "segment_ids", "labels", "
 MASKED_POSITIONS, MASKED_IDS, MASKED_WEIGHTS = "masked_lm_positions", "masked_lm_ids", "masked_lm_weights"
 NEXT_SENTENCE = "next_sentence_labels"
 PADDING_MASKS = ("attention_mask", "input_mask")
+LOSS_MASKS = ("completion_mask", "assistant_masks", "loss_mask")
 BERT_COLUMNS = (TOKENS, SEGMENTS, MASKED_POSITIONS, MASKED_IDS, NEXT_SENTENCE)
 
 PACK, SAMPLE_IDS, SEQ_LENGTHS, MASKED_LENGTHS = "pack", "sample_ids", "seq_lengths", "masked_lm_lengths"
@@ -36,8 +37,4 @@ class Layout:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (
-            *self.per_token,
-            *((MASKED_POSITIONS, MASKED_IDS) if self.masked_lm else ()),
-            *self.per_sequence,
-        )
+        return (*self.per_token, *((MASKED_POSITIONS, MASKED_IDS) if self.masked_lm else ()), *self.per_sequence)

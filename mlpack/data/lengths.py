@@ -38,9 +38,7 @@ def read_table(path: str) -> tuple[Array, Array] | None:
     if (wrong := (counts < 0) | (lengths < 0) | (lengths > _LONGEST)).any():
         row = int(np.argmax(wrong))
         cause = f"length {lengths[row]} has count {counts[row]}"
-        raise MlpackError(
-            cause, f"Give numbers from 0, and lengths to {_LONGEST:,}.", path, f"data row {row + 1}"
-        )
+        raise MlpackError(cause, f"Give numbers from 0, and lengths to {_LONGEST:,}.", path, f"data row {row + 1}")
     if counts.astype(float) @ np.maximum(lengths, 1) > _MOST_TOKENS:
         raise MlpackError("the table is over the limit of 2**53 tokens", "Check its counts.", path)
     return lengths[counts > 0], counts[counts > 0]
@@ -50,9 +48,7 @@ def read_lengths(path: str) -> Array:
     """One int32 a sequence. A table's sequences are numbered in the order of its rows."""
     if (table := read_table(path)) is not None:
         if table[1].sum() > _LONGEST:
-            raise MlpackError(
-                f"it counts over {_LONGEST:,} sequences", "Use `mlpack plan`, or split it.", path
-            )
+            raise MlpackError(f"it counts over {_LONGEST:,} sequences", "Use `mlpack plan`, or split it.", path)
         return np.repeat(table[0].astype(np.int32), table[1])
     described = np.load(path, mmap_mode="r", allow_pickle=False)
     if described.size != max(described.shape, default=0) or described.dtype.kind not in "iuf":
@@ -73,6 +69,4 @@ def read_lengths(path: str) -> Array:
 
 
 def _header(head: bytes) -> csv_table.Header | None:
-    return csv_table.find_header(
-        decode_head(head), _COLUMNS, lambda name: csv_table.tidy_name(name).rstrip("s")
-    )
+    return csv_table.find_header(decode_head(head), _COLUMNS, lambda name: csv_table.tidy_name(name).rstrip("s"))

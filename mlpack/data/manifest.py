@@ -36,10 +36,7 @@ _SCHEMA = _object(
     ratio={"type": "number"},
     efficiency={"type": "number"},
     layout=_object(tokens={"type": ["string", "null"]}, per_token=_NAMES, per_sequence=_NAMES),
-    restored={
-        "type": "object",
-        "additionalProperties": {"type": "string", "pattern": "^(bool|u?int|float)[0-9]*$"},
-    },
+    restored={"type": "object", "additionalProperties": {"type": "string", "pattern": "^(bool|u?int|float)[0-9]*$"}},
     shards={"type": "array", "items": _object(name=_TEXT, packs=_COUNT, bytes=_COUNT, sha256=_TEXT)},
     sidecars={"type": "array", "items": _object(name=_TEXT, bytes=_COUNT, sha256=_TEXT)},
 )
@@ -79,9 +76,7 @@ def file_faults(
     for name, entry in listed.items():
         if name not in present:
             yield folder, f"{brief(name)} is in the manifest, but missing"
-        elif present[name].stat().st_size != entry["bytes"] or (
-            checksums and sha256(present[name]) != entry["sha256"]
-        ):
+        elif present[name].stat().st_size != entry["bytes"] or (checksums and sha256(present[name]) != entry["sha256"]):
             yield present[name], "the file does not match its size and checksum in the manifest"
     for path in data_files:
         if path.name not in listed or path.parent != folder:

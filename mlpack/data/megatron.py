@@ -32,9 +32,7 @@ def tokens_path(index: str | Path) -> Path:
 def parts(path: str) -> list[Part]:
     rows = len(_read_index(path)[1])
     if not tokens_path(path).is_file():
-        raise MlpackError(
-            f"its tokens, {tokens_path(path).name}, are missing", "Put both in one folder.", path
-        )
+        raise MlpackError(f"its tokens, {tokens_path(path).name}, are missing", "Put both in one folder.", path)
     return parts_by_rows(path, "megatron", rows, os.path.getsize(tokens_path(path)))
 
 
@@ -59,9 +57,7 @@ def read(part: Part) -> Iterator[Batch]:
 def _read_index(path: str) -> tuple[np.dtype, Array, Array]:
     index = map_file(path)
     if index[:6] == _LEGACY_MAGIC:
-        raise MlpackError(
-            "this is the legacy TNTIDX layout", "Write it again with --dataset-impl mmap.", path
-        )
+        raise MlpackError("this is the legacy TNTIDX layout", "Write it again with --dataset-impl mmap.", path)
     if len(index) < _HEADER.size:
         raise MlpackError("the header is cut off", RESTORE, path, f"byte {len(index)}")
     _, version, code, rows, boundaries = _HEADER.unpack_from(index)

@@ -41,9 +41,7 @@ def from_packs(packs: Batch, width: int, masked_slots: int, sequence_slots: int)
         positions=ragged.to_matrix(place_in_row(lengths), token_ends, width),
         masked_positions=matrix(names.MASKED_POSITIONS, masked_slots),
         masked_ids=matrix(names.MASKED_IDS, masked_slots),
-        masked_numbers=ragged.to_matrix(
-            np.repeat(number, masked), offsets_from(masked)[offsets], masked_slots
-        ),
+        masked_numbers=ragged.to_matrix(np.repeat(number, masked), offsets_from(masked)[offsets], masked_slots),
         labels=matrix(names.NEXT_SENTENCE, sequence_slots),
         present=ragged.to_matrix(np.ones(len(lengths)), offsets, sequence_slots),
     )
@@ -54,11 +52,7 @@ def to_packs(rows: Numbered, misplaced: Array) -> Batch:
     numbers, masked_numbers = (m.clip(0, slots).astype(np.int32) for m in (rows.numbers, rows.masked_numbers))
     lengths, masked = _count_each(numbers, slots), _count_each(masked_numbers, slots)
     exists, real, used = np.arange(slots) < numbers.max(axis=1)[:, None], numbers > 0, masked_numbers > 0
-    misplaced = (
-        misplaced
-        | (numbers != rows.numbers).any(axis=1)
-        | (masked_numbers != rows.masked_numbers).any(axis=1)
-    )
+    misplaced = misplaced | (numbers != rows.numbers).any(axis=1) | (masked_numbers != rows.masked_numbers).any(axis=1)
     misplaced |= ~in_order(numbers) | ((rows.present != 0) != exists).any(axis=1)
     misplaced |= ((rows.tokens != 0) & ~real).any(axis=1)
     by_number = np.argsort(np.where(used, masked_numbers, slots + 1), axis=1, kind="stable")
@@ -69,9 +63,7 @@ def to_packs(rows: Numbered, misplaced: Array) -> Batch:
             names.TOKENS: _where(rows.tokens, real),
             names.SEGMENTS: _where(rows.segments, real),
             names.POSITION_IDS: _where(rows.positions, real),
-            names.MASKED_POSITIONS: _where(
-                np.take_along_axis(rows.masked_positions, by_number, axis=1), used
-            ),
+            names.MASKED_POSITIONS: _where(np.take_along_axis(rows.masked_positions, by_number, axis=1), used),
             names.MASKED_IDS: _where(np.take_along_axis(rows.masked_ids, by_number, axis=1), used),
             names.MASKED_LENGTHS: _where(masked, exists),
             names.NEXT_SENTENCE: _where(rows.labels, exists),

@@ -61,9 +61,7 @@ class PackedData:
         padded = FORMATS[known].masked_budget is not None
         packs = self._decode(stored, self.files[0], 0)
         self.stored_width = int(ragged.sizes(stored.column(FORMATS[known].columns[0]))[0]) if padded else None
-        self.stored_slots = (
-            int(ragged.sizes(stored.column(FORMATS[known].columns[-1]))[0]) if padded else None
-        )
+        self.stored_slots = int(ragged.sizes(stored.column(FORMATS[known].columns[-1]))[0]) if padded else None
         self.layout = self._layout(packs, column)
         self.has_ids = SAMPLE_IDS in packs.schema.names or self.sample_index is not None
 
@@ -76,9 +74,7 @@ class PackedData:
         """For those who use the data rather than judge it."""
         if self.manifest is None and self.has_ids and not os.path.isfile(self.name):
             cause = f"there is no {MANIFEST}, so this folder is unfinished"
-            raise MlpackError(
-                cause, "Restore the manifest, or pack the data again into a new folder.", self.name
-            )
+            raise MlpackError(cause, "Restore the manifest, or pack the data again into a new folder.", self.name)
         for path, fault in file_faults(Path(self.name), self.manifest, self.files, checksums=False):
             raise MlpackError(fault, REPACK, path)
 
@@ -100,9 +96,7 @@ class PackedData:
             ids = [_ids(batch, self.sample_index) for batch in self.read_index_columns(self.sample_index)]
         all_ids = _drain(ids) if ids else np.arange(offsets[-1], dtype=np.int32)
         if len(all_ids) != offsets[-1]:
-            raise MlpackError(
-                f"there are {len(all_ids):,} ids for {offsets[-1]:,} sequences", REPACK, self.name
-            )
+            raise MlpackError(f"there are {len(all_ids):,} ids for {offsets[-1]:,} sequences", REPACK, self.name)
         return PackIndex(all_ids, _drain(lengths), offsets, offsets_from(np.array(packs)))
 
     @cached_property
@@ -155,10 +149,8 @@ class PackedData:
     def _layout(self, packs: Batch, column: str | None) -> Layout:
         """Judged from the data. The manifest only settles what the data leaves open."""
         if self.format != "parquet":
-            return Layout(
-                names.TOKENS, (names.TOKENS, names.SEGMENTS), (names.NEXT_SENTENCE,), masked_lm=True
-            )
-        stated = self.manifest["layout"] if self.manifest else {"tokens": None, "per_sequence": ()}
+            return Layout(names.TOKENS, (names.TOKENS, names.SEGMENTS), (names.NEXT_SENTENCE,), masked_lm=True)
+        stated: Manifest = self.manifest["layout"] if self.manifest else {"tokens": None, "per_sequence": ()}
         lists = {name: c for name, c in ragged.columns_of(packs).items() if ragged.is_list(c.type)}
         lengths, offsets = ragged.split_numbers(lists[SEQ_LENGTHS])
         masked_lm = names.has_masked_lm(lists) and names.MASKED_LENGTHS in lists
@@ -175,9 +167,7 @@ class PackedData:
             lead = int((sizes == np.diff(offsets)).sum() - (sizes == row_sums(lengths, offsets)).sum())
             if lead > 0 or (lead == 0 and name in stated["per_sequence"]):
                 per_sequence.append(name)
-        return Layout(
-            tokens, tuple(n for n in others if n not in per_sequence), tuple(per_sequence), masked_lm
-        )
+        return Layout(tokens, tuple(n for n in others if n not in per_sequence), tuple(per_sequence), masked_lm)
 
 
 def _require_finished(folder: Path) -> None:

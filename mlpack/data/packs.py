@@ -48,15 +48,11 @@ def split_packs(packs: Batch, layout: Layout) -> Batch:
     columns = {name: _pieces(packs.column(name), lengths, offsets) for name in layout.per_token}
     if layout.masked_lm:
         counts = ragged.to_numpy(_one_each(packs.column(MASKED_LENGTHS), offsets, fill=0)).astype(np.int64)
-        positions, ends = ragged.split_numbers(
-            _pieces(packs.column(MASKED_POSITIONS), counts.clip(0), offsets)
-        )
+        positions, ends = ragged.split_numbers(_pieces(packs.column(MASKED_POSITIONS), counts.clip(0), offsets))
         own = positions - np.repeat(starts_in_row(lengths, offsets), np.diff(ends))
         columns[MASKED_POSITIONS] = ragged.join(own.astype(np.int32), ends)
         columns[MASKED_IDS] = _pieces(packs.column(MASKED_IDS), counts.clip(0), offsets)
-    return ragged.batch_of(
-        columns | {name: _one_each(packs.column(name), offsets) for name in layout.per_sequence}
-    )
+    return ragged.batch_of(columns | {name: _one_each(packs.column(name), offsets) for name in layout.per_sequence})
 
 
 def sound_sequences(packs: Batch, layout: Layout, file: Path, first_row: int) -> Batch:
@@ -103,9 +99,7 @@ def marker_faults(packs: Batch, layout: Layout, sequences: Batch) -> dict[str, A
         whole = np.flatnonzero(~wrong)
         wrong[whole] = (tokens[ends[whole]] != names.CLS) | (tokens[ends[whole + 1] - 1] != names.SEP)
         faults[_MARKERS] = row_sums(wrong, offsets) > 0
-    if names.POSITION_IDS in packs.schema.names and ragged.is_integer_list(
-        packs.column(names.POSITION_IDS).type
-    ):
+    if names.POSITION_IDS in packs.schema.names and ragged.is_integer_list(packs.column(names.POSITION_IDS).type):
         positions, ends = ragged.split_numbers(_pieces(packs.column(names.POSITION_IDS), lengths, offsets))
         first = positions - place_in_row(np.diff(ends))
         # RoBERTa counts from 2; the pack's first sequence shows where this data counts from.

@@ -34,9 +34,7 @@ def to_numpy(column: Column) -> Array:
         column = column.cast(pa.int8())
     if not is_plain(column):
         return column.to_numpy(zero_copy_only=False)
-    letter = (
-        "f" if pa.types.is_floating(column.type) else "i" if pa.types.is_signed_integer(column.type) else "u"
-    )
+    letter = "f" if pa.types.is_floating(column.type) else "i" if pa.types.is_signed_integer(column.type) else "u"
     return _view(column.buffers()[1], f"<{letter}{column.type.byte_width}", column.offset, len(column))
 
 
@@ -49,7 +47,7 @@ def to_arrow(values: Array | Column) -> Column:
     return pa.Array.from_buffers(pa.from_numpy_dtype(native.dtype), len(native), [None, pa.py_buffer(native)])
 
 
-def _view(buffer: pa.Buffer | None, kind: str, skip: int, count: int) -> Array:
+def _view(buffer: pa.Buffer, kind: str, skip: int, count: int) -> Array:
     view = np.frombuffer(buffer, kind, count, skip * np.dtype(kind).itemsize) if count else np.zeros(0, kind)
     view.flags.writeable = False
     return view
@@ -86,7 +84,7 @@ def from_matrix(matrix: Array) -> Column:
 
 def to_matrix(values: Array, offsets: Array, width: int, kind: type = np.int32) -> Array:
     """Rows padded on the right with 0."""
-    matrix = np.zeros((len(offsets) - 1, width), kind)
+    matrix: Array = np.zeros((len(offsets) - 1, width), kind)
     matrix[np.arange(width) < np.diff(offsets)[:, None]] = values
     return matrix
 

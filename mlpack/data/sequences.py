@@ -53,18 +53,14 @@ class _Checker:
         if column.null_count:
             self.require(ragged.to_numpy(column.is_valid()), f"{name} is null or missing")
         kind = column.type.value_type if ragged.is_list(column.type) else pa.string()
-        if not (
-            pa.types.is_floating(kind) or pa.types.is_boolean(kind) or ragged.is_integer_list(column.type)
-        ):
+        if not (pa.types.is_floating(kind) or pa.types.is_boolean(kind) or ragged.is_integer_list(column.type)):
             raise self.refuse(f"{name} holds {brief(column.type)}", "It must be a list of whole numbers.")
         values, offsets = ragged.split(column)
         if values.null_count:
             self.require(ragged.to_numpy(values.is_valid()), f"{name} holds a null", offsets)
         numbers = ragged.to_numpy(values)
         if whole and numbers.dtype.kind == "f":
-            self.require(
-                (np.floor(numbers) == numbers) & (abs(numbers) < 2**53), f"{name} holds a fraction", offsets
-            )
+            self.require((np.floor(numbers) == numbers) & (abs(numbers) < 2**53), f"{name} holds a fraction", offsets)
             numbers = numbers.astype(np.int64)
             columns[name] = ragged.join(numbers, offsets)
         return numbers, offsets
@@ -105,9 +101,7 @@ def unpad(rows: Rows, layout: Layout) -> Batch:
 
 def _require_columns(columns: dict[str, Column], tokens: str, checker: _Checker) -> None:
     if any(mark in columns for mark in _PACKED_MARKS):
-        raise checker.refuse(
-            "this data is already packed", "Use `mlpack audit`, or `mlpack unpack` it first."
-        )
+        raise checker.refuse("this data is already packed", "Use `mlpack audit`, or `mlpack unpack` it first.")
     if reserved := [name for name in names.RESERVED if name in columns]:
         raise checker.refuse(f"packed data needs the column name {reserved[0]!r}", "Rename that column.")
     if tokens not in columns:
@@ -128,9 +122,7 @@ def _unpad_masked(columns: dict[str, Column], leading: Array, lengths: Array, ch
     checker.require(np.diff(id_offsets) == slots, f"{MASKED_IDS} and {MASKED_POSITIONS} differ in length")
     if MASKED_WEIGHTS in columns:
         weights, weight_offsets = checker.numbers(columns, MASKED_WEIGHTS, whole=False)
-        checker.require(
-            np.diff(weight_offsets) == slots, f"{MASKED_WEIGHTS} and its positions differ in length"
-        )
+        checker.require(np.diff(weight_offsets) == slots, f"{MASKED_WEIGHTS} and its positions differ in length")
         used = weights == 1
         checker.require(used | (weights == 0), f"{MASKED_WEIGHTS} is neither 0 nor 1", offsets)
     else:

@@ -49,10 +49,7 @@ def encode(features: Mapping[str, Array]) -> tuple[Array, Array]:
         offsets_from(np.array([len(name) for name in names])),
     )
     content = data.tobytes()
-    for starts, ends in (
-        (offsets[:-1], offsets[:-1] + _SIZE),
-        (offsets[:-1] + _HEADER, offsets[1:] - _FOOTER),
-    ):
+    for starts, ends in ((offsets[:-1], offsets[:-1] + _SIZE), (offsets[:-1] + _HEADER, offsets[1:] - _FOOTER)):
         data[ends[:, None] + _FOUR_BYTES] = _checksums(content, starts, ends).view(np.uint8).reshape(-1, 4)
     return data, offsets
 

@@ -21,9 +21,7 @@ def assign(lengths: Array, histogram: Histogram, recipes: Recipes, generator: np
 
 
 @compiled
-def _shuffled_by_length(
-    lengths: Array, cursor: Array, bounds: Array, generator: np.random.Generator
-) -> Array:
+def _shuffled_by_length(lengths: Array, cursor: Array, bounds: Array, generator: np.random.Generator) -> Array:
     ids = np.empty(bounds[-1], np.int32)
     for sequence in range(len(lengths)):
         if lengths[sequence]:

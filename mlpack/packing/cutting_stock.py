@@ -99,12 +99,7 @@ def certified_bound(prices: Array, demand: Array, top_price: int) -> int:
 
 def _new_solver(rows: int) -> highspy.Highs:
     solver = highspy.Highs()
-    options = {
-        "output_flag": False,
-        "presolve": "off",
-        "solver": "simplex",
-        "dual_feasibility_tolerance": 1e-9,
-    }
+    options = {"output_flag": False, "presolve": "off", "solver": "simplex", "dual_feasibility_tolerance": 1e-9}
     for name, value in options.items():
         solver.setOptionValue(name, value)
     none = np.zeros(0, np.int32)

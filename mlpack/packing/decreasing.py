@@ -35,9 +35,7 @@ def _pack(problem: Problem, remaining: Array, started: Recipes, tightest: bool) 
     groups[: len(started.counts), _COUNT] = started.counts
     groups[: len(started.counts), _DEPTH] = np.diff(started.offsets)
     rooms = problem.max_length - row_sums(started.lengths, started.offsets)
-    groups = _place(
-        groups, rooms, problem.histogram.lengths, remaining, problem.max_length, problem.cap, tightest
-    )
+    groups = _place(groups, rooms, problem.histogram.lengths, remaining, problem.max_length, problem.cap, tightest)
     return Recipes(*_spell_out(groups, started.lengths, started.offsets))
 
 

@@ -95,9 +95,7 @@ def _weighted_residual(columns: Array, squares: Array, target: Array, x: Array, 
 
 
 @compiled_fast_math
-def _descend(
-    factor: Array, columns: Array, squares: Array, target: Array, x: Array, active: Array, size: int
-) -> int:
+def _descend(factor: Array, columns: Array, squares: Array, target: Array, x: Array, active: Array, size: int) -> int:
     """Move to the least-squares point of the active columns, dropping each that reaches 0 on the way."""
     step = np.empty(size)
     while True:

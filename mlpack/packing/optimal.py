@@ -60,14 +60,10 @@ def _dive(problem: Problem, width: int, greedy: Solution) -> Solution:
     while (amounts := relaxation.solve(np.add.reduceat(remaining, first))) is not None:
         if not fixed.packs:
             # Rounded down, every true pack is a pack on the grid, so the grid's prices hold for it.
-            below = (
-                class_of if width == full else np.searchsorted(classes, lengths * width // full, "right") - 1
-            )
+            below = class_of if width == full else np.searchsorted(classes, lengths * width // full, "right") - 1
             prices = np.where(below >= 0, relaxation.prices[below], 0)
             bound = max(bound, certified_bound(prices, remaining, relaxation.top_price))
-        if best.packs <= bound or (
-            width == full and fixed.packs + relaxation.objective > best.packs - 1 + 1e-6
-        ):
+        if best.packs <= bound or (width == full and fixed.packs + relaxation.objective > best.packs - 1 + 1e-6):
             break
         wanted = relaxation.recipes(_round(amounts, problem.effort))
         wanted = replace(wanted, lengths=wanted.lengths * full // width)

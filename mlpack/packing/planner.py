@@ -32,9 +32,7 @@ def default_max_per_pack(algorithm: str, bert: bool = False) -> int:
     return BERT_MAX_PER_PACK if bert or algorithm == "nnlshp" else 0
 
 
-def require_settings(
-    algorithm: str | None, max_length: int | None, max_per_pack: int | None, effort: int
-) -> None:
+def require_settings(algorithm: str | None, max_length: int | None, max_per_pack: int | None, effort: int) -> None:
     if algorithm is not None:
         require_choice("the algorithm", algorithm, ALGORITHMS)
     if max_length is not None:
@@ -55,9 +53,7 @@ def count_packs(problem: Problem, algorithm: str, seed: int) -> tuple[int, int]:
     return replace_by_pack(lengths, problem.max_length, problem.cap), quick_bound(problem)
 
 
-def make_packs(
-    lengths: Array, problem: Problem, algorithm: str, generator: np.random.Generator
-) -> tuple[Packs, int]:
+def make_packs(lengths: Array, problem: Problem, algorithm: str, generator: np.random.Generator) -> tuple[Packs, int]:
     """Packs in random order, and a lower bound. Sequences of length 0 are left out."""
     require_range("the number of sequences", len(lengths), 1, MAX_SEQUENCES)
     if algorithm == "first-fit":

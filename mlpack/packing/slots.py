@@ -34,9 +34,7 @@ def _longest_left(index: int, remaining: Array, taken: Array, shorter: Array) ->
 
 
 @compiled
-def _fill(
-    fitting: Array, offsets: Array, counts: Array, remaining: Array, exact: bool
-) -> tuple[Array, Array, Array]:
+def _fill(fitting: Array, offsets: Array, counts: Array, remaining: Array, exact: bool) -> tuple[Array, Array, Array]:
     chosen, ends, packs = [0], [0], [0]  # the first items only tell numba the type
     taken = np.zeros(len(remaining), np.int64)
     shorter = np.full(len(remaining), -1) if exact else np.arange(len(remaining)) - 1

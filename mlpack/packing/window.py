@@ -32,11 +32,7 @@ def pack_as_they_come(
 
 
 def repack_over_budget(
-    packs: Packs,
-    lengths: Array,
-    masked: Array,
-    limits: tuple[int, int, int],
-    generator: np.random.Generator,
+    packs: Packs, lengths: Array, masked: Array, limits: tuple[int, int, int], generator: np.random.Generator
 ) -> Packs:
     """Break up packs with too many masked positions. `limits` are on tokens, sequences and those positions."""
     max_length, max_per_pack, budget = limits
@@ -54,17 +50,13 @@ def repack_over_budget(
 
 
 @compiled
-def _replace_by_pack(
-    lengths: Array, costs: Array, max_length: int, cap: int, budget: int, window: int
-) -> int:
+def _replace_by_pack(lengths: Array, costs: Array, max_length: int, cap: int, budget: int, window: int) -> int:
     room, slots, credit = np.zeros(window, np.int64), np.zeros(window, np.int64), np.zeros(window, np.int64)
     packs = 0
     for index in range(len(lengths)):
         pack = max(0, packs - window)
         seat = pack % window
-        while pack < packs and (
-            room[seat] < lengths[index] or not slots[seat] or credit[seat] < costs[index]
-        ):
+        while pack < packs and (room[seat] < lengths[index] or not slots[seat] or credit[seat] < costs[index]):
             pack += 1
             seat = seat + 1 if seat + 1 < window else 0
         if pack == packs:

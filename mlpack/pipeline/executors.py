@@ -73,9 +73,7 @@ class LocalExecutor:
 
         with ThreadPoolExecutor(self.workers) as pool:
             try:
-                list(
-                    pool.map(run_one, weights)
-                )  # in order, so the first fault in the data is the one reported
+                list(pool.map(run_one, weights))  # in order, so the first fault in the data is the one reported
             finally:
                 stop.set()
 
@@ -83,23 +81,17 @@ class LocalExecutor:
 class DaskExecutor:
     shares_memory = False
 
-    def __init__(
-        self, client: Any, address: str, wanted: int | None, memory: int, progress: Progress | None
-    ) -> None:
+    def __init__(self, client: Any, address: str, wanted: int | None, memory: int, progress: Progress | None) -> None:
         self._client, self._address, self.progress = client, address, progress or (lambda *_: None)
         self._require_workers()
         self.workers = fitting_workers(wanted, memory, sum(client.nthreads().values()))
 
     def require_visible(self, paths: list[Path]) -> None:
-        answers = self._client.run(
-            _probe, mlpack.__version__, [str(p.absolute()) for p in paths], on_error="return"
-        )
+        answers = self._client.run(_probe, mlpack.__version__, [str(p.absolute()) for p in paths], on_error="return")
         for worker, answer in answers.items():
             if answer is not None:
                 cause = answer if isinstance(answer, str) else f"cannot run this mlpack ({brief(answer)})"
-                remedy = (
-                    f"Give every worker mlpack {mlpack.__version__}, and the same files under the same paths."
-                )
+                remedy = f"Give every worker mlpack {mlpack.__version__}, and the same files under the same paths."
                 raise ClusterError(f"the worker {worker} {cause}", remedy, self._address)
 
     def run(self, stage: str, task: Task, shared: Any, weights: Mapping[int, int]) -> None:
@@ -112,9 +104,9 @@ class DaskExecutor:
                 self.progress(stage, done, total)
                 # No more at once than the memory budget was shared among.
                 for index in islice(waiting, self.workers - len(running)):
-                    running[
-                        self._client.submit(_on_worker, mlpack.__version__, task, shared, index, pure=False)
-                    ] = index
+                    running[self._client.submit(_on_worker, mlpack.__version__, task, shared, index, pure=False)] = (
+                        index
+                    )
                 if not running:
                     return
                 try:
@@ -127,22 +119,16 @@ class DaskExecutor:
                     done += weights[running.pop(future)]
         except (MlpackError, OSError):
             raise
-        except (
-            Exception
-        ) as error:  # Dask has no common base for lost workers, schedulers and cancelled tasks.
+        except Exception as error:  # Dask has no common base for lost workers, schedulers and cancelled tasks.
             cause = f"the cluster failed during the {stage} stage ({brief(repr(error))})"
-            raise ClusterError(
-                cause, "Run the same command again to go on from there.", self._address
-            ) from error
+            raise ClusterError(cause, "Run the same command again to go on from there.", self._address) from error
 
     def _require_workers(self) -> None:
         deadline = time.monotonic() + _NO_WORKER_SECONDS
         while not self._client.nthreads():
             if time.monotonic() > deadline:
                 cause = f"the cluster has had no worker for {_NO_WORKER_SECONDS} seconds"
-                raise ClusterError(
-                    cause, "Start one with `dask worker ADDRESS`, and run this again.", self._address
-                )
+                raise ClusterError(cause, "Start one with `dask worker ADDRESS`, and run this again.", self._address)
             time.sleep(0.2)
 
 

@@ -89,14 +89,10 @@ def default_output(data: PathLike) -> Path:
     return Path(f"{name or 'data'}_packed")
 
 
-def _run(
-    source: Source, request: resume.Request, output: OutputFolder, executor: Executor, memory: int
-) -> Manifest:
+def _run(source: Source, request: resume.Request, output: OutputFolder, executor: Executor, memory: int) -> Manifest:
     settings, local = request.settings, executor.shares_memory
     executor.require_visible([*source.paths, output.work])
-    parts = [
-        part if local else replace(part, path=str(Path(part.path).absolute())) for part in source.parts()
-    ]
+    parts = [part if local else replace(part, path=str(Path(part.path).absolute())) for part in source.parts()]
     seed, spill = resume.begin(output, request)
     cache = RowCache(memory // 8) if local else None
     scan = ScanJob(group_into_tasks(parts), settings.tokens, settings.format != "parquet", output.work, cache)
@@ -119,9 +115,7 @@ def _run(
     )  # fmt: skip
     _build(job, executor, survey.content_bytes)
     if source.fingerprint() != request.fingerprint:
-        raise MlpackError(
-            "the source changed while it was being packed", "Start again with --overwrite.", source.name
-        )
+        raise MlpackError("the source changed while it was being packed", "Start again with --overwrite.", source.name)
     manifest = record.build_manifest(job, source, request, seed, survey.restored)
     shutil.rmtree(spill, ignore_errors=True)
     output.publish(render(manifest))
@@ -154,9 +148,7 @@ def _build(job: BuildJob, executor: Executor, content: int) -> None:
     needs = {job.staged: _output_bytes(job, content) * len(shards) // placement.shards}
     if isinstance(shuffle, DiskShuffle):
         needs[shuffle.folder] = content - bytes_in(shuffle.folder)
-    require_space(
-        needs, "Free some, or move the spill with --spill-dir; the same command then goes on from here."
-    )
+    require_space(needs, "Free some, or move the spill with --spill-dir; the same command then goes on from here.")
     if shuffle is not None:
         pending = {
             task: stop - start

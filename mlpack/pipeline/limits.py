@@ -52,7 +52,9 @@ def fit_lengths(
     over = lengths > max_length
     if (too_long := count(over)) and settings.too_long == "error":
         first = int(np.argmax(over))
-        cause = f"the sequence has {lengths[first]:,} tokens, over the max length of {max_length:,} ({too_long:,} in all)"
+        cause = (
+            f"the sequence has {lengths[first]:,} tokens, over the max length of {max_length:,} ({too_long:,} in all)"
+        )
         remedy = f"Raise --max-length to {longest}, or pass --too-long truncate or --too-long drop."
         raise MlpackError(cause, remedy, *locate(first))
     truncating = settings.too_long == "truncate"
@@ -71,9 +73,7 @@ def masked_slots(survey: Survey, max_length: int) -> int:
 def require_storable(survey: Survey, settings: Settings, fitted: Fitted, max_per_pack: int) -> None:
     path, target, layout = survey.parts[0].path, FORMATS[settings.format], survey.layout
     if layout.is_bert and fitted.truncated and fitted.max_length < _SHORTEST_BERT:
-        raise MlpackError(
-            "BERT examples cannot be cut this short", f"Raise --max-length to {_SHORTEST_BERT}.", path
-        )
+        raise MlpackError("BERT examples cannot be cut this short", f"Raise --max-length to {_SHORTEST_BERT}.", path)
     if settings.format == "parquet":
         return
     option, remedy = f"--format {settings.format}", "Use --format parquet, which holds any data."

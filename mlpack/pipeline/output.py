@@ -34,9 +34,7 @@ class OutputFolder:
             raise MlpackError("the output is a file", "Choose a new folder with -o.", path)
         for source in inputs:
             if is_within(source, path) or is_within(source.parent, path):
-                raise MlpackError(
-                    f"the output folder holds the input {source}", "Choose a new one with -o.", path
-                )
+                raise MlpackError(f"the output folder holds the input {source}", "Choose a new one with -o.", path)
 
     def __enter__(self) -> OutputFolder:
         self._created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
@@ -95,15 +93,9 @@ class OutputFolder:
         self.clear_work()
 
     def _require_ours(self) -> None:
-        ours = (
-            {self._manifest_name, *self._names_in(self.path / self._manifest_name)}
-            if self.is_finished
-            else set()
-        )
+        ours = {self._manifest_name, *self._names_in(self.path / self._manifest_name)} if self.is_finished else set()
         others = sorted(
-            e.name
-            for e in self.path.iterdir()
-            if e.name not in _HARMLESS and (e.name not in ours or e.is_dir())
+            e.name for e in self.path.iterdir() if e.name not in _HARMLESS and (e.name not in ours or e.is_dir())
         )
         if others or self.work.is_symlink():
             cause = f"the output folder holds files that are not this command's: {brief(', '.join(others))}"
@@ -114,9 +106,7 @@ class OutputFolder:
         try:
             return set(listed_files(json.loads(manifest.read_bytes())))
         except (ValueError, LookupError, TypeError, RecursionError):
-            raise MlpackError(
-                "mlpack did not write this file", "Choose a new folder with -o.", manifest
-            ) from None
+            raise MlpackError("mlpack did not write this file", "Choose a new folder with -o.", manifest) from None
 
     def _lock(self) -> None:
         self.work.mkdir(parents=True, exist_ok=True)
@@ -139,9 +129,7 @@ def require_space(needs: dict[Path, int], remedy: str) -> None:
         by_disk.setdefault(folder.stat().st_dev, [folder, 0])[1] += max(size, 0)
     for folder, size in by_disk.values():
         if (free := shutil.disk_usage(folder).free) < size:
-            cause = (
-                f"the job needs about {size / 1e6:,.0f} MB of disk space, and {free / 1e6:,.0f} MB is free"
-            )
+            cause = f"the job needs about {size / 1e6:,.0f} MB of disk space, and {free / 1e6:,.0f} MB is free"
             raise MlpackError(cause, remedy, folder)
 
 

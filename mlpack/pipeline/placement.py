@@ -70,9 +70,7 @@ def _make(survey: Survey, settings: Settings, seed: int) -> tuple[Placement, Pac
     layout, target = survey.layout, FORMATS[settings.format]
     algorithm = settings.algorithm or ("nnlshp" if layout.is_bert else "optimal")
     per_pack = (
-        default_max_per_pack(algorithm, layout.is_bert)
-        if settings.max_per_pack is None
-        else settings.max_per_pack
+        default_max_per_pack(algorithm, layout.is_bert) if settings.max_per_pack is None else settings.max_per_pack
     )
     fitted = limits.fit_lengths(survey.lengths, settings, survey.padded_width, survey.locate)
     limits.require_storable(survey, settings, fitted, per_pack)
@@ -87,9 +85,7 @@ def _make(survey: Survey, settings: Settings, seed: int) -> tuple[Placement, Pac
         raise MlpackError(f"{count:,} packs cannot fill {settings.shards:,} shards", "Lower --shards.")
     # What a pack weighs, in tokens: other columns count too, and data without tokens has only its ids.
     weight = (
-        max(survey.content_bytes // 8 // count, fitted.max_length)
-        if layout.tokens
-        else 4 * len(packs.ids) // count
+        max(survey.content_bytes // 8 // count, fitted.max_length) if layout.tokens else 4 * len(packs.ids) // count
     )
     placement = Placement(
         algorithm=algorithm,
@@ -100,8 +96,7 @@ def _make(survey: Survey, settings: Settings, seed: int) -> tuple[Placement, Pac
         max_length=fitted.max_length,
         max_per_pack=per_pack,
         masked_slots=slots,
-        shards=settings.shards
-        or target.default_shards(count, fitted.max_length if layout.tokens else weight * 4),
+        shards=settings.shards or target.default_shards(count, fitted.max_length if layout.tokens else weight * 4),
         block_packs=max(1, min(_MOST_PACKS_A_BLOCK, _SLOTS_A_BLOCK // weight)),
         dropped=fitted.dropped,
         dropped_empty=fitted.empty_dropped,

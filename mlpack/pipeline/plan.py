@@ -45,9 +45,7 @@ def plan(
     chosen = list(dict.fromkeys([algorithms] if isinstance(algorithms, str) else algorithms))
     for algorithm in chosen:
         require_settings(algorithm, max_length, max_per_pack, effort)
-    settings = Settings(
-        None, max_length, max_per_pack, too_long, drop_empty, effort, split=split, column=column
-    )
+    settings = Settings(None, max_length, max_per_pack, too_long, drop_empty, effort, split=split, column=column)
     seed = seed_or_fresh(seed)
     with explaining_os_errors(data):
         source = find_source(data, split)
@@ -95,9 +93,7 @@ def _solve(algorithm: str, problem: Problem, seed: int) -> Plan:
     )
 
 
-def _histogram(
-    source: Source, settings: Settings, progress: Progress | None
-) -> tuple[Histogram, Fitted, bool]:
+def _histogram(source: Source, settings: Settings, progress: Progress | None) -> tuple[Histogram, Fitted, bool]:
     path = str(source.files[0][0])
     with containers.explaining_damage(path):
         table = read_table(path) if len(source.files) == 1 and not source.has_tokens else None

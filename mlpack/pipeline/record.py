@@ -28,17 +28,13 @@ from mlpack.results import PackSummary
 _LIBRARIES = ("numpy", "numba", "pyarrow", "highspy", "h5py")
 
 
-def build_manifest(
-    job: BuildJob, source: Source, request: Request, seed: int, restored: dict[str, str]
-) -> Manifest:
+def build_manifest(job: BuildJob, source: Source, request: Request, seed: int, restored: dict[str, str]) -> Manifest:
     placement = job.placement
     receipts = job.read_receipts("write", placement.shards)
     sidecars = [entry for receipt in receipts for entry in receipt[1:]]
     if job.format != "parquet":
         sidecars.append(_write_sample_index(job))
-    figures = {
-        name: value for name, value in asdict(placement).items() if name not in ("shards", "block_packs")
-    }
+    figures = {name: value for name, value in asdict(placement).items() if name not in ("shards", "block_packs")}
     return {
         "format_version": FORMAT_VERSION,
         "format": job.format,
@@ -76,9 +72,7 @@ def summarise(manifest: Manifest, source: Source, output: Path, already_done: bo
 def require_free_metadata_name(output: Path) -> None:
     path = habana.metadata_path(output)
     if path.exists() and b'"written_by": "mlpack"' not in read_small(path, 1 << 20):
-        raise MlpackError(
-            "Habana's metadata goes here, but mlpack did not write this file", "Move it away.", path
-        )
+        raise MlpackError("Habana's metadata goes here, but mlpack did not write this file", "Move it away.", path)
 
 
 def write_habana_metadata(manifest: Manifest, output: Path) -> None:
@@ -97,17 +91,11 @@ def _tally(job: BuildJob) -> dict[str, Any]:
         return {"source_digest": digest, "packed_digest": digest, "supervised_tokens_lost": 0}
     receipts = job.read_receipts("scatter", len(job.id_ranges))
     totals = {name: sum(receipt[name] for receipt in receipts) for name in receipts[0]}
-    return {
-        name: format_digest(total) if name.endswith("digest") else total for name, total in totals.items()
-    }
+    return {name: format_digest(total) if name.endswith("digest") else total for name, total in totals.items()}
 
 
 def _write_sample_index(job: BuildJob) -> dict[str, Any]:
-    blocks = (
-        block
-        for shard in range(job.placement.shards)
-        for block in blocks_of(job, shard, lambda _: None, None)
-    )
+    blocks = (block for shard in range(job.placement.shards) for block in blocks_of(job, shard, lambda _: None, None))
     with written_whole(job.staged / SAMPLE_INDEX) as temporary:
         parquet.write(temporary, blocks)
     return describe_file(job.staged / SAMPLE_INDEX)

@@ -29,10 +29,7 @@ class Request:
     spill_dir: Path | None
 
     def recorded(self) -> dict[str, Any]:
-        return {
-            "settings": json.loads(json.dumps(asdict(self.settings))),
-            "source_fingerprint": self.fingerprint,
-        }
+        return {"settings": json.loads(json.dumps(asdict(self.settings))), "source_fingerprint": self.fingerprint}
 
     def difference_from(self, earlier: dict[str, Any]) -> str | None:
         if earlier.get("source_fingerprint") != self.fingerprint:
@@ -41,10 +38,10 @@ class Request:
             return f"--seed was {earlier['seed']}"
         for name, value in self.recorded()["settings"].items():
             before = earlier.get("settings", {}).get(name)
-            if value != before and (
-                value is None or value != earlier.get(name)
-            ):  # naming a default changes nothing
-                return f"{_FLAGS.get(name, '--' + name.replace('_', '-'))} was {'not given' if before is None else before}"
+            if value != before and (value is None or value != earlier.get(name)):  # naming a default changes nothing
+                return (
+                    f"{_FLAGS.get(name, '--' + name.replace('_', '-'))} was {'not given' if before is None else before}"
+                )
         return None
 
 

@@ -141,15 +141,11 @@ def _note(facts: Facts, rows: Rows, job: ScanJob) -> None:
     facts.mask_is_ones &= rows.mask_is_ones
     real_share = rows.lengths.sum() / max(rows.widths.sum(), 1)
     for name, column in rows.columns.items():
-        unlike = (
-            ragged.sizes(column) != rows.widths if ragged.is_list(column.type) else np.ones(len(column), bool)
-        )
+        unlike = ragged.sizes(column) != rows.widths if ragged.is_list(column.type) else np.ones(len(column), bool)
         if column.null_count:
             unlike |= ragged.to_numpy(column.is_null()).astype(bool)
         if unlike.any():
-            facts.mismatches.setdefault(name, [0, facts.rows + int(np.argmax(unlike))])[0] += int(
-                unlike.sum()
-            )
+            facts.mismatches.setdefault(name, [0, facts.rows + int(np.argmax(unlike))])[0] += int(unlike.sum())
         if name != rows.mask or not rows.mask_is_ones:
             facts.content_bytes += int(column.nbytes * (1 if unlike.any() else real_share)) + 8 * len(column)
         if job.with_ranges and name in names.BERT_COLUMNS:
@@ -176,9 +172,7 @@ def _widened(schema: pa.Schema | None, rows: Rows, part: Part, row: int) -> pa.S
         return pa.schema([f.with_metadata({"gaps": "1"}) if f.name in changed else f for f in merged])
     except pa.ArrowException as error:
         remedy = "Give each column one type."
-        raise MlpackError(
-            f"a column changes its type ({brief(error)})", remedy, part.path, f"from row {row}"
-        ) from None
+        raise MlpackError(f"a column changes its type ({brief(error)})", remedy, part.path, f"from row {row}") from None
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:

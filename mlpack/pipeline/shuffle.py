@@ -114,9 +114,7 @@ class DiskShuffle:
             with pa.OSFile(f"{prefix}{task}.spill") as file:
                 entry = file.size() - 8 * (len(self.bounds) - bucket)
                 start, stop = np.frombuffer(file.read_at(16, entry), np.int64).tolist()
-                for offset, size in (
-                    np.frombuffer(file.read_at(stop - start, start), np.int64).reshape(-1, 2).tolist()
-                ):
+                for offset, size in np.frombuffer(file.read_at(stop - start, start), np.int64).reshape(-1, 2).tolist():
                     file.seek(offset)
                     pieces.append(pa.ipc.open_stream(file.read_buffer(size)).read_next_batch())
         return Stretch.of(pieces, int(self.bounds[bucket]))
@@ -132,9 +130,7 @@ class DiskShuffle:
         batch, chunks = _joined(buffer), []
         places = ragged.to_numpy(batch.column(_PLACE))
         order = np.argsort(places)
-        for bucket, (start, stop) in enumerate(
-            pairwise(np.searchsorted(places[order], self.bounds).tolist())
-        ):
+        for bucket, (start, stop) in enumerate(pairwise(np.searchsorted(places[order], self.bounds).tolist())):
             if stop > start:
                 offset = file.tell()
                 with pa.ipc.new_stream(file, batch.schema) as writer:

@@ -20,8 +20,7 @@ from mlpack.pipeline.scan import Facts, ScanJob, scan_task
 from mlpack.pipeline.settings import Settings
 
 # A column of these names that is per token in most rows is damaged in the rest, not per sequence.
-_USUALLY_PER_TOKEN = (names.LABELS, names.SEGMENTS, names.POSITION_IDS, "token_type_ids", "loss_mask")
-_USUALLY_PER_TOKEN += ("completion_mask", "assistant_masks")
+_USUALLY_PER_TOKEN = (names.LABELS, names.SEGMENTS, names.POSITION_IDS, "token_type_ids", *names.LOSS_MASKS)
 
 
 @dataclass(frozen=True)
@@ -56,9 +55,7 @@ def survey_source(source: Source, settings: Settings, job: ScanJob, executor: Ex
     else:
         tasks = range(len(job.tasks))
         pending = [task for task in tasks if job.folder is None or not job.result_path(task).exists()]
-        executor.run(
-            "scan", scan_task, job, {task: sum(part.size for part in job.tasks[task]) for task in pending}
-        )
+        executor.run("scan", scan_task, job, {task: sum(part.size for part in job.tasks[task]) for task in pending})
         survey = _merge([job.result(task) for task in tasks], parts, settings)
     if not len(survey.lengths):
         raise MlpackError("it holds no sequences", "Check the path.", source.name)
@@ -81,21 +78,13 @@ def _merge(scans: list, parts: list[Part], settings: Settings) -> Survey:
         restored.append(names.MASKED_WEIGHTS)
     layout = _layout(schema, [n for n in schema.names if n not in restored], with_gaps, filled, settings)
     widths = {width for found in facts for width in found.widths}
-    spans = {
-        name: [bound for found in facts for bound in found.ranges.get(name, [])]
-        for name in names.BERT_COLUMNS
-    }
+    spans = {name: [bound for found in facts for bound in found.ranges.get(name, [])] for name in names.BERT_COLUMNS}
     return Survey(
         lengths,
         parts,
         first_ids,
         layout,
-        pa.schema(
-            [
-                (name, _storable(schema.field(name).type, name in layout.per_sequence))
-                for name in layout.columns
-            ]
-        ),
+        pa.schema([(name, _storable(schema.field(name).type, name in layout.per_sequence)) for name in layout.columns]),
         {
             name: np.dtype(_storable(schema.field(name).type, False).value_type.to_pandas_dtype()).name
             for name in restored
@@ -130,11 +119,7 @@ def _common_schema(filled: list[tuple[Part, Facts]]) -> tuple[pa.Schema, set[str
 
 
 def _layout(
-    schema: pa.Schema,
-    stored: list[str],
-    with_gaps: set[str],
-    filled: list[tuple[Part, Facts]],
-    settings: Settings,
+    schema: pa.Schema, stored: list[str], with_gaps: set[str], filled: list[tuple[Part, Facts]], settings: Settings
 ) -> Layout:
     for name in {*settings.per_token, *settings.per_sequence} - set(schema.names):
         cause = f"there is no column {name!r}"

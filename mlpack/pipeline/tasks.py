@@ -66,7 +66,7 @@ def _placed_rows(job: BuildJob, task: int, tally: dict[str, int], tick: Tick) ->
             batch = _conform(sequences.unpad(rows, job.layout), job.schema, part)
             places, planned = (array[start : start + batch.num_rows] for array in (all_places, all_lengths))
             kept = np.flatnonzero(places >= 0)
-            found = rows.lengths.clip(max=job.placement.max_length if job.truncating else None)
+            found = np.minimum(rows.lengths, job.placement.max_length) if job.truncating else rows.lengths
             if len(places) != batch.num_rows or not np.array_equal(found[kept], planned[kept]):
                 raise _changed(part)
             digest = digest_of(hash_sequences(batch))
@@ -91,17 +91,13 @@ def _conform(batch: Batch, schema: pa.Schema, part: Part) -> Batch:
 
 
 def _changed(part: Part) -> MlpackError:
-    return MlpackError(
-        "the file changed while it was being packed", "Start again with --overwrite.", part.path
-    )
+    return MlpackError("the file changed while it was being packed", "Start again with --overwrite.", part.path)
 
 
 def write_task(job: BuildJob, shard: int, tick: Tick) -> None:
     placement, target = job.placement, FORMATS[job.format]
     bounds = placement.blocks(shard)
-    shape = Shape(
-        int(bounds[-1] - bounds[0]), placement.max_length, placement.max_per_pack, placement.masked_slots
-    )
+    shape = Shape(int(bounds[-1] - bounds[0]), placement.max_length, placement.max_per_pack, placement.masked_slots)
     name = target.file_name.format(shard)
     with tempfile.TemporaryDirectory(prefix="writing-", dir=job.work) as folder:
         target.write(Path(folder, name), blocks_of(job, shard, tick, job.shuffle), shape)
@@ -125,10 +121,7 @@ def blocks_of(job: BuildJob, shard: int, tick: Tick, shuffle: Shuffle | None) ->
         if shuffle is not None:
             stretch = shuffle.stretch_at(start, stretch)
             rows = stretch.rows(start, end)
-        own = {
-            names.PACK: np.arange(first, stop),
-            names.SAMPLE_IDS: ragged.join(ids.astype(np.int64), offsets),
-        }
+        own = {names.PACK: np.arange(first, stop), names.SAMPLE_IDS: ragged.join(ids.astype(np.int64), offsets)}
         yield ragged.batch_of(own | join_packs(rows, job.layout, lengths[ids], offsets))
         tick(stop - first)
 

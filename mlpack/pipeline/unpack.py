@@ -53,9 +53,7 @@ def unpack(
             except BaseException:
                 target.clear_work()
                 raise
-            target.publish(
-                render({"format_version": 1, "shards": [{"name": name} for name in files], "sidecars": []})
-            )
+            target.publish(render({"format_version": 1, "shards": [{"name": name} for name in files], "sidecars": []}))
     index = data.index
     tokens = int(index.lengths.sum(dtype=np.int64))
     return UnpackSummary(len(index.ids), tokens, index.packs, data.format, data.has_ids, str(output))
@@ -68,9 +66,7 @@ class _Unpacking:
         sizes = np.empty(len(self.places), np.int32)
         sizes[self.places] = data.index.lengths if data.layout.tokens else 4
         first = next(batch for file in data.files for _, batch in data.batches(file))
-        sample_tokens = (
-            ragged.split_numbers(first.column(names.SEQ_LENGTHS))[0].sum() if data.layout.tokens else 0
-        )
+        sample_tokens = ragged.split_numbers(first.column(names.SEQ_LENGTHS))[0].sum() if data.layout.tokens else 0
         bytes_a_token = first.nbytes / max(int(sample_tokens), 4 * first.num_rows)
         ends = offsets_from(sizes)
         block_tokens = int(ragged.BATCH_VALUES * min(1, 8 / bytes_a_token)) + 1
@@ -85,9 +81,7 @@ class _Unpacking:
             require_space({target.work: content + stored}, "Free some, or choose another disk with -o.")
 
     def run(self, executor: LocalExecutor) -> list[str]:
-        executor.run(
-            "read", lambda *args: self.shuffle.scatter(0, self._placed(args[2])), None, {0: len(self.places)}
-        )
+        executor.run("read", lambda *args: self.shuffle.scatter(0, self._placed(args[2])), None, {0: len(self.places)})
         manifest = self.data.manifest
         if manifest and self.data.layout.tokens and format_digest(self.digest) != manifest["packed_digest"]:
             raise MlpackError("its content does not match the digest in the manifest", REPACK, self.data.name)
@@ -108,9 +102,7 @@ class _Unpacking:
     def _write(self, files: dict[int, str], number: int, tick: Tick) -> None:
         def blocks() -> Iterator[Batch]:
             stretch = None
-            for start, stop in pairwise(
-                self.blocks[number * _BLOCKS_A_FILE :][: _BLOCKS_A_FILE + 1].tolist()
-            ):
+            for start, stop in pairwise(self.blocks[number * _BLOCKS_A_FILE :][: _BLOCKS_A_FILE + 1].tolist()):
                 stretch = self.shuffle.stretch_at(start, stretch)
                 yield self._restored(stretch.rows(start, stop))
                 tick(1)

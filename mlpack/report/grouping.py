@@ -31,8 +31,7 @@ class Group:
         others = [place_of(finding) for finding in self.findings[1:]]
         folder = os.path.dirname(self.first.path or "")
         shown = [
-            os.path.basename(place) if os.path.dirname(place) == folder else place
-            for place in others[:_PLACES_SHOWN]
+            os.path.basename(place) if os.path.dirname(place) == folder else place for place in others[:_PLACES_SHOWN]
         ]
         if self.first.status == "skip" and len(others) > _PLACES_SHOWN:
             return f"{len(self.findings):,} places"
@@ -58,12 +57,9 @@ def grouped(report: Report) -> list[Group]:
             continue
         shape = "" if finding.status == "pass" else _NUMBER.sub("#", finding.message)
         folder = os.path.dirname(finding.path or "") if finding.status in ("fail", "warn") else ""
-        groups.setdefault((finding.status, finding.rule, finding.waiver_reason, folder, shape), []).append(
-            finding
-        )
+        groups.setdefault((finding.status, finding.rule, finding.waiver_reason, folder, shape), []).append(finding)
     return sorted(
-        map(Group, groups.values()),
-        key=lambda group: (not group.first.blocking, STATUSES.index(group.first.status)),
+        map(Group, groups.values()), key=lambda group: (not group.first.blocking, STATUSES.index(group.first.status))
     )
 
 
@@ -97,13 +93,9 @@ def result_rows(report: Report) -> list[list[str]]:
 
     def row(result: ResultSetVerdict) -> list[str]:
         system = os.path.normpath(
-            os.path.join(
-                result.path, "../../../systems", os.path.basename(os.path.dirname(result.path)) + ".json"
-            )
+            os.path.join(result.path, "../../../systems", os.path.basename(os.path.dirname(result.path)) + ".json")
         )
-        official = [
-            "-" if value is None else "ok" if value else "no" for value in (result.seeds_ok, result.rcp_ok)
-        ]
+        official = ["-" if value is None else "ok" if value else "no" for value in (result.seeds_ok, result.rcp_ok)]
         minutes = "-" if result.minutes is None else f"{result.minutes:.3f}"
         logs = f"{compliant.get(result.path, 0)}/{result.runs}"
         return [
@@ -153,16 +145,10 @@ def figure_rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
             ("Efficiency", f"{figures['efficiency']:.2%}"),
         ]
     if bound:
-        gain = (
-            f"{packs - bound:,} fewer"
-            if packs >= bound
-            else "more than there are, so the packs break the limits"
-        )
+        gain = f"{packs - bound:,} fewer" if packs >= bound else "more than there are, so the packs break the limits"
         rows.append(("Best possible", f"{bound:,} packs at the least ({gain})"))
     if content := figures["content"]:
-        rows.append(
-            ("Content", ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in content.items()))
-        )
+        rows.append(("Content", ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in content.items())))
     for name, rates in figures.get("throughput", {}).items():
         shown = (
             f"{kind.replace('_', ' ')} {rate['tokens_per_second']:,.0f} tokens/s, {rate['teraflops_per_device']:,.1f} teraFLOP/s per device"

@@ -31,8 +31,7 @@ svg{width:100%}svg text{font-size:14px;fill:#566170}.grid{stroke:#dfe4ea}.data{f
 def render(report: Report) -> str:
     groups = grouped(report)
     figures = "".join(
-        f"<tr><th>{_text(label)}</th><td>{_text(value)}</td></tr>"
-        for label, value in figure_rows(report.figures)
+        f"<tr><th>{_text(label)}</th><td>{_text(value)}</td></tr>" for label, value in figure_rows(report.figures)
     )
     sections = [
         _table("Figures", [figures]),
@@ -43,15 +42,8 @@ def render(report: Report) -> str:
         ),
         f'<h2>Pictures</h2><div class="charts">{_within(map(_figure, report.charts), _CHART_BYTES)}</div>'
         * bool(report.charts),
-        _table(
-            "Result sets",
-            (_row(row, "td" if index else "th") for index, row in enumerate(result_rows(report))),
-        ),
-        _table(
-            "What passed",
-            (_finding(group) for group in groups if group.first.status == "pass"),
-            _TABLE_BYTES // 4,
-        ),
+        _table("Result sets", (_row(row, "td" if index else "th") for index, row in enumerate(result_rows(report)))),
+        _table("What passed", (_finding(group) for group in groups if group.first.status == "pass"), _TABLE_BYTES // 4),
         *(f"<p>Note: {_text(note)}</p>" for note in report.notes[:20]),
     ]
     return (
@@ -69,7 +61,7 @@ def _text(text: str) -> str:
 
 
 def _within(pieces: Iterable[str], budget: int, notice: str = "") -> str:
-    kept = []
+    kept: list[str] = []
     for piece in pieces:
         if (budget := budget - len(piece.encode())) < 0:
             return "".join(kept) + notice

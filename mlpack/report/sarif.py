@@ -21,11 +21,7 @@ def render(report: Report) -> str:
     run = {
         "tool": {"driver": {"name": "mlpack", "version": mlpack.__version__, "rules": list(rules.values())}},
         "results": [_result(finding, list(rules).index(finding.rule)) for finding in shown],
-        "properties": {
-            "verdict": report.verdict,
-            "complete": report.complete,
-            "summary": verdict_line(report),
-        },
+        "properties": {"verdict": report.verdict, "complete": report.complete, "summary": verdict_line(report)},
     }
     schema = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
@@ -39,11 +35,7 @@ def relative_path(path: str) -> str:
 
 def _rule(finding: Finding) -> dict[str, Any]:
     properties = {"source": finding.source, "standing": finding.standing}
-    return {
-        "id": finding.rule,
-        "shortDescription": {"text": printable(finding.title)},
-        "properties": properties,
-    }
+    return {"id": finding.rule, "shortDescription": {"text": printable(finding.title)}, "properties": properties}
 
 
 def _result(finding: Finding, rule_index: int) -> dict[str, Any]:

@@ -43,15 +43,11 @@ def pack_lines(summary: PackSummary) -> list[str]:
     before = 1 - summary.tokens / (summary.sequences * summary.max_length)
     gap, output = summary.packs - summary.lower_bound_packs, shlex.quote(summary.output)
     rows = [
-        (
-            "Algorithm",
-            f"{summary.algorithm}, max length {summary.max_length:,}, {_cap(summary.max_per_pack)}",
-        ),
+        ("Algorithm", f"{summary.algorithm}, max length {summary.max_length:,}, {_cap(summary.max_per_pack)}"),
         ("Sequences", f"{summary.sequences:,} ({summary.tokens:,} tokens)"),
         (
             "Packs",
-            f"{summary.packs:,}, "
-            + (f"within {gap:,} packs of the best possible" if gap else "the best possible"),
+            f"{summary.packs:,}, " + (f"within {gap:,} packs of the best possible" if gap else "the best possible"),
         ),
         ("Ratio", f"{summary.ratio:.3f} sequences a pack"),
         ("Padding", f"{before:.2%} before, {1 - summary.efficiency:.2%} after"),
@@ -65,10 +61,7 @@ def pack_lines(summary: PackSummary) -> list[str]:
         )
     if summary.dropped:
         rows.append(
-            (
-                "Dropped",
-                f"{summary.dropped - summary.dropped_empty:,} too long, {summary.dropped_empty:,} empty",
-            )
+            ("Dropped", f"{summary.dropped - summary.dropped_empty:,} too long, {summary.dropped_empty:,} empty")
         )
     ranks = f"; it can feed up to {summary.max_ranks:,} ranks, one file each" if summary.max_ranks else ""
     rows += [
@@ -77,18 +70,11 @@ def pack_lines(summary: PackSummary) -> list[str]:
         ("Output", f"{summary.output} ({summary.format}){ranks}"),
     ]
     rows.append(
-        (
-            "Next",
-            f"mlpack order {output} --ranks {min(8, summary.max_ranks or 8)} --packs-per-rank 48 -o run_0.parquet",
-        )
+        ("Next", f"mlpack order {output} --ranks {min(8, summary.max_ranks or 8)} --packs-per-rank 48 -o run_0.parquet")
     )
     if summary.has_tokens and not summary.bert:
-        rows.append(
-            ("To train", "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md")
-        )
-    done = [
-        f"{summary.output} is already finished, from this source and these settings. Pass --overwrite to redo it."
-    ]
+        rows.append(("To train", "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md"))
+    done = [f"{summary.output} is already finished, from this source and these settings. Pass --overwrite to redo it."]
     return [_GENERATED] * summary.generated + done * summary.already_done + table_lines(rows)
 
 
@@ -111,17 +97,9 @@ def plan_lines(summary: PlanSummary) -> list[str]:
     head += f"; {summary.truncated:,} truncated, {summary.dropped:,} dropped" * bool(
         summary.truncated or summary.dropped
     )
-    seed = [("Seed", f"{summary.seed} (for first-fit)")] * any(
-        plan.algorithm == "first-fit" for plan in summary.plans
-    )
+    seed = [("Seed", f"{summary.seed} (for first-fit)")] * any(plan.algorithm == "first-fit" for plan in summary.plans)
     tail = [("Lower bound", f"{summary.lower_bound_packs:,} packs"), *seed, *_strays(summary.passed_over)]
-    return [_GENERATED] * summary.generated + [
-        head,
-        "",
-        *table_lines(rows, right_from=1),
-        "",
-        *table_lines(tail),
-    ]
+    return [_GENERATED] * summary.generated + [head, "", *table_lines(rows, right_from=1), "", *table_lines(tail)]
 
 
 def unpack_lines(summary: UnpackSummary) -> list[str]:
@@ -152,13 +130,9 @@ def order_lines(summary: OrderSummary, packed: str) -> list[str]:
 
 def table_lines(rows: Sequence[Sequence[str]], right_from: int | None = None) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligned = [
-        str.ljust if right_from is None or index < right_from else str.rjust for index in range(len(widths))
-    ]
+    aligned = [str.ljust if right_from is None or index < right_from else str.rjust for index in range(len(widths))]
     return [
-        "  ".join(
-            align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)
-        ).rstrip()
+        "  ".join(align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)).rstrip()
         for row in rows
     ]
 

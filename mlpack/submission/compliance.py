@@ -27,15 +27,11 @@ def violations_of(log: Log, ruleset: str) -> list[Violation]:
     for name in queue:
         if (rules := official.rule_file(name)) is None:
             found.append(
-                Violation(
-                    "values", f"the log asks for rules that round {ruleset} does not have: {brief(name)!r}"
-                )
+                Violation("values", f"the log asks for rules that round {ruleset} does not have: {brief(name)!r}")
             )
             continue
         state = official.fresh_state(lambda wanted: None if wanted in queue else queue.append(wanted))
-        found = [violation for violation in found if violation.key not in rules.keys] + _Pass(
-            rules, state
-        ).run(events)
+        found = [violation for violation in found if violation.key not in rules.keys] + _Pass(rules, state).run(events)
     return found
 
 
@@ -84,19 +80,13 @@ class _Pass:
             failure = f", which raised {type(error).__name__}"
         if (event.key, snippet.text) not in self.found:
             shown = {key: value for key, value in event.metadata.items() if key not in ("file", "lineno")}
-            found = _show(event.logged) + (
-                f" with metadata {_show(shown)}" if "metadata" in snippet.text else ""
-            )
+            found = _show(event.logged) + (f" with metadata {_show(shown)}" if "metadata" in snippet.text else "")
             message = f"{event.key} is {found}; required: {self._requirement(snippet)}{failure}"
             line = event.lineno if event.lineno > 0 else None
-            self.found[event.key, snippet.text] = Violation(
-                "values", message, line, event.key if replaceable else None
-            )
+            self.found[event.key, snippet.text] = Violation("values", message, line, event.key if replaceable else None)
         return None
 
-    def _run_block(
-        self, snippets: list[Snippet], names: dict[str, Any] | None, checking: bool = False
-    ) -> None:
+    def _run_block(self, snippets: list[Snippet], names: dict[str, Any] | None, checking: bool = False) -> None:
         for snippet in snippets:
             try:
                 if snippet.run(self.state, names) or not checking:
@@ -110,9 +100,7 @@ class _Pass:
 
     def _requirement(self, snippet: Snippet) -> str:
         text = re.sub(r"\bv\['(value|metadata)'\]", r"\1", brief(snippet.text, 300))
-        used = [
-            name for name in dict.fromkeys(re.findall(r"\bs\['(\w+)'\]", text)) if name in self.state["s"]
-        ]
+        used = [name for name in dict.fromkeys(re.findall(r"\bs\['(\w+)'\]", text)) if name in self.state["s"]]
         where = ", ".join(f"{name} is {_show(self.state['s'][name])}" for name in used)
         return re.sub(r"\bs\['(\w+)'\]", r"\1", text) + (f" (where {where})" if where else "")
 

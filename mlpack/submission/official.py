@@ -56,10 +56,7 @@ class RuleFile:
 
 @cache
 def rulesets() -> list[str]:
-    names = (
-        re.fullmatch(r"training_(\d+\.\d+\.\d+)", path.name)
-        for path in (_ROOT / "compliance_checker").iterdir()
-    )
+    names = (re.fullmatch(r"training_(\d+\.\d+\.\d+)", path.name) for path in (_ROOT / "compliance_checker").iterdir())
     return sorted((name[1] for name in names if name), key=version)
 
 
@@ -98,9 +95,7 @@ def reference_table(ruleset: str, benchmark: str) -> dict[str, Any] | None:
 
 @cache
 def _listed(folder: str, pattern: str) -> dict[str, Path]:
-    return {
-        f"{path.parent.name}/{path.name}": path for path in (_ROOT / folder).glob(f"training_*/{pattern}")
-    }
+    return {f"{path.parent.name}/{path.name}": path for path in (_ROOT / folder).glob(f"training_*/{pattern}")}
 
 
 @cache

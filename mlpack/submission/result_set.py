@@ -57,9 +57,7 @@ class ResultSet:
 
     @cached_property
     def batch_size(self) -> float | None:
-        return _most_common(
-            [size for log in self.logs if (size := log.number("global_batch_size")) and size > 0]
-        )
+        return _most_common([size for log in self.logs if (size := log.number("global_batch_size")) and size > 0])
 
     @cached_property
     def system(self) -> System | None:
@@ -68,20 +66,13 @@ class ResultSet:
 
     @cached_property
     def bypasses(self) -> dict[str, Path]:
-        folders = [
-            self.location.folder,
-            *([self.location.folder / ".."] if self.location.system_path else []),
-        ]
+        folders = [self.location.folder, *([self.location.folder / ".."] if self.location.system_path else [])]
         paths = [Path(os.path.normpath(folder / PARAMS)) for folder in folders]
-        found = {}
+        found: dict[str, Path] = {}
         for path in filter(os.path.isfile, paths):
             with path.open(encoding="utf-8-sig", errors="replace") as file:
-                found |= {
-                    word: path
-                    for word in file.read(1 << 16).split("\n")
-                    for word in [word.strip()]
-                    if word in (RCP_BYPASS, SEED_BYPASS)
-                }
+                lines = {line.strip() for line in file.read(1 << 16).split("\n")}
+            found |= {bypass: path for bypass in (RCP_BYPASS, SEED_BYPASS) if bypass in lines}
         return found
 
     @property
@@ -98,11 +89,7 @@ class ResultSet:
         for log in self.logs:
             if log.broken:
                 unusable.append(
-                    (
-                        "its seeds cannot be trusted, since part of the log cannot be read",
-                        log.path,
-                        log.broken[0].line,
-                    )
+                    ("its seeds cannot be trusted, since part of the log cannot be read", log.path, log.broken[0].line)
                 )
             elif not log.all("seed"):
                 unusable.append(("no seed is logged", log.path, None))
@@ -120,9 +107,7 @@ class ResultSet:
                     break
                 if key in first_logged:
                     other = "this log" if first_logged[key] is log else first_logged[key].path.name
-                    message = (
-                        f"the seed {brief(key[1], 40)} from {brief(key[0], 80)} was already logged by {other}"
-                    )
+                    message = f"the seed {brief(key[1], 40)} from {brief(key[0], 80)} was already logged by {other}"
                     repeated.setdefault(log.path, (message, log.path, event.lineno))
                 first_logged.setdefault(key, log)
         return unusable, list(repeated.values())
@@ -136,9 +121,7 @@ class ResultSet:
         """The factor in `scaling.json`; 1 without that file, and None if it is unusable."""
         path = self.location.folder / SCALING
         try:
-            factor = (
-                as_number(json.loads(read_small(path, 1 << 16))["scaling_factor"]) if path.exists() else 1.0
-            )
+            factor = as_number(json.loads(read_small(path, 1 << 16))["scaling_factor"]) if path.exists() else 1.0
         except (ValueError, KeyError, TypeError, RecursionError, OSError):
             return None
         return factor if factor and factor > 0 else None

@@ -19,10 +19,7 @@ REQUIRED_FIELDS = (
     *("submitter", "division", "status", "system_name", "number_of_nodes", "accelerators_per_node"),
     *(f"host_{name}" for name in (*_HOST, "networking", "networking_topology")),
     *(f"host_processor_{name}" for name in _PROCESSOR),
-    *(
-        f"accelerator_{name}"
-        for name in (*_ACCELERATOR, "memory_capacity", "interconnect", "interconnect_topology")
-    ),
+    *(f"accelerator_{name}" for name in (*_ACCELERATOR, "memory_capacity", "interconnect", "interconnect_topology")),
     *("cooling", "hw_notes", "framework", "other_software_stack", "operating_system", "sw_notes"),
 )
 # Required from round 4.0.
@@ -57,7 +54,5 @@ def read_system(path: Path) -> System:
         fields = json.loads(read_small(path, _MAX_BYTES))
     except (ValueError, RecursionError, OSError) as error:
         cause = error.cause if isinstance(error, MlpackError) else brief(getattr(error, "msg", error))
-        return System(
-            path, fault=f"it cannot be read as JSON: {cause}", fault_line=getattr(error, "lineno", None)
-        )
+        return System(path, fault=f"it cannot be read as JSON: {cause}", fault_line=getattr(error, "lineno", None))
     return System(path, fields) if isinstance(fields, dict) else System(path, fault="it is not a JSON object")

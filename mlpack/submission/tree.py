@@ -49,9 +49,7 @@ def find_result_sets(root: Path) -> tuple[list[Location], list[Path]]:
         logs = [file for file in files if is_result_name(file)]
         location = Location(folder, logs, [file for file in files if not is_result_name(file)])
         if not logs and folder == root:
-            location.logs = [
-                file for file in files if file.suffix in (".txt", ".log") and looks_like_log(file)
-            ]
+            location.logs = [file for file in files if file.suffix in (".txt", ".log") and looks_like_log(file)]
             location.other_files = [file for file in files if file not in location.logs]
         system = location.system_path
         is_slot = system is not None and (os.path.isdir(system.parent) or official.required_runs(folder.name))
@@ -75,9 +73,7 @@ def locate_logs(logs: list[Path]) -> list[Location]:
     for folder, named in by_folder.items():
         files = next(walk(folder))[1]
         whole = len(named) > 1 and set(named) == {file for file in files if is_result_name(file)}
-        locations.append(
-            Location(folder, named, [file for file in files if whole and file not in named], whole)
-        )
+        locations.append(Location(folder, named, [file for file in files if whole and file not in named], whole))
     return locations
 
 

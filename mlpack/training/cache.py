@@ -29,11 +29,7 @@ PACK_OFFSETS, TOKEN_OFFSETS, MASKED_OFFSETS = "\0packs", "\0tokens", "\0masked"
 
 
 def cache_root(chosen: PathLike | None) -> Path:
-    return (
-        Path(chosen)
-        if chosen
-        else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mlpack"
-    )
+    return Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mlpack"
 
 
 def built_once(root: Path, key: object, build: Callable[[Path], None]) -> Path:
@@ -83,9 +79,7 @@ def _build(data: PackedData, folder: Path) -> None:
                     if name not in files:
                         files[name] = stack.enter_context((folder / f"{len(files)}.bin").open("wb"))
                         files[name].write(bytes(8) if name in totals else b"")
-                    files[name].write(
-                        values.astype(kinds.setdefault(name, values.dtype.str), casting="safe").data
-                    )
+                    files[name].write(values.astype(kinds.setdefault(name, values.dtype.str), casting="safe").data)
     for path in folder.iterdir():
         sync(path)
     write_whole(folder / "contents.json", json.dumps({"layout": asdict(data.layout), "arrays": kinds}))
@@ -95,10 +89,7 @@ def _arrays(batch: Batch, sequences: Batch, data: PackedData, totals: dict[str, 
     """Columns of numbers; a model has no use for the others."""
     first = totals[PACK_OFFSETS]
     arrays = {names.SAMPLE_IDS: data.index.ids[first : first + sequences.num_rows]}
-    ends = {
-        PACK_OFFSETS: batch.column(names.SEQ_LENGTHS),
-        TOKEN_OFFSETS: sequences.column(data.layout.tokens),
-    }
+    ends = {PACK_OFFSETS: batch.column(names.SEQ_LENGTHS), TOKEN_OFFSETS: sequences.column(data.layout.tokens)}
     if data.layout.masked_lm:
         ends[MASKED_OFFSETS] = sequences.column(names.MASKED_POSITIONS)
     for name, column in ends.items():
@@ -106,17 +97,9 @@ def _arrays(batch: Batch, sequences: Batch, data: PackedData, totals: dict[str, 
         totals[name] = int(arrays[name][-1])
     for name, column in ragged.columns_of(sequences).items():
         values = column if name in data.layout.per_sequence else ragged.split(column)[0]
-        if (
-            pa.types.is_floating(values.type)
-            or pa.types.is_integer(values.type)
-            or pa.types.is_boolean(values.type)
-        ):
+        if pa.types.is_floating(values.type) or pa.types.is_integer(values.type) or pa.types.is_boolean(values.type):
             # A missing value is served as the label that losses ignore, or as the nearest that its type has.
             unsigned = not (pa.types.is_floating(values.type) or pa.types.is_signed_integer(values.type))
-            filler = (
-                pa.scalar(0 if unsigned else names.IGNORED_LABEL).cast(values.type)
-                if values.null_count
-                else None
-            )
+            filler = pa.scalar(0 if unsigned else names.IGNORED_LABEL).cast(values.type) if values.null_count else None
             arrays[name] = ragged.to_numpy(values if filler is None else values.fill_null(filler))
     return arrays

@@ -18,8 +18,7 @@ from mlpack.training.ranks import gather
 from mlpack.training.rows import Rows
 
 INFO = "packing"
-_LOSS_MASKS = ("completion_mask", "assistant_masks", "loss_mask")
-_LABEL_COLUMNS = (names.TOKENS, names.LABELS, names.MASKED_POSITIONS, names.MASKED_IDS, *_LOSS_MASKS)
+_LABEL_COLUMNS = (names.TOKENS, names.LABELS, names.MASKED_POSITIONS, names.MASKED_IDS, *names.LOSS_MASKS)
 
 
 @dataclass(frozen=True)
@@ -34,16 +33,8 @@ class PackInfo:
     @classmethod
     def of(cls, rows: Rows, labels: Array | None = None) -> PackInfo:
         lengths, offsets = rows.columns[names.SEQ_LENGTHS]
-        ids = (
-            rows.columns[names.SAMPLE_IDS][0]
-            if names.SAMPLE_IDS in rows.columns
-            else np.full(len(lengths), -1)
-        )
-        counts = (
-            np.zeros_like(lengths)
-            if labels is None
-            else row_sums(labels != IGNORED_LABEL, offsets_from(lengths))
-        )
+        ids = rows.columns[names.SAMPLE_IDS][0] if names.SAMPLE_IDS in rows.columns else np.full(len(lengths), -1)
+        counts = np.zeros_like(lengths) if labels is None else row_sums(labels != IGNORED_LABEL, offsets_from(lengths))
         return cls(ids, sequence_expand(rows.packs, offsets), lengths, counts)
 
     def token_weights(self) -> torch.Tensor:
@@ -65,9 +56,7 @@ def step_counts(batches: Iterable[Mapping[str, Any]], group: Any = None) -> Step
     averaged, as `DistributedDataParallel` does.
     """
     infos = [batch[INFO] for batch in batches]
-    own = np.sum(
-        [[len(i.lengths), np.count_nonzero(i.labels), i.labels.sum(), i.lengths.sum()] for i in infos], axis=0
-    )
+    own = np.array([[len(i.lengths), (i.labels > 0).sum(), i.labels.sum(), i.lengths.sum()] for i in infos]).sum(axis=0)
     return StepCounts(*np.sum(gather(own.tolist(), group), axis=0).tolist())
 
 
@@ -87,18 +76,13 @@ class BertCollator:
         rows = Rows.of(packs, (*_LABEL_COLUMNS, names.SEGMENTS, names.NEXT_SENTENCE))
         (tokens, ends), (lengths, offsets) = _checked_tokens(rows), rows.columns[names.SEQ_LENGTHS]
         if np.diff(ends).max() > self.max_length:
-            raise MlpackError(
-                f"a pack has {np.diff(ends).max()} tokens", f"Raise max_length from {self.max_length}."
-            )
+            raise MlpackError(f"a pack has {np.diff(ends).max()} tokens", f"Raise max_length from {self.max_length}.")
         slots, labels = (
             max(self.max_per_pack, int(np.diff(offsets).max())),
             _labels(rows, np.full_like(tokens, IGNORED_LABEL)),
         )
         number = _padded(
-            sequence_expand(place_in_row(np.diff(offsets)) + 1, offsets_from(lengths)),
-            ends,
-            self.max_length,
-            0,
+            sequence_expand(place_in_row(np.diff(offsets)) + 1, offsets_from(lengths)), ends, self.max_length, 0
         )
         # Padding has the number 0 and attends to itself, so that no row of the softmax is empty.
         open_and_shut = torch.tensor([0, torch.finfo(self.mask_dtype).min], dtype=self.mask_dtype)
@@ -155,8 +139,7 @@ def _checked_tokens(rows: Rows) -> tuple[Array, Array]:
     tokens, ends = rows.columns[names.TOKENS]
     if not np.array_equal(row_sums(*rows.columns[names.SEQ_LENGTHS]), np.diff(ends)):
         raise MlpackError(
-            "a row's seq_lengths do not sum to its tokens",
-            "Turn off any truncation or padding before the collator.",
+            "a row's seq_lengths do not sum to its tokens", "Turn off any truncation or padding before the collator."
         )
     return tokens.astype(np.int64), ends
 
@@ -165,15 +148,13 @@ def _labels(rows: Rows, default: Array) -> Array:
     ends = rows.columns[names.TOKENS][1]
     stored = rows.columns.get(names.LABELS)
     if stored is not None and not np.array_equal(stored[1], ends):
-        raise MlpackError(
-            "labels has one value a sequence, not one a token", "Write a collator for that task."
-        )
+        raise MlpackError("labels has one value a sequence, not one a token", "Write a collator for that task.")
     labels = (default if stored is None else stored[0]).astype(np.int64)
     if names.has_masked_lm(rows.columns):
         positions, offsets = rows.columns[names.MASKED_POSITIONS]
         labels[:] = IGNORED_LABEL
         labels[ends[row_of_value(offsets)] + positions] = rows.columns[names.MASKED_IDS][0]
-    for name in set(_LOSS_MASKS) & set(rows.columns):
+    for name in set(names.LOSS_MASKS) & set(rows.columns):
         labels[rows.columns[name][0] == 0] = IGNORED_LABEL
     return labels
 

@@ -13,14 +13,7 @@ from mlpack.arrays import Array, offsets_from, ranges, starts_in_row
 from mlpack.data import layout as names
 from mlpack.data.packed import PackedData
 from mlpack.files import PathLike, explaining_os_errors
-from mlpack.training.cache import (
-    MASKED_OFFSETS,
-    PACK_OFFSETS,
-    TOKEN_OFFSETS,
-    cache_of,
-    cache_root,
-    open_cache,
-)
+from mlpack.training.cache import MASKED_OFFSETS, PACK_OFFSETS, TOKEN_OFFSETS, cache_of, cache_root, open_cache
 from mlpack.training.expand import sequence_expand
 from mlpack.training.rows import EMPTY, Rows
 
@@ -38,9 +31,7 @@ class PackedDataset(Dataset):
     The first use builds a memory-mapped cache under `cache_dir`, by default `~/.cache/mlpack`.
     """
 
-    def __init__(
-        self, packed: PathLike, *, cache_dir: PathLike | None = None, column: str | None = None
-    ) -> None:
+    def __init__(self, packed: PathLike, *, cache_dir: PathLike | None = None, column: str | None = None) -> None:
         with explaining_os_errors(packed):
             data = PackedData(packed, column)
             data.require_whole()
@@ -78,12 +69,8 @@ class PackedDataset(Dataset):
             names.SEQ_LENGTHS: (lengths, offsets),
             names.SAMPLE_IDS: (arrays[names.SAMPLE_IDS][members], offsets),
         }
-        columns |= {
-            name: (arrays[name][tokens], token_offsets) for name in layout["per_token"] if name in arrays
-        }
-        columns |= {
-            name: (arrays[name][members], offsets) for name in layout["per_sequence"] if name in arrays
-        }
+        columns |= {name: (arrays[name][tokens], token_offsets) for name in layout["per_token"] if name in arrays}
+        columns |= {name: (arrays[name][members], offsets) for name in layout["per_sequence"] if name in arrays}
         columns[names.TOKENS] = columns[layout["tokens"]]
         if layout["masked_lm"]:
             counts, slots, slot_offsets = _gather(arrays[MASKED_OFFSETS], members, offsets)

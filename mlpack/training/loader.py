@@ -11,7 +11,6 @@ from mlpack.errors import MlpackError
 from mlpack.files import PathLike
 from mlpack.training.collate import INFO, PackInfo
 from mlpack.training.recorder import TraceRecorder
-from mlpack.training.rows import Rows
 from mlpack.training.sampler import PackSampler
 
 
@@ -23,12 +22,7 @@ class PackLoader(DataLoader):
     """
 
     def __init__(
-        self,
-        sampler: PackSampler,
-        collate_fn: Callable[[Any], Any],
-        *,
-        trace: PathLike | None = None,
-        **options: Any,
+        self, sampler: PackSampler, collate_fn: Callable[[Any], Any], *, trace: PathLike | None = None, **options: Any
     ):
         if not options.get("in_order", True):
             raise MlpackError("in_order=False would make the order depend on the workers", "Leave it out.")
@@ -85,6 +79,6 @@ class _WithInfo:
     def __init__(self, collate: Callable[[Any], Any]) -> None:
         self._collate = collate
 
-    def __call__(self, rows: Rows) -> tuple[Any, PackInfo]:
+    def __call__(self, rows: Any) -> tuple[Any, PackInfo]:
         batch = self._collate(rows)
         return batch, batch[INFO] if isinstance(batch, dict) and INFO in batch else PackInfo.of(rows)

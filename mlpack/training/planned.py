@@ -50,9 +50,7 @@ def write_order(
         data = PackedData(packed)
         data.require_whole()
         if is_within(path, packed) or any(is_within(path, file) for file in data.files):
-            raise MlpackError(
-                "the trace would go inside the packed data", "Choose another place with -o.", path
-            )
+            raise MlpackError("the trace would go inside the packed data", "Choose another place with -o.", path)
         if path.exists() and not (overwrite or is_planned(path)):
             raise MlpackError(
                 "this exists, and is not a planned order", "Choose another name, or pass --overwrite.", path
@@ -65,14 +63,10 @@ def write_order(
         with written_whole(path) as temporary:
             _write(temporary, path.suffix.lower(), _batches(index, ranks, per_step, seed, total, rows), seed)
     batch_size = min(per_step, index.packs) * len(index.ids) / index.packs
-    return OrderSummary(
-        seed, ranks, packs_per_rank, -(-total // per_epoch), total, sum(rows), batch_size, str(path)
-    )
+    return OrderSummary(seed, ranks, packs_per_rank, -(-total // per_epoch), total, sum(rows), batch_size, str(path))
 
 
-def _batches(
-    index: PackIndex, ranks: int, per_step: int, seed: int, steps: int, rows: list[int]
-) -> Iterator[Batch]:
+def _batches(index: PackIndex, ranks: int, per_step: int, seed: int, steps: int, rows: list[int]) -> Iterator[Batch]:
     per_epoch = steps_in_epoch(index.packs, per_step)
     for epoch in range(-(-steps // per_epoch)):
         order = permutation(index.packs, seed, epoch)[: (steps - epoch * per_epoch) * per_step]
@@ -80,9 +74,7 @@ def _batches(
             packs = order[start : start + _PACKS_A_BATCH].astype(np.int64)
             sizes = index.offsets[packs + 1] - index.offsets[packs]
             members = ranges(index.offsets[packs], sizes)
-            step, rank = step_and_rank(
-                np.repeat(np.arange(start, start + len(packs)), sizes), ranks, per_step
-            )
+            step, rank = step_and_rank(np.repeat(np.arange(start, start + len(packs)), sizes), ranks, per_step)
             rows.append(len(members))
             yield ragged.batch_of(
                 {

@@ -41,7 +41,5 @@ def require_agreement(facts: dict[str, int], group: Any) -> None:
     for name, values in zip(facts, zip(*everyone, strict=True), strict=True):
         if len(set(values)) > 1:
             other = next(rank for rank, value in enumerate(values) if value != values[0])
-            cause = (
-                f"the ranks disagree on the {name}: {values[0]} on rank 0, {values[other]} on rank {other}"
-            )
+            cause = f"the ranks disagree on the {name}: {values[0]} on rank 0, {values[other]} on rank {other}"
             raise MlpackError(cause, "Give every rank the same data, settings and state.")

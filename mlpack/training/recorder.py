@@ -23,17 +23,13 @@ class TraceRecorder:
     Without that, an existing trace is refused, so that two runs cannot end up in one.
     """
 
-    def __init__(
-        self, folder: PathLike, rank: int = 0, *, resume_at: int | None = None, ranks: int | None = None
-    ):
+    def __init__(self, folder: PathLike, rank: int = 0, *, resume_at: int | None = None, ranks: int | None = None):
         require_range("rank", rank, 0)
         self._folder, self._rank, self._columns = Path(folder), rank, b""
         self._folder.mkdir(parents=True, exist_ok=True)
         self.path = self._folder / f"rank_{rank}.csv"
         if resume_at is None and self.path.exists() and self.path.stat().st_size:
-            raise MlpackError(
-                "it already holds a trace", "Give each run its own folder, or pass resume_at.", self.path
-            )
+            raise MlpackError("it already holds a trace", "Give each run its own folder, or pass resume_at.", self.path)
         write_whole(self._folder / MARKER, '{"format_version": 1}\n')
         self._file = self.path.open("ab", buffering=0)
         if resume_at is not None:
@@ -51,15 +47,11 @@ class TraceRecorder:
         """
         samples = _as_array(samples)
         given = zip(_OPTIONAL, (epoch, packs, lengths), strict=True)
-        columns = {"step": step, "rank": self._rank, "sample": samples} | {
-            n: v for n, v in given if v is not None
-        }
+        columns = {"step": step, "rank": self._rank, "sample": samples} | {n: v for n, v in given if v is not None}
         header = ",".join(columns).encode() + b"\n"
         if self._columns not in (b"", header):
             raise MlpackError(
-                f"its columns are {self._columns.decode().strip()}",
-                "Pass the same ones in each call.",
-                self.path,
+                f"its columns are {self._columns.decode().strip()}", "Pass the same ones in each call.", self.path
             )
         cells = [_as_text(np.broadcast_to(_as_array(values), samples.shape)) for values in columns.values()]
         lines = "".join(map("{}\n".format, map(",".join, zip(*cells, strict=True))))

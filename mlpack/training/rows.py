@@ -29,9 +29,7 @@ class Rows(Sequence):
         if isinstance(row, slice):
             return [self[index] for index in range(len(self))[row]]
         row = range(len(self))[row]
-        cells = {
-            name: values[offsets[row] : offsets[row + 1]] for name, (values, offsets) in self.columns.items()
-        }
+        cells = {name: values[offsets[row] : offsets[row + 1]] for name, (values, offsets) in self.columns.items()}
         return {names.PACK: int(self.packs[row]), **cells}
 
     @classmethod
@@ -41,9 +39,7 @@ class Rows(Sequence):
             return rows
         if names.SEQ_LENGTHS not in rows[0]:
             remedy = "Give packed data and, with a Hugging Face Trainer, set remove_unused_columns=False."
-            raise MlpackError(
-                f"the rows have no {names.SEQ_LENGTHS}, so their sequences cannot be told apart", remedy
-            )
+            raise MlpackError(f"the rows have no {names.SEQ_LENGTHS}, so their sequences cannot be told apart", remedy)
         columns = {}
         for name in (name for name in (names.SEQ_LENGTHS, names.SAMPLE_IDS, *wanted) if name in rows[0]):
             cells = [np.asarray(row[name], np.int64) for row in rows]

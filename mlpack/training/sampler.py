@@ -45,9 +45,7 @@ class PackSampler(Sampler[list]):
         self.dataset, self.packs_per_batch, self.accumulation = dataset, packs_per_batch, accumulation
         self.rank, self.ranks = rank_and_size(rank, ranks, group)
         if seed is None and self.ranks > 1 and not is_distributed():
-            raise MlpackError(
-                "the ranks cannot agree on a seed", "Initialise torch.distributed first, or give a seed."
-            )
+            raise MlpackError("the ranks cannot agree on a seed", "Initialise torch.distributed first, or give a seed.")
         self._given_seed, self._seed_group = seed, seed_group
         drawn = gather([seed_or_fresh(seed)], seed_group)[0][0]
         self.seed = drawn if seed is None else int(seed)
@@ -77,8 +75,7 @@ class PackSampler(Sampler[list]):
         """The optimizer steps, over all epochs, whose batches a `PackLoader` has handed out."""
         if self._consumed is None:
             raise MlpackError(
-                "a plain DataLoader fetches ahead, so its place is unknown",
-                "Pass steps_done, or use PackLoader.",
+                "a plain DataLoader fetches ahead, so its place is unknown", "Pass steps_done, or use PackLoader."
             )
         return self._epoch_start + self._skipped + self._consumed // self.accumulation
 
@@ -103,17 +100,9 @@ class PackSampler(Sampler[list]):
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """The same on every rank. `steps_done` counts over all epochs; a `PackLoader` knows it by itself."""
         steps_done = self.step if steps_done is None else steps_done
-        require_range(
-            "steps_done", steps_done, self._epoch_start, self._epoch_start + self._steps(self.epoch)
-        )
+        require_range("steps_done", steps_done, self._epoch_start, self._epoch_start + self._steps(self.epoch))
         place = {"epoch": self.epoch, "epoch_start": self._epoch_start, "step": int(steps_done)}
-        return {
-            "version": _STATE_VERSION,
-            "seed": self.seed,
-            **place,
-            **self._settings(),
-            "checksum": self._checksum(),
-        }
+        return {"version": _STATE_VERSION, "seed": self.seed, **place, **self._settings(), "checksum": self._checksum()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The number of ranks may differ from the saved run's, as long as the packs in a step do not."""
@@ -124,9 +113,7 @@ class PackSampler(Sampler[list]):
         expected = self._settings() | ({} if self._given_seed is None else {"seed": self._given_seed})
         for name, value in expected.items():
             if state[name] != value:
-                raise MlpackError(
-                    f"{name} is {value}, but was {state[name]} in the saved run", "Resume with the same."
-                )
+                raise MlpackError(f"{name} is {value}, but was {state[name]} in the saved run", "Resume with the same.")
         require_agreement({name: state[name] for name in ("seed", "epoch", "step")}, self._seed_group)
         self.seed, self.epoch, self._epoch_start = state["seed"], state["epoch"], state["epoch_start"]
         self._skipped, self._consumed = state["step"] - state["epoch_start"], 0

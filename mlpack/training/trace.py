@@ -83,13 +83,10 @@ def read_trace(path: Path, packed: PackedData | None = None) -> Trace:
     first_file, (first, *_) = next(iter(pieces.items()))
     for file, found in pieces.items():
         if any(set(piece) != set(first) for piece in found):
-            cause = (
-                f"not all its rows have the columns that {first_file.name} starts with ({', '.join(first)})"
-            )
+            cause = f"not all its rows have the columns that {first_file.name} starts with ({', '.join(first)})"
             raise MlpackError(cause, "Write the same columns in every row.", file)
     columns = {
-        name: np.concatenate([piece.pop(name) for found in pieces.values() for piece in found])
-        for name in list(first)
+        name: np.concatenate([piece.pop(name) for found in pieces.values() for piece in found]) for name in list(first)
     }
     return Trace(str(path), planned=planned, names=names, **columns).in_step_order()
 
@@ -97,15 +94,11 @@ def read_trace(path: Path, packed: PackedData | None = None) -> Trace:
 def run_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    entries = [
-        entry for entry in sorted(path.iterdir(), key=natural_key) if not entry.name.startswith((".", "_"))
-    ]
+    entries = [entry for entry in sorted(path.iterdir(), key=natural_key) if not entry.name.startswith((".", "_"))]
     if any(entry.is_dir() for entry in entries):
         raise _several_runs(path)
     is_table = re.compile(r".*\.(csv|tsv|jsonl|parquet)(\.gz)?", re.IGNORECASE).fullmatch
-    return [
-        entry for entry in entries if is_table(entry.name) or (entry.is_file() and looks_like_trace(entry))
-    ]
+    return [entry for entry in entries if is_table(entry.name) or (entry.is_file() and looks_like_trace(entry))]
 
 
 def _several_runs(folder: Path) -> MlpackError:
@@ -118,16 +111,12 @@ def _require_one_run(folder: Path, pieces: dict[Path, list[dict[str, Array]]]) -
         return
     if not all("rank" in piece for found in pieces.values() for piece in found):
         raise _several_runs(folder)
-    ranks = np.concatenate(
-        [distinct(np.concatenate([piece["rank"] for piece in found])) for found in pieces.values()]
-    )
+    ranks = np.concatenate([distinct(np.concatenate([piece["rank"] for piece in found])) for found in pieces.values()])
     if len(distinct(ranks)) < len(ranks):
         raise _several_runs(folder)
 
 
-def _read_file(
-    file: Path, packed: PackedData | None, names: list[tuple[Array, Column]]
-) -> Iterator[dict[str, Array]]:
+def _read_file(file: Path, packed: PackedData | None, names: list[tuple[Array, Column]]) -> Iterator[dict[str, Array]]:
     row, named_rank = 0, RANK_FILE.fullmatch(file.name)
     # A crash can tear the last step that the recorder wrote.
     end = whole_steps_end(file) if named_rank and (file.parent / MARKER).is_file() else None
@@ -138,11 +127,7 @@ def _read_file(
                 place = f"row {row + np.argmax(ragged.to_numpy(column.is_null())) + 1}"
                 raise MlpackError(f"{name} has no value", "Give it one in every row.", file, place)
         piece = {name: _numbers(columns[name], name, file, row) for name in NUMBERS if name in columns}
-        piece |= {
-            name: _ids(columns[name], name, file, row, names)
-            for name in ("sample", "pack")
-            if name in columns
-        }
+        piece |= {name: _ids(columns[name], name, file, row, names) for name in ("sample", "pack") if name in columns}
         if named_rank and "rank" not in piece:
             piece["rank"] = np.full(batch.num_rows, int(named_rank[1]), np.int32)
         rows = piece.pop("row", None)
@@ -186,9 +171,7 @@ def _ids(column: Column, name: str, file: Path, row: int, names: list[tuple[Arra
     if pa.types.is_nested(column.type):
         raise MlpackError(f"{name} holds {brief(column.type)}", "Write one row a sequence.", file)
     if pa.types.is_floating(column.type) and not (abs(ragged.to_numpy(column)) < 2**53).all():
-        raise MlpackError(
-            f"{name} holds numbers too large to be exact", "Write ids as integers or text.", file
-        )
+        raise MlpackError(f"{name} holds numbers too large to be exact", "Write ids as integers or text.", file)
     try:
         return _narrow(ragged.to_numpy(column.cast(pa.int64())))
     except pa.ArrowException:
@@ -221,11 +204,7 @@ def _expand_packs(
         cause = f"{packed.files[shard[first]].name} has no row {rows[first]}"
         raise MlpackError(cause, "Count rows from 0, and give the packed data that the run read.", file)
     sizes = index.offsets[packs + 1] - index.offsets[packs]
-    piece = {
-        name: np.repeat(values, sizes)
-        for name, values in (piece | {"pack": packs}).items()
-        if name != "length"
-    }
+    piece = {name: np.repeat(values, sizes) for name, values in (piece | {"pack": packs}).items() if name != "length"}
     return piece | {"sample": index.ids[ranges(index.offsets[packs], sizes)]}
 
 

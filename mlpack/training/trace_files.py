@@ -19,9 +19,7 @@ from mlpack.errors import MlpackError, brief
 PLANNED = "planned"  # a column, where the file has no metadata
 PLANNED_METADATA = {"mlpack.trace": PLANNED, "mlpack.format_version": "1"}
 NUMBERS, NAMES = ("step", "epoch", "rank", "length", "row"), ("sample", "pack", "file", PLANNED)
-SHAPE = (
-    "A trace is a Parquet, CSV or JSON Lines table with the columns step and sample, or step, file and row."
-)
+SHAPE = "A trace is a Parquet, CSV or JSON Lines table with the columns step and sample, or step, file and row."
 _ROWS_A_BATCH = 1 << 20
 
 
@@ -59,9 +57,7 @@ def read_batches(path: Path, end: int | None = None) -> Iterator[Batch]:
 
 def _header(head: bytes) -> csv_table.Header | None:
     text = decode_head(head)
-    return csv_table.find_header(text, ("step", "sample")) or csv_table.find_header(
-        text, ("step", "file", "row")
-    )
+    return csv_table.find_header(text, ("step", "sample")) or csv_table.find_header(text, ("step", "file", "row"))
 
 
 def _stored(path: str, end: int | None) -> Iterator[Batch]:
@@ -85,8 +81,4 @@ def _parquet(path: str) -> Iterator[Batch]:
             raise MlpackError(f"its columns are {brief(', '.join(schema.names))}", SHAPE + hint, path)
         planned = (schema.metadata or {}).get(b"mlpack.trace") == PLANNED.encode() and PLANNED not in wanted
         for batch in file.iter_batches(_ROWS_A_BATCH, columns=wanted):
-            yield (
-                batch.append_column(PLANNED, ragged.to_arrow(np.ones(batch.num_rows, "i1")))
-                if planned
-                else batch
-            )
+            yield (batch.append_column(PLANNED, ragged.to_arrow(np.ones(batch.num_rows, "i1"))) if planned else batch)

@@ -48,9 +48,7 @@ class Baseline:
             measured = 1 / (_NOISE_MARGIN * pair.agreement.block_share * pair.overlap)
             files = min(files, round(max(self.open_files, measured, 1)))
         chance = max(pair.coverage[1] if pair.coverage else 1, _ALIGNED_CHANCE[0])
-        return (
-            min(0.97, (binomial_limit(files, chance, level) + 0.5) / files) if files >= self.open_files else 1
-        )
+        return min(0.97, (binomial_limit(files, chance, level) + 0.5) / files) if files >= self.open_files else 1
 
     def _files(self, pair: Pair) -> int:
         return round(max(1, self.open_files, self.blocks * pair.coverage[0] if pair.coverage else 0))
@@ -81,9 +79,7 @@ def log_chance_of_same_steps(counts: Array, size: int, unit: float) -> float:
 def densest_square(grid: Array | None, side: int) -> float:
     assert grid is not None
     sums = np.pad(grid, (1, 0)).cumsum(axis=0).cumsum(axis=1)
-    return float(
-        (sums[side:, side:] - sums[:-side, side:] - sums[side:, :-side] + sums[:-side, :-side]).max()
-    )
+    return float((sums[side:, side:] - sums[:-side, side:] - sums[side:, :-side] + sums[:-side, :-side]).max())
 
 
 def lumpiness(grid: Array | None, parts: int) -> float:

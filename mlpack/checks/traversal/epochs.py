@@ -7,6 +7,7 @@ a shuffle buffer may blur the boundary. Any other repeat stays inside the epoch,
 from __future__ import annotations
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -16,10 +17,12 @@ UNKNOWN = -1  # after a faulty epoch, later boundaries cannot be trusted
 _WIDEST_BLUR = 0.4  # of an epoch
 _SPARSEST_BLUR = 1 / 16  # a buffer of b rows moves about b / e of them over the boundary
 _LOOK_AHEAD = 3  # epochs
+_End = Literal["sharp", "blurred", "faulty"]
 
 
-def infer_epochs(codes: Array, step: Array, size: int) -> Array:
-    """`codes` number the distinct samples from 0, and rows are in step order."""
+def infer_epochs(codes: Array, step: Array, size: int) -> tuple[Array, set[int]]:
+    """Each row's epoch, and the epochs whose end is blurred. `codes` number the samples from 0, in step order."""
+    blurred = set()
     labels = np.full(len(codes), UNKNOWN, np.int32)
     pending, reached, epoch = np.zeros(0, np.int64), 0, 0
     first_row = np.empty(int(codes.max()) + 1, np.int64)
@@ -30,35 +33,34 @@ def infer_epochs(codes: Array, step: Array, size: int) -> Array:
         places, own = np.arange(len(pending)), codes[pending]
         first_row[own] = len(pending)
         np.minimum.at(first_row, own, places)
-        members, sound = _one_epoch(own, first_row[own] == places, run_offsets(step[pending]), size)
+        members, end = _one_epoch(own, first_row[own] == places, run_offsets(step[pending]), size)
         labels[pending[members]] = epoch
-        if not sound:
+        if end == "faulty":
             break
+        if end == "blurred":
+            blurred.add(epoch)
         pending, epoch = pending[~members], epoch + 1
-    return labels
+    return labels, blurred
 
 
-def _one_epoch(codes: Array, fresh: Array, steps: Array, size: int) -> tuple[Array, bool]:
-    """The rows of the epoch that starts here, and whether its end is clear."""
+def _one_epoch(codes: Array, fresh: Array, steps: Array, size: int) -> tuple[Array, _End]:
+    """The rows of the epoch that starts here, and how it ends."""
     if fresh.all():
-        return fresh, True
+        return fresh, "sharp"
     places, fresh_places = np.arange(len(fresh)), np.flatnonzero(fresh)
     complete = len(fresh_places) >= size
     repeat_start, repeat_end = _step_around(steps, int(np.argmin(fresh)))
     last_start, last_end = _step_around(steps, int(fresh_places[-1]))
     if complete and repeat_start >= last_start:
-        return (places < last_end if _is_padding(codes, fresh, last_end, size) else fresh), True
+        return (places < last_end if _is_padding(codes, fresh, last_end, size) else fresh), "sharp"
     if complete and _pads_first_step(codes, fresh, steps, last_end):
-        return places < last_end, True
+        return places < last_end, "sharp"
     if _is_blur(fresh, steps, size, repeat_start, repeat_end):
-        return fresh, True
-    if (
-        0 < size - repeat_start <= 2 * (repeat_end - repeat_start)
-        and fresh[repeat_start:repeat_end].mean() < 0.5
-    ):
-        return places < repeat_start, repeat_start > 0  # it dropped its tail
+        return fresh, "blurred"
+    if 0 < size - repeat_start <= 2 * (repeat_end - repeat_start) and fresh[repeat_start:repeat_end].mean() < 0.5:
+        return places < repeat_start, "sharp" if repeat_start else "faulty"  # it dropped its tail
     end = last_end if last_end < 1.5 * size or last_end == len(fresh) else _step_around(steps, size - 1)[1]
-    return places < (len(fresh) if len(fresh) <= size else max(end, repeat_end)), False
+    return places < (len(fresh) if len(fresh) <= size else max(end, repeat_end)), "faulty"
 
 
 def _step_around(steps: Array, place: int) -> tuple[int, int]:
@@ -83,24 +85,21 @@ def _is_blur(fresh: Array, steps: Array, size: int, repeat_start: int, repeat_en
     """Whether the early repeats and the late samples look like those of a shuffle buffer."""
     step_size, seen = repeat_end - repeat_start, min(size, len(fresh))
     reach = max(size - repeat_end, 0)
-    early = np.count_nonzero(~fresh[: _step_around(steps, seen - 1)[0] if seen == size else seen])
+    early = int(np.count_nonzero(~fresh[: _step_around(steps, seen - 1)[0] if seen == size else seen]))
     if reach > _WIDEST_BLUR * size:
         return False
-    if seen < size:  # the run stopped inside the blur, where the repeats grow as a square
+    if seen < size - 1 / _SPARSEST_BLUR:  # the run stopped inside the blur, where the repeats grow as a square
         expected = (seen - repeat_start) ** 2 / (2 * (size - repeat_start))
         return (
-            max(2, (seen - repeat_end) ** 2 / (16 * max(reach, 1)))
-            <= early
-            <= 2 * expected + 5 * math.sqrt(expected)
+            max(2, (seen - repeat_end) ** 2 / (16 * max(reach, 1))) <= early <= 2 * expected + 5 * math.sqrt(expected)
         )
     if early < _SPARSEST_BLUR * (reach - step_size) or not _repeats_rise(fresh, repeat_start, step_size):
         return False
-    unseen = size - np.count_nonzero(fresh)
-    lateness = np.append(np.flatnonzero(fresh[size:]), np.full(max(unseen, 0), len(fresh) - size))
+    unseen = size - int(np.count_nonzero(fresh))
+    lateness = np.append(np.flatnonzero(fresh[size:]), np.full(max(unseen, 0), max(len(fresh) - size, 0)))
     width = max(reach, 4 * len(lateness), 1)
     return not len(lateness) or bool(
-        lateness.mean() <= 1.5 * width + step_size
-        and lateness.max() <= width * (math.log(width) + 10) + 2 * step_size
+        lateness.mean() <= 1.5 * width + step_size and lateness.max() <= width * (math.log(width) + 10) + 2 * step_size
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -46,20 +47,23 @@ class Experiment:
     algorithm: str | None = None
 
     @classmethod
-    def of(
-        cls, traces: Iterable[Trace], population: Population, batch_size: float | None = None
-    ) -> Experiment:
+    def of(cls, traces: Iterable[Trace], population: Population, batch_size: float | None = None) -> Experiment:
         runs: list[Run] = []
         for trace in traces:
             runs.append(_measure(trace, len(runs), population))
             del trace  # before the next one is read
+        paths = [os.path.abspath(run.path) for run in runs]
+        for run, path in zip(runs, paths, strict=True):  # messages name runs by what tells them apart
+            label = os.path.relpath(path, os.path.commonpath([os.path.dirname(other) for other in paths]))
+            run.passes = [replace(one, label=label) for one in run.passes]
         return cls(runs, population, batch_size)
 
     @cached_property
     def size(self) -> int | None:
         """Of the data set: as given, or as shown by a run that went through it more than once."""
         return self.population.size or max(
-            (run.tally.seen for run in self.runs if run.tally.epochs > 1), default=None
+            (run.tally.seen for run in self.runs if run.tally.epochs > 1 and not run.tally.padding_assumed),
+            default=None,
         )
 
     @cached_property

@@ -41,9 +41,7 @@ class LengthProfile:
     unseen_pack_size: float  # if those packs are not in the trace: how large they could be; else 1
 
 
-def length_profile(
-    lengths: Array, steps: Array, packs: Array | None, edge: float = _EDGE
-) -> LengthProfile | None:
+def length_profile(lengths: Array, steps: Array, packs: Array | None, edge: float = _EDGE) -> LengthProfile | None:
     """`steps` are offsets. None if there are too few rows or steps to say anything."""
     trim = int(edge * (len(steps) - 1))
     steps = steps[trim : len(steps) - trim]
@@ -61,9 +59,7 @@ def length_profile(
         score_inflation, class_inflation, pack_size = _inflation(scores, classes, shares, steps, packs)
         packed = pack_size > 1
     elif packed:
-        unseen = float(
-            np.mean(lengths.max() // np.maximum(lengths[:: 1 + len(lengths) // _ROWS_FOR_PACKS], 1))
-        )
+        unseen = float(np.mean(lengths.max() // np.maximum(lengths[:: 1 + len(lengths) // _ROWS_FOR_PACKS], 1)))
     effects = []
     stride = -(-len(sizes) // _MOST_GROUPS)
     views = [(np.append(steps[:-1:stride], steps[-1]), stride, math.inf)]
@@ -99,18 +95,12 @@ def sampled_packs(steps: Array, packs: Array) -> tuple[Array, Array, int]:
     return rows[order], run_offsets(keys[order]), len(chosen)
 
 
-def _inflation(
-    scores: Array, classes: Array, shares: Array, steps: Array, packs: Array
-) -> tuple[float, float, float]:
+def _inflation(scores: Array, classes: Array, shares: Array, steps: Array, packs: Array) -> tuple[float, float, float]:
     """The variance of a pack's sum over that of as many independent sequences; never taken below 1."""
     rows, bounds, _ = sampled_packs(steps, packs)
     table = _Table.of(scores[rows], classes[rows], len(shares), bounds)
     by_class = ((table.counts - np.outer(table.sizes, shares)) ** 2 / shares).sum() / max(len(shares) - 1, 1)
-    return (
-        max(1, table.sums @ table.sums / len(rows)),
-        max(1, by_class / len(rows)),
-        len(rows) / len(table.sizes),
-    )
+    return (max(1, table.sums @ table.sums / len(rows)), max(1, by_class / len(rows)), len(rows) / len(table.sizes))
 
 
 class _Table(NamedTuple):
@@ -128,62 +118,34 @@ class _Table(NamedTuple):
         counts = np.bincount(cells, minlength=len(sizes) * width).reshape(-1, width)
         return cls(sizes, np.add.reduceat(scores, bounds[:-1], dtype=np.float64), counts)
 
-    def effects(
-        self, width: int, widest: float, score_inflation: float, class_inflation: float
-    ) -> list[Effect]:
+    def effects(self, width: int, widest: float, score_inflation: float, class_inflation: float) -> list[Effect]:
         rows, shares = int(self.sizes.sum()), self.counts.sum(axis=0) / self.sizes.sum()
-        table = _Table(
-            self.sizes, self.sums - self.sizes * self.sums.sum() / rows, self.counts[:, shares > 0]
-        )
+        table = _Table(self.sizes, self.sums - self.sizes * self.sums.sum() / rows, self.counts[:, shares > 0])
         shares, found = shares[shares > 0], table._along_time(width, rows, score_inflation)
         while len(table.sizes) > 1 and width < widest:
             groups = len(table.sizes)
             pattern = "single steps" if width == 1 else f"stretches of {width:,} steps"
-            common = {"over_time": groups <= _COARSE_GROUPS, "tries": 1, "rows": rows, "span": rows / groups}
-            squares = float(table.sums**2 @ (1 / table.sizes))
-            found.append(
-                Effect(
-                    pattern,
-                    by_class=False,
-                    squares=squares,
-                    degrees=groups - 1,
-                    inflation=score_inflation,
-                    **common,
-                )
-            )  # type: ignore[arg-type]
+            squares, coarse = float(table.sums**2 @ (1 / table.sizes)), groups <= _COARSE_GROUPS
+            found.append(Effect(pattern, coarse, False, squares, groups - 1, 1, score_inflation, rows, rows / groups))
             if len(shares) > 2:
                 squares = float((table.counts**2 @ (1 / shares)) @ (1 / table.sizes)) - rows
                 degrees = (groups - 1) * (len(shares) - 1)
                 found.append(
-                    Effect(
-                        pattern,
-                        by_class=True,
-                        squares=squares,
-                        degrees=degrees,
-                        inflation=class_inflation,
-                        **common,
-                    )
-                )  # type: ignore[arg-type]
-            table, width = (
-                _Table(*(np.add.reduceat(column, np.arange(0, groups, 2)) for column in table)),
-                2 * width,
-            )
+                    found[-1]._replace(by_class=True, squares=squares, degrees=degrees, inflation=class_inflation)
+                )
+            table, width = (_Table(*(np.add.reduceat(column, np.arange(0, groups, 2)) for column in table)), 2 * width)
         return found
 
     def _along_time(self, width: int, rows: int, inflation: float) -> list[Effect]:
         time = np.cumsum(self.sizes) - self.sizes / 2 - rows / 2
         slope = float(self.sums @ time)
         trend = f"a trend from {'short to long' if slope > 0 else 'long to short'}"
-        found = [
-            Effect(trend, True, False, slope**2 / float(self.sizes @ time**2), 1, 1, inflation, rows, rows)
-        ]
+        found = [Effect(trend, True, False, slope**2 / float(self.sizes @ time**2), 1, 1, inflation, rows, rows)]
         power = np.abs(np.fft.rfft(self.sums)) ** 2 / rows
         power[1 : (len(self.sums) + 1) // 2] *= 2  # all but the alternating wave have a sine and a cosine
         cycles = 1 + int(np.argmax(power[1:]))
         wave = f"a cycle of {width * len(self.sums) / cycles:,.1f} steps"
         return [
             *found,
-            Effect(
-                wave, True, False, float(power[cycles]), 2, len(power), inflation, rows, rows / cycles / 2
-            ),
+            Effect(wave, True, False, float(power[cycles]), 2, len(power), inflation, rows, rows / cycles / 2),
         ]

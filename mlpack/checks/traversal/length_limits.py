@@ -8,9 +8,7 @@ from mlpack.checks.outcome import Outcome, broken, passed, skipped
 from mlpack.checks.traversal.chance import chi_squared_limit
 from mlpack.checks.traversal.length_effects import Effect, LengthProfile
 
-_MARGIN = (
-    1.3  # on chance: the sums are only close to chi-squared, and neighbouring online packs depend a little
-)
+_MARGIN = 1.3  # on chance: the sums are only close to chi-squared, and neighbouring online packs depend a little
 _USUAL_UNSEEN_PACK = 3
 _BLIND = 0.9  # a limit above this would let sorted data through
 
@@ -34,24 +32,14 @@ class LengthLimits:
         # An effect on ranks reads as a plain share, so it is the one to show unless only the mix is at fault.
         nearest = (max(group, key=lambda item: item[0] / item[1]) for group in (by_rank, sized))
         if beyond := next((item for item in nearest if item[0] > item[1]), None):
-            if all(
-                s <= most for s, most in (self._size(e, profile, profile.unseen_pack_size) for e in effects)
-            ):
+            if all(s <= most for s, most in (self._size(e, profile, profile.unseen_pack_size) for e in effects)):
                 remedy = "add a pack column, or give --packed"
-                return skipped(
-                    f"{prefix}large packs could explain the effect of {_figure(*beyond)}; {remedy}"
-                )
-            fault = (
-                "length predicts when a sample is seen, by"
-                if beyond[2].over_time
-                else "lengths are alike within"
-            )
+                return skipped(f"{prefix}large packs could explain the effect of {_figure(*beyond)}; {remedy}")
+            fault = "length predicts when a sample is seen, by" if beyond[2].over_time else "lengths are alike within"
             return broken(f"{prefix}{fault} {_figure(*beyond)}")
         if not (telling := [item for item in by_rank if item[1] <= _BLIND]):
             return skipped(f"{prefix}too few packs to tell: give a longer trace")
-        return passed(
-            f"{prefix}nearest to its limit is {_figure(*max(telling, key=lambda item: item[0] / item[1]))}"
-        )
+        return passed(f"{prefix}nearest to its limit is {_figure(*max(telling, key=lambda item: item[0] / item[1]))}")
 
     def _size(self, effect: Effect, profile: LengthProfile, unseen: float) -> tuple[float, float]:
         """The share explained beyond what is expected, and its limit."""

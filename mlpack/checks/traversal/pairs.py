@@ -83,10 +83,7 @@ def compare(first: Pass, second: Pass, size: int | None) -> Pair:
     agreement, grid = Agreement(), None
     if len(in_first) >= _FEWEST_SHARED and min(len(first.steps), len(second.steps)) > FEWEST_STEPS:
         same = overlap >= WHOLE and fewer >= 0.99 * more
-        places = [
-            _places(one, one.key_steps[found], same)
-            for one, found in ((first, in_first), (second, in_second))
-        ]
+        places = [_places(one, one.key_steps[found], same) for one, found in ((first, in_first), (second, in_second))]
         agreement = _agreement(places[0], places[1], overlap)
     if size is not None and fewer >= size / 10:
         rows, columns = (
@@ -141,7 +138,5 @@ def _block_share(first: Array, second: Array) -> float:
 
 def common_prefixes(first: Pass, second: Pass) -> tuple[Array, Array]:
     """The counts of samples at which both passes end a step, and whether they had seen the same ones by then."""
-    counts, ours, theirs = np.intersect1d(
-        first.steps[1:], second.steps[1:], assume_unique=True, return_indices=True
-    )
+    counts, ours, theirs = np.intersect1d(first.steps[1:], second.steps[1:], assume_unique=True, return_indices=True)
     return counts, first.fingerprints[ours] == second.fingerprints[theirs]

@@ -26,9 +26,8 @@ class Pass:
     seen: int
     unit: float  # sequences that come together in a pack
     open_share: float  # of the files, where very many are open at once; else 0
-    id_stretches: (
-        Array | None
-    )  # (share of the ids, share of this pass) for each stretch of ids that it touched
+    id_stretches: Array | None  # (share of the ids, share of this pass) for each stretch of ids that it touched
+    label: str = ""
 
     @property
     def rows(self) -> int:
@@ -36,7 +35,7 @@ class Pass:
 
     @property
     def name(self) -> str:
-        return f"{self.path} (epoch {self.epoch})" if self.epoch else self.path
+        return f"{self.label} (epoch {self.epoch})" if self.epoch else self.label
 
 
 def summarise_pass(
@@ -69,9 +68,7 @@ def _cells(samples: Array, id_range: int, cells: int) -> Array:
 
 def _stretches(samples: Array, id_range: int) -> Array:
     cells = min(_COARSE_CELLS, id_range)
-    counts = np.bincount(
-        _cells(samples[:: 1 + len(samples) // (5 * _KEPT)], id_range, cells), minlength=cells
-    )
+    counts = np.bincount(_cells(samples[:: 1 + len(samples) // (5 * _KEPT)], id_range, cells), minlength=cells)
     bounds = run_offsets(counts > 0)
     found = np.column_stack([np.diff(bounds) / cells, np.add.reduceat(counts, bounds[:-1]) / counts.sum()])
     return found[found[:, 1] > 0]

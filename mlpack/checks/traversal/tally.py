@@ -22,22 +22,18 @@ class Tally:
     missing: list[tuple[str, float]] = field(default_factory=list)  # with how many steps' worth
     unknown: str | None = None
     ids_checked: bool = False  # whether a stranger would have been noticed
-    padding_assumed: bool = False  # repeats in the last step, with no size to show that the epoch was over
+    padding_assumed: bool = False  # repeats at the very end, with no size to show that the epoch was over
     epochs: int = 1
     seen: int = 0  # distinct samples
 
 
-def tally_run(
-    trace: Trace, population: Population, first_id: int | None
-) -> tuple[Tally, Trace, list[Array | slice]]:
+def tally_run(trace: Trace, population: Population, first_id: int | None) -> tuple[Tally, Trace, list[Array | slice]]:
     """Also returns the trace without strangers, and the rows of each epoch."""
     tally = Tally()
     strangers = population.strangers(trace.sample, first_id)
     if strangers is not None and strangers.any():
         rows = np.flatnonzero(strangers)
-        tally.unknown = (
-            f"{counted(len(distinct(trace.sample[rows])), 'id')} not in the data set: {_where(trace, rows)}"
-        )
+        tally.unknown = f"{counted(len(distinct(trace.sample[rows])), 'id')} not in the data set: {_where(trace, rows)}"
         trace = trace.take(~strangers)
     ids = distinct(trace.sample)
     tally.seen, size = len(ids), max(population.size or 0, len(ids))
@@ -48,13 +44,13 @@ def tally_run(
         return tally, trace, [slice(None)] if len(ids) else []
     contiguous = int(ids[-1]) - int(ids[0]) == len(ids) - 1
     codes = trace.sample - ids[0] if contiguous else np.unique(trace.sample, return_inverse=True)[1]
-    labels = infer_epochs(codes, trace.step, size) if trace.epoch is None else trace.epoch
+    labels, blurred = infer_epochs(codes, trace.step, size) if trace.epoch is None else (trace.epoch, set())
     order = np.argsort(labels, kind="stable")
-    epochs = [
-        rows for rows in np.split(order, run_offsets(labels[order])[1:-1]) if labels[rows[0]] != UNKNOWN
-    ]
+    epochs = [rows for rows in np.split(order, run_offsets(labels[order])[1:-1]) if labels[rows[0]] != UNKNOWN]
     tally.epochs = len(epochs)
-    _Epochs(tally, trace, codes, ids, size, population, first_id).walk(epochs, labels)
+    if population.size is None and trace.epoch is None and len(epochs) == 2:
+        tally.padding_assumed = len(epochs[1]) < len(epochs[0]) / 10
+    _Epochs(tally, trace, codes, ids, size, population, first_id).walk(epochs, labels, blurred)
     return tally, trace, list(epochs)
 
 
@@ -68,15 +64,11 @@ class _Epochs:
     population: Population
     first_id: int | None
 
-    def walk(self, epochs: list[Array], labels: Array) -> None:
-        carried = np.zeros(
-            0, np.int64
-        )  # served by the last step of the epoch before: padding, or an early start
+    def walk(self, epochs: list[Array], labels: Array, blurred: set[int]) -> None:
+        """A `blurred` epoch may still have samples in the shuffle buffer when the run ends."""
+        carried = np.zeros(0, np.int64)  # served by the last step of the epoch before: padding, or an early start
         for number, rows in enumerate(epochs):
-            name, following = (
-                f"epoch {labels[rows[0]]}",
-                epochs[number + 1] if number + 1 < len(epochs) else None,
-            )
+            name, following = (f"epoch {labels[rows[0]]}", epochs[number + 1] if number + 1 < len(epochs) else None)
             counts = np.bincount(self.codes[rows], minlength=len(self.ids))
             covered = counts > 0
             covered[carried] = True
@@ -88,12 +80,9 @@ class _Epochs:
                 self.tally.repeats.append(f"{name}: {self._describe_repeats(rows, counts)}")
             elif counts.max() > 1 and self.population.size is None and len(epochs) == 1:
                 self.tally.padding_assumed = True
-            if not complete and (following is not None or labels[-1] == UNKNOWN):
+            if not complete and number not in blurred and (following is not None or labels[-1] == UNKNOWN):
                 self._note_missing(name, rows, covered)
-            if (
-                len(self.tally.repeats) + len(self.tally.missing) >= 2 * _EPOCHS_SHOWN
-                and not self._only_tails()
-            ):
+            if len(self.tally.repeats) + len(self.tally.missing) >= 2 * _EPOCHS_SHOWN and not self._only_tails():
                 return
             counts[carried] += 1
             last = self.codes[self._in_step(rows, -1)]
@@ -167,26 +156,17 @@ class _Epochs:
         step_size = float(np.diff(run_offsets(self.trace.step[rows])).max())
         named = f": {few(map(self.trace.name_of, absent[:_SHOWN]), count)}" if len(absent) else ""
         cause = (
-            ". That is less than a step, as when a loader drops the last batch (drop_last)"
-            if count < step_size
-            else ""
+            ". That is less than a step, as when a loader drops the last batch (drop_last)" if count < step_size else ""
         )
         span = f"steps {self.trace.step[rows[0]]} to {self.trace.step[rows[-1]]}"
         self.tally.missing.append(
-            (
-                f"{name} ({span}) ended with {counted(count, 'sample')} missing{named}{cause}",
-                count / step_size,
-            )
+            (f"{name} ({span}) ended with {counted(count, 'sample')} missing{named}{cause}", count / step_size)
         )
 
 
 def split_packs_in(trace: Trace, population: Population) -> str | None:
     """Say where the trace departs from the real packs. It must hold no strangers."""
-    assert (
-        population.pack_of is not None
-        and population.pack_sizes is not None
-        and population.length_of is not None
-    )
+    assert population.pack_of is not None and population.pack_sizes is not None and population.length_of is not None
     real = population.pack_of[trace.sample]
     seat = scramble(trace.step if trace.rank is None else scramble(trace.step) + trace.rank.astype(np.uint64))
     order, groups = _grouped(seat + real.astype(np.uint64))
@@ -195,14 +175,14 @@ def split_packs_in(trace: Trace, population: Population) -> str | None:
     wrong[order] = np.repeat(members % sizes != 0, members)
     if trace.pack is not None:
         wrong[order] |= _varies(trace.pack[order], groups) & np.repeat(members == sizes, members)
-        order, groups = _grouped(seat + scramble(trace.pack))
+        order, groups = _grouped(seat + trace.pack.astype(np.uint64))
         wrong[order] |= _varies(real[order], groups)
     if wrong.any():
         return f"{counted(int(wrong.sum()), 'sample')} came in packs that are not real, whole ones: {_where(trace, np.flatnonzero(wrong))}"
-    if trace.length is not None and len(
-        rows := np.flatnonzero(trace.length != population.length_of[trace.sample])
-    ):
-        return f"{counted(len(rows), 'sample')} traced with another length than in the packed data: {_where(trace, rows)}"
+    if trace.length is not None and len(rows := np.flatnonzero(trace.length != population.length_of[trace.sample])):
+        return (
+            f"{counted(len(rows), 'sample')} traced with another length than in the packed data: {_where(trace, rows)}"
+        )
     return None
 
 
@@ -220,9 +200,7 @@ def _at(trace: Trace, row: int) -> str:
 
 
 def _where(trace: Trace, rows: Array) -> str:
-    return few(
-        (f"{trace.name_of(trace.sample[row])} ({_at(trace, row)})" for row in rows[:_SHOWN]), len(rows)
-    )
+    return few((f"{trace.name_of(trace.sample[row])} ({_at(trace, row)})" for row in rows[:_SHOWN]), len(rows))
 
 
 def _cause(trace: Trace, before: Array, again: Array) -> str:
