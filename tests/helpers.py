@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mlpack.data.generated import bert_examples, wikipedia_lengths
+from mlpack.data.layout import BERT_COLUMNS
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA, FIXTURES = ROOT.parent / "shared" / "data", ROOT / "fixtures"
+
+
+def bert_rows(count, seed=0, longest=None):
+    rng = np.random.default_rng(seed)
+    return bert_examples(
+        rng.integers(5, longest + 1, count) if longest else wikipedia_lengths(count, rng), rng
+    ).to_pylist()
+
+
+def padded(row, width=512, slots=76):
+    """A BERT example as MLPerf's records hold it."""
+    counts = {"input_mask": len(row["input_ids"]), "masked_lm_weights": len(row["masked_lm_ids"])}
+    row = row | {"input_mask": [1] * counts["input_mask"], "masked_lm_weights": [1.0] * counts["masked_lm_weights"]}
+    labels = {"next_sentence_labels": [row.pop("next_sentence_labels")]}
+    widths = {name: slots if name.startswith("masked") else width for name in row}
+    return {name: values + [0 * values[0]] * (widths[name] - len(values)) for name, values in row.items()} | labels
+
+
+def write_rows(path, rows):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.Table.from_pylist(rows), path)
+    return path
+
+
+def read_rows(path, columns=None):
+    return pq.read_table(path, columns=columns and list(columns)).to_pylist()
+
+
+def as_multiset(rows):
+    return sorted(repr([row[name] for name in BERT_COLUMNS]) for row in rows)
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def write_trace(path, **columns):
+    pq.write_table(pa.table(columns), path)
+    return path
+
+
+def statuses(report, rule):
+    return {finding.status for finding in report.findings if finding.rule == rule}
+
+
+def failed(report):
+    return {finding.rule for finding in report.findings if finding.status == "fail"}
+
+
+def message(report, rule):
+    return " ".join(finding.message for finding in report.findings if finding.rule == rule)
