@@ -198,9 +198,7 @@ def middle_lengths_first(setup, rng, **_):
 
 
 def sorted_megabatches(setup, rng, **_):
-    return _sorted_windows(
-        rng.permutation(setup.size), setup.data.lengths, min(50 * setup.batch, setup.size // 8)
-    )
+    return _sorted_windows(rng.permutation(setup.size), setup.data.lengths, min(50 * setup.batch, setup.size // 8))
 
 
 def long_and_short_steps(setup, rng, **_):

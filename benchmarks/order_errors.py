@@ -17,9 +17,7 @@ from mlpack.checks.traversal.population import Population
 
 SETUPS = [
     Setup(size, batch, stop)
-    for size, batch, stop in itertools.product(
-        (20_000, 100_000, 400_000), (8, 32, 96, 384), (0.02, 0.1, 0.4, 1, 2)
-    )
+    for size, batch, stop in itertools.product((20_000, 100_000, 400_000), (8, 32, 96, 384), (0.02, 0.1, 0.4, 1, 2))
     if size * min(stop, 1) >= max(2000, 40 * batch) and size * stop <= 400_000
 ]
 RUNS = (2, 3, 3, 5, 10)
@@ -35,9 +33,7 @@ general_rules = cache(partial(load_rules, "general"))
 
 def failures(loader, setup, runs, rng, **columns):
     traces = (make_trace(loader, setup, rng, run, **columns) for run in range(runs))
-    findings = apply_rules(
-        general_rules(), Scope(), "traces", Experiment.of(traces, Population(setup.size)), ""
-    )
+    findings = apply_rules(general_rules(), Scope(), "traces", Experiment.of(traces, Population(setup.size)), "")
     return [finding for finding in findings if finding.status == "fail"]
 
 
@@ -56,9 +52,7 @@ def experiment(job):
 def curve_point(job):
     name, strength, seed = job
     loader, stop, _ = CURVES[name]
-    return bool(
-        failures(partial(loader, strength=strength), Setup(100_000, 64, stop), 3, np.random.default_rng(seed))
-    )
+    return bool(failures(partial(loader, strength=strength), Setup(100_000, 64, stop), 3, np.random.default_rng(seed)))
 
 
 def print_rates(pool, names, count, seed):
@@ -66,9 +60,7 @@ def print_rates(pool, names, count, seed):
     surprises = []
     for name in names:
         results = list(pool.map(experiment, [(name, (seed, index)) for index in range(count)], chunksize=8))
-        relevant = [
-            [r for r, _ in found if name in HONEST or r.startswith("order.")] for *_, found in results
-        ]
+        relevant = [[r for r, _ in found if name in HONEST or r.startswith("order.")] for *_, found in results]
         rules = Counter(rule for found in relevant for rule in set(found))
         usual = f"`{rules.most_common(1)[0][0]}`" if rules else ""
         print(f"| {name} | {count} | {sum(map(bool, relevant))} | {usual} |", flush=True)
@@ -92,14 +84,9 @@ def main():
         print_rates(pool, BIASED, arguments.biased, arguments.seed)
         for name, (_, _, strengths) in CURVES.items() if arguments.curve else ():
             caught = [
-                np.mean(list(pool.map(curve_point, [(name, s, i) for i in range(arguments.curve)])))
-                for s in strengths
+                np.mean(list(pool.map(curve_point, [(name, s, i) for i in range(arguments.curve)]))) for s in strengths
             ]
-            print(
-                f"| {name} | "
-                + " | ".join(f"{s:g}: {c:.0%}" for s, c in zip(strengths, caught, strict=True))
-                + " |"
-            )
+            print(f"| {name} | " + " | ".join(f"{s:g}: {c:.0%}" for s, c in zip(strengths, caught, strict=True)) + " |")
 
 
 if __name__ == "__main__":
