@@ -27,7 +27,10 @@ for path in [sys.argv[1], *glob.glob(sys.argv[2] + "/*.parquet")]:
     for batch in pq.ParquetFile(path).iter_batches(4096):
         pass
 """
-PLAN = "import sys, numpy, mlpack; mlpack.pack_lengths(numpy.load(sys.argv[1]), 512, algorithm=sys.argv[2], max_per_pack=3)"
+PLAN = (
+    "import sys, numpy, mlpack; mlpack.pack_lengths(numpy.load(sys.argv[1]), "
+    "512, algorithm=sys.argv[2], max_per_pack=3)"
+)
 
 
 def write_source(path, count):

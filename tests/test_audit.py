@@ -185,3 +185,20 @@ def test_published_throughput(params, rows, seconds, devices, published):
         for a, b in (("packed", "all_slots"), ("packed", "real_tokens"), ("padded", "real_tokens"))
     ]
     assert found == pytest.approx([published, published / 2, published / 4], abs=0.05)
+
+
+def test_another_vocabulary_has_its_own_markers():
+    rows = [row | {"input_ids": [2, *row["input_ids"][1:-1], 3]} for row in bert_rows(100)]
+    mlpack.pack(write_rows("in", rows), "out")
+    assert statuses(mlpack.audit("out"), "pack.sound") == {"pass"}
+    packs = read_rows("out")
+    packs[4]["input_ids"][-1] = 9
+    assert "row 4" in message(mlpack.audit(write_rows("edited", packs)), "pack.sound")
+
+
+def test_types_that_were_widened_across_shards_are_not_called_altered():
+    Path("in").mkdir()
+    Path("in/a.jsonl").write_text('{"input_ids": [1], "score": 1, "meta": {"a": 1}, "note": null}\n')
+    Path("in/b.jsonl").write_text('{"input_ids": [2], "score": 1.5, "meta": {"b": "x"}, "note": "y"}\n')
+    mlpack.pack("in", "out", max_length=2)
+    assert mlpack.audit("out", source="in").verdict == "pass"

@@ -73,11 +73,23 @@ def test_plan_and_rules(cli, bert):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "pack nowhere", "pack .", "pack wiki_512 --algo best", "pack wiki_512 --seed -1", "pack wiki_512 --seed 4294967296",
-        "pack wiki_512 --memory lots", "plan wiki_512 --max-length 0", "unpack . -o x", "check", "check .", "audit nowhere",
-        "check . --require oder", "rules nothing", "audit . --claim nan", "pack",
+        "pack nowhere",
+        "pack .",
+        "pack wiki_512 --algo best",
+        "pack wiki_512 --seed -1",
+        "pack wiki_512 --seed 4294967296",
+        "pack wiki_512 --memory lots",
+        "plan wiki_512 --max-length 0",
+        "unpack . -o x",
+        "check",
+        "check .",
+        "audit nowhere",
+        "check . --require oder",
+        "rules nothing",
+        "audit . --claim nan",
+        "pack",
     ],
-)  # fmt: skip
+)
 def test_bad_usage_exits_two_with_no_traceback(cli, arguments):
     result = cli(*arguments.split())
     assert (result.code, result.out) == (2, "")

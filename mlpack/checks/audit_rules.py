@@ -37,7 +37,10 @@ class Audit:
 def claimed_ratio(audit: Audit, *, tolerance: float) -> Outcomes:
     if audit.claim is not None and (ratio := audit.inspection.ratio):
         error = abs(audit.claim / ratio - 1)
-        figure = f"the claim of {audit.claim:g} is {error:.1%} off the measured {ratio:.3f}, where the limit is {tolerance:.0%}"
+        figure = (
+            f"the claim of {audit.claim:g} is {error:.1%} off the measured {ratio:.3f}, "
+            f"where the limit is {tolerance:.0%}"
+        )
         yield (
             passed(figure) if error <= tolerance else broken(f"{figure}. Report {ratio:.3f} times the packs in a step")
         )
@@ -94,7 +97,8 @@ def no_copies(audit: Audit) -> Outcomes:
     if repeated.count and not audit.has_source:
         found.append(
             warned(
-                f"{counted(repeated.count, 'sequence')} repeat another ({repeated}); only --source can show if that is right"
+                f"{counted(repeated.count, 'sequence')} repeat another ({repeated}); "
+                "only --source can show if that is right"
             )
         )
     yield from or_else(found, passed("no shard is a copy of another"))

@@ -41,7 +41,10 @@ def _judge(
     mean = total / steps
     spread = math.sqrt(sum(float(((found - mean) ** 2).sum()) for found in sizes) / max(steps - 1, 1))
     least, most = min(found.min() for found in sizes), max(found.max() for found in sizes)
-    measured = f"a full step holds {mean:,.1f} samples on average ({least:,} to {most:,}, deviation {spread:,.1f}, {counted(steps, 'step')})"
+    measured = (
+        f"a full step holds {mean:,.1f} samples on average ({least:,} to {most:,}, "
+        f"deviation {spread:,.1f}, {counted(steps, 'step')})"
+    )
     if (declared := experiment.batch_size) is None:
         return skipped(f"{measured}; give --batch-size to check a declared one")
     # Steps are drawn without replacement, so a whole epoch has no sampling noise.

@@ -62,7 +62,10 @@ def of_experiment(experiment: Experiment) -> list[Chart]:
             spread_places(one, found[:_DOTS], salt) * one.rows
             for salt, (one, found) in enumerate(((pair.first, ours), (pair.second, theirs)))
         )
-        caption = f"The pair that agrees most; they share {pair.overlap:.1%} of their samples. Independent runs fill the square."
+        caption = (
+            f"The pair that agrees most; they share {pair.overlap:.1%} of their samples. "
+            "Independent runs fill the square."
+        )
         charts.append(
             Chart(
                 "scatter",

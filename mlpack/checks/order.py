@@ -145,7 +145,10 @@ def different_samples(
         floor = max(expected + excess, min(many_files_share, pair.open_allowance))
         return pair.overlap, max(floor, baseline.shared_files(pair, level))
 
-    template = "{0} and {1} stop early on the same part of the data: they share {2:.0%} of their samples, where the limit is {3:.0%}"
+    template = (
+        "{0} and {1} stop early on the same part of the data: "
+        "they share {2:.0%} of their samples, where the limit is {3:.0%}"
+    )
     failures = _beyond_chance(pairs, measure, chance, template)
     if not failures and pairs and all(pair.compared < open_files * pair.unit for pair in pairs):
         yield skipped("too few packs to tell: give longer traces")
@@ -154,7 +157,9 @@ def different_samples(
     message = (
         "no two runs stop early"
         if most is None
-        else f"runs that stop early share at most {most:.1%} of their samples, within what chance and the reference give"
+        else (
+            f"runs that stop early share at most {most:.1%} of their samples, within what chance and the reference give"
+        )
     )
     yield from _or_passed(failures, experiment, message)
 
@@ -246,28 +251,16 @@ def _spread_out(experiment: Experiment, stretch: float) -> bool:
 
 
 def same_order(experiment: Experiment) -> Outcomes:
-    found = []
-    for one in experiment.passes[1:]:
-        reference = max((other for other in experiment.passes if other is not one), key=lambda other: other.rows)
-        counts, same = common_prefixes(reference, one)
+    found, longest = [], max(experiment.passes, key=lambda one: one.rows, default=None)
+    for one in experiment.passes:
+        if longest is None or one is longest:
+            continue
+        counts, same = common_prefixes(longest, one)
         if not same.all():
-            found.append(
-                broken(
-                    f"{one.name} leaves the order of {reference.name} within the first {counts[np.argmin(same)]:,} samples",
-                    one.path,
-                )
-            )
-        elif not len(counts) or counts[0] >= max(one.rows, reference.rows):
-            found.append(
-                skipped(f"no step of {one.name} ends where one of {reference.name} does: use one batch size", one.path)
-            )
-    if experiment.passes[1:] and not found:
-        counts, same = common_prefixes(experiment.passes[0], max(experiment.passes[1:], key=lambda other: other.rows))
-        found += (
-            []
-            if same.all()
-            else [broken(f"{experiment.passes[0].name} leaves the order of the others", experiment.passes[0].path)]
-        )
+            where = f"within the first {counts[np.argmin(same)]:,} samples"
+            found.append(broken(f"{one.name} leaves the order of {longest.name} {where}", one.path))
+        elif not len(counts) or counts[0] == longest.rows:
+            found.append(skipped(f"the steps of {one.name} and {longest.name} never end together", one.path))
     yield from _or_passed(found, experiment, "all runs share one order")
 
 

@@ -51,7 +51,10 @@ def samples_per_step(declared: Declared, *, tolerance: float, slack_steps: float
         measured.append(size)
         if abs(logged / size - 1) > tolerance + slack_steps / progress.steps:
             figure = f"{progress.samples:,.0f} samples in {progress.steps:,.0f} steps are {size:,.1f} a step"
-            message = f"{figure}, but global_batch_size is {logged:,.10g}; the limit is {tolerance:.0%}. {_consequences(results, log, size)}"
+            message = (
+                f"{figure}, but global_batch_size is {logged:,.10g}; "
+                f"the limit is {tolerance:.0%}. {_consequences(results, log, size)}"
+            )
             found.append(broken(message, log.path, progress.line))
     if found or measured:
         yield from found or [
@@ -82,7 +85,8 @@ def implied_factor(declared: Declared, *, tolerance: float, most_per_pack: float
         # A device batch may be logged in samples already, which only a step count can show.
         judge = warned if is_one and counted else broken
         yield judge(
-            f"{figure}, but the packed data holds {declared.ratio:.3f}; the limit is {tolerance:.0%}. {_consequences(results, log, rows * declared.ratio)}"
+            f"{figure}, but the packed data holds {declared.ratio:.3f}; the limit is {tolerance:.0%}. "
+            f"{_consequences(results, log, rows * declared.ratio)}"
         )
     elif is_one or is_two or declared.ratio:
         yield passed(figure + ". A factor of 1 does not prove that the data is unpacked" * is_one)

@@ -99,7 +99,8 @@ def within_limits(inspection: Inspection) -> Outcomes:
         found.append(
             _located(
                 over,
-                f"{counted(over.count, 'pack')} over {length.value} tokens ({length.origin}), up to {inspection.longest_pack:,}",
+                f"{counted(over.count, 'pack')} over {length.value} tokens ({length.origin}), "
+                f"up to {inspection.longest_pack:,}",
             )
         )
     if over := inspection.faults.get(TOO_MANY):
@@ -162,7 +163,8 @@ def changes_disclosed(inspection: Inspection) -> Outcomes:
         )
     elif truncated or dropped:
         yield warned(
-            f"{counted(truncated, 'sequence')} truncated to {manifest['max_length']} tokens and {dropped:,} dropped, as the manifest discloses"
+            f"{counted(truncated, 'sequence')} truncated to {manifest['max_length']} "
+            f"tokens and {dropped:,} dropped, as the manifest discloses"
         )
     elif manifest.get("generated"):
         yield warned("this is generated data with random tokens, not for training")

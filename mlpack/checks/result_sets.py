@@ -107,7 +107,8 @@ def one_benchmark(results: ResultSet) -> Outcomes:
         judge = broken if results.division == "closed" else warned  # closed logs also meet the open rules
         found.append(
             judge(
-                f"the logs say {brief(results.logged_division, 40)!r}, but the system description says {results.division!r}"
+                f"the logs say {brief(results.logged_division, 40)!r}, "
+                f"but the system description says {results.division!r}"
             )
         )
     yield from for_all_logs(found, results, "there is one benchmark and one division")

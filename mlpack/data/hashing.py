@@ -33,7 +33,8 @@ def _combine(fields: dict[str, Column], rows: int) -> Array:
     total = np.zeros(rows, np.uint64)
     for name, column in fields.items():
         salt = np.frombuffer(hashlib.blake2b(name.encode(), digest_size=8).digest(), "<u8")
-        total += scramble(_as_integers(column).astype(np.uint64) + salt)
+        integers = _as_integers(column).astype(np.uint64)
+        total += scramble(integers + salt) * (integers != _NULL)  # a null field is the same as none
     return total
 
 
@@ -53,7 +54,9 @@ def _of_valid(column: Column) -> Array:
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return ragged.to_numpy(column)
     if pa.types.is_floating(kind):
-        return ragged.to_numpy(column).astype(np.float64).view(np.int64)
+        values = ragged.to_numpy(column).astype(np.float64)
+        whole = (np.floor(values) == values) & (abs(values) < 2**63)  # JSON's 1 may be stored as 1.0
+        return np.where(whole, np.where(whole, values, 0).astype(np.int64), values.view(np.int64))
     if pa.types.is_temporal(kind) and kind.bit_width <= 64:
         return ragged.to_numpy(column.view(pa.int64() if kind.bit_width == 64 else pa.int32()))
     if pa.types.is_dictionary(kind):

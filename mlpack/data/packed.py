@@ -72,7 +72,7 @@ class PackedData:
 
     def require_whole(self) -> None:
         """For those who use the data rather than judge it."""
-        if self.manifest is None and self.has_ids and not os.path.isfile(self.name):
+        if self.manifest is None and self.format == "parquet" and self.has_ids and not self._is_named_by_file:
             cause = f"there is no {MANIFEST}, so this folder is unfinished"
             raise MlpackError(cause, "Restore the manifest, or pack the data again into a new folder.", self.name)
         for path, fault in file_faults(Path(self.name), self.manifest, self.files, checksums=False):
@@ -98,6 +98,11 @@ class PackedData:
         if len(all_ids) != offsets[-1]:
             raise MlpackError(f"there are {len(all_ids):,} ids for {offsets[-1]:,} sequences", REPACK, self.name)
         return PackIndex(all_ids, _drain(lengths), offsets, offsets_from(np.array(packs)))
+
+    @property
+    def _is_named_by_file(self) -> bool:
+        """A file or a glob takes shards out of their folder on purpose."""
+        return not os.path.isdir(self.name)
 
     @cached_property
     def numbers_by_name(self) -> dict[str, list[int]]:

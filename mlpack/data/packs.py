@@ -21,6 +21,7 @@ _MASKED_OUTSIDE = "a masked position lies outside its own sequence"
 _MARKERS = "[CLS] or [SEP] is not where the lengths say"
 _POSITIONS = "the position ids do not restart with each sequence"
 _MISPLACED = "the mask, the slots or the [CLS] places do not follow the format"
+_FEWEST_FOR_MARKERS = 16
 
 
 def join_packs(sequences: Batch | None, layout: Layout, lengths: Array, offsets: Array) -> dict[str, Column]:
@@ -97,7 +98,9 @@ def marker_faults(packs: Batch, layout: Layout, sequences: Batch) -> dict[str, A
         tokens, ends = ragged.split_numbers(sequences.column(layout.tokens))
         wrong = np.diff(ends) < np.maximum(lengths, 1)
         whole = np.flatnonzero(~wrong)
-        wrong[whole] = (tokens[ends[whole]] != names.CLS) | (tokens[ends[whole + 1] - 1] != names.SEP)
+        for marker, places in zip(_markers(packs, layout), (ends[whole], ends[whole + 1] - 1), strict=True):
+            if marker is not None:
+                wrong[whole] |= tokens[places] != marker
         faults[_MARKERS] = row_sums(wrong, offsets) > 0
     if names.POSITION_IDS in packs.schema.names and ragged.is_integer_list(packs.column(names.POSITION_IDS).type):
         positions, ends = ragged.split_numbers(_pieces(packs.column(names.POSITION_IDS), lengths, offsets))
@@ -106,6 +109,21 @@ def marker_faults(packs: Batch, layout: Layout, sequences: Batch) -> dict[str, A
         origin = np.repeat(np.append(first, 0)[ends[offsets[:-1]]], np.diff(ends[offsets]))
         faults[_POSITIONS] = row_sums((first != origin) | (first < 0) | (first > 2), ends[offsets]) > 0
     return faults
+
+
+def _markers(packs: Batch, layout: Layout) -> tuple[int | None, int | None]:
+    """This vocabulary's [CLS] and [SEP]: what most packs start and end with, whatever their lengths say."""
+    tokens, ends = ragged.split_numbers(packs.column(layout.tokens))
+    filled = np.flatnonzero(np.diff(ends))
+    edges = tokens[ends[filled]], tokens[ends[filled + 1] - 1]
+    if 2 * max((edges[0] == names.CLS).sum(), (edges[1] == names.SEP).sum()) >= len(filled):
+        return names.CLS, names.SEP
+    medians = [np.sort(edge)[len(edge) // 2] for edge in edges]
+    first, last = (
+        int(median) if len(edge) >= _FEWEST_FOR_MARKERS and (edge == median).mean() > 0.9 else None
+        for edge, median in zip(edges, medians, strict=True)
+    )
+    return first, last
 
 
 def _lengths(packs: Batch) -> tuple[Array, Array]:

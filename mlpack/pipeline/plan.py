@@ -25,6 +25,7 @@ from mlpack.seeds import seed_or_fresh
 
 # Past these an algorithm takes minutes, so it runs only when it is asked for by name.
 _QUICK_FIRST_FIT, _QUICK_NNLSHP = 200_000_000, 1024
+_WARM_UP = Problem(Histogram(np.array([3, 4]), np.array([12, 6])), 10, 3)  # best fit misses its optimum
 
 
 def plan(
@@ -76,7 +77,7 @@ def _applies(algorithm: str, problem: Problem) -> bool:
 
 def _solve(algorithm: str, problem: Problem, seed: int) -> Plan:
     # Loading the compiled loops is no part of solving.
-    count_packs(Problem(Histogram(np.array([2, 3, 4]), np.array([3, 2, 1])), 8, 3), algorithm, seed)
+    count_packs(_WARM_UP, algorithm, seed)
     started = time.perf_counter()
     packs, bound = count_packs(problem, algorithm, seed)
     seconds, histogram = time.perf_counter() - started, problem.histogram

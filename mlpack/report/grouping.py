@@ -151,7 +151,8 @@ def figure_rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("Content", ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in content.items())))
     for name, rates in figures.get("throughput", {}).items():
         shown = (
-            f"{kind.replace('_', ' ')} {rate['tokens_per_second']:,.0f} tokens/s, {rate['teraflops_per_device']:,.1f} teraFLOP/s per device"
+            f"{kind.replace('_', ' ')} {rate['tokens_per_second']:,.0f} tokens/s, "
+            f"{rate['teraflops_per_device']:,.1f} teraFLOP/s per device"
             for kind, rate in rates.items()
         )
         rows.append((name.capitalize(), "; ".join(shown)))

@@ -17,7 +17,8 @@ body{font:15px/1.45 system-ui,sans-serif;color:#1d2530;background:#fff;max-width
 header{border-left:8px solid var(--tone);background:#f4f6f8;padding:10px 18px}h1{margin:0;color:var(--tone)}
 header p{margin:4px 0}h2{margin:26px 0 8px;font-size:18px}table{border-collapse:collapse;width:100%}
 td,th{text-align:left;vertical-align:top;padding:5px 12px 5px 0;border-bottom:1px solid #e3e7ec}
-td:last-child{overflow-wrap:anywhere;width:70%}th,b.status{white-space:nowrap}small,figcaption span{display:block;color:#566170}
+td:last-child{overflow-wrap:anywhere;width:70%}th,b.status{white-space:nowrap}
+small,figcaption span{display:block;color:#566170}
 .fail{--tone:#b3261e}.warn,.waived{--tone:#8a5a00}.skip{--tone:#566170}.pass{--tone:#1b6e3c}b.status{color:var(--tone)}
 .charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(320px,100%),1fr));gap:18px}figure{margin:0}
 figcaption{font-weight:600;overflow-wrap:anywhere}figcaption span{font-weight:400;font-size:13px}

@@ -42,7 +42,10 @@ def _text(x: float, y: float, text: object, anchor: str = "middle", extra: str =
 
 
 def _rect(left: float, top: float, right: float, bottom: float, style: str) -> str:
-    return f'<rect class="{style}" x="{left:.1f}" y="{top:.1f}" width="{max(right - left, 0.4):.1f}" height="{max(bottom - top, 0):.1f}"/>'
+    return (
+        f'<rect class="{style}" x="{left:.1f}" y="{top:.1f}" '
+        f'width="{max(right - left, 0.4):.1f}" height="{max(bottom - top, 0):.1f}"/>'
+    )
 
 
 def _short(value: int) -> str:

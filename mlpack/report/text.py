@@ -105,17 +105,22 @@ def plan_lines(summary: PlanSummary) -> list[str]:
 def unpack_lines(summary: UnpackSummary) -> list[str]:
     order = "source order" if summary.source_order else "stored order, since this data has no sample ids"
     return [
-        f"Unpacked {summary.sequences:,} sequences ({summary.tokens:,} tokens) from {summary.packs:,} packs to {summary.output}, in {order}."
+        f"Unpacked {summary.sequences:,} sequences ({summary.tokens:,} tokens) "
+        f"from {summary.packs:,} packs to {summary.output}, in {order}."
     ]
 
 
 def order_lines(summary: OrderSummary, packed: str) -> list[str]:
-    check = f"mlpack check {shlex.quote(summary.output)} --packed {shlex.quote(packed)} --batch-size {round(summary.batch_size)}"
+    check = (
+        f"mlpack check {shlex.quote(summary.output)} --packed "
+        f"{shlex.quote(packed)} --batch-size {round(summary.batch_size)}"
+    )
     return table_lines(
         [
             (
                 "Planned",
-                f"{summary.steps:,} steps in {summary.epochs:,} epoch{'s' * (summary.epochs > 1)}, {summary.sequences:,} sequences",
+                f"{summary.steps:,} steps in {summary.epochs:,} epoch{'s' * (summary.epochs > 1)}, "
+                f"{summary.sequences:,} sequences",
             ),
             (
                 "Batch size",

@@ -122,14 +122,20 @@ class _Pass:
             if other := next(
                 (event for event in events[1:] if event.logged is not first and event.logged != first), None
             ):
-                message = f"{key} is logged {len(events)} times, as {_show(first)} and as {_show(other.logged)}; required: exactly one"
+                message = (
+                    f"{key} is logged {len(events)} times, "
+                    f"as {_show(first)} and as {_show(other.logged)}; required: exactly one"
+                )
                 self.found[key, kind] = Violation("keys", message, other.lineno, key)
 
     def _note_unreached(self, key: str, snippet: Snippet) -> None:
         last = self.seen[key][-1]
         numbers = [found for event in self.seen[key] if (found := as_number(event.logged)) is not None]
         best = f" (from {min(numbers):.6g} to {max(numbers):.6g})" if numbers else ""
-        message = f"{key} never meets the target: it ends at {_show(last.logged)}{best}; required: {self._requirement(snippet)}"
+        message = (
+            f"{key} never meets the target: it ends at {_show(last.logged)}{best}; "
+            f"required: {self._requirement(snippet)}"
+        )
         self.found[key, "target"] = Violation("quality", message, last.lineno if last.lineno > 0 else None)
 
 

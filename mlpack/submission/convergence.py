@@ -67,7 +67,10 @@ def judge_convergence(logs: list[Log], ruleset: str, train_samples: bool) -> Ver
         if not isinstance(benchmark, str):
             raise _Undecidable("the logs name no benchmark")
         if benchmark in _WITHOUT_RUN_COUNT or not reference_points(ruleset, benchmark):
-            cause = f"mlperf-logging has no {'run count' if benchmark == 'dlrm' else 'reference points'} for {brief(benchmark)!r}"
+            cause = (
+                f"mlperf-logging has no {'run count' if benchmark == 'dlrm' else 'reference points'} "
+                f"for {brief(benchmark)!r}"
+            )
             return Verdict(None, f"{cause} in its RCP checker, which raises an exception here", logs_at_fault=False)
         lengths = [_length_of_run(log, benchmark, ruleset, train_samples and benchmark == "bert") for log in logs]
     except _Undecidable as cause:
@@ -91,7 +94,10 @@ def _compare(counted: list[float], batch_size: float, benchmark: str, ruleset: s
     mean, least = fmean(counted), _least_mean(point, official.required_runs(benchmark) or 0)
     if benchmark == "llama31_405b" and official.version(ruleset) >= (5,):
         least -= _LLAMA_405B_ALLOWANCE
-    figures = f"the runs converge at {mean:,.7g} on average; {point.name} has a mean of {point.mean:,.7g}, and allows down to {least:,.7g}"
+    figures = (
+        f"the runs converge at {mean:,.7g} on average; "
+        f"{point.name} has a mean of {point.mean:,.7g}, and allows down to {least:,.7g}"
+    )
     if mean <= 0 or mean < point.mean / (point.mean / least):
         return Verdict(False, figures, bypassable=True)
     factor = max(1.0, point.mean / mean)

@@ -29,13 +29,14 @@ class Population:
         return cls(len(index.ids), pack_of, length_of, sizes)
 
     def first_id(self, samples: Array) -> int | None:
-        """0 or 1 if the ids count places in the data set from there; None if they are sparse or names."""
+        """The id of the data set's first sample, if ids are places in it; None if they are sparse or names."""
         if self.size is None:
             return None
-        inside = np.count_nonzero((samples >= 0) & (samples <= self.size))
-        if inside < _DENSE_SHARE * len(samples) - 1 or not inside:
-            return None
-        return int((samples == self.size).any() and not (samples == 0).any())
+        least, most = int(samples.min()), int(samples.max())
+        if least >= 0 and most - least + 1 == self.size and 2 * len(samples) >= self.size:
+            return least  # such as ids from 1
+        inside = np.count_nonzero((samples >= 0) & (samples < self.size))
+        return 0 if inside and inside >= _DENSE_SHARE * len(samples) - 1 else None
 
     def strangers(self, samples: Array, first_id: int | None) -> Array | None:
         """Which rows hold an id that is not in the data set; None if that cannot be told."""

@@ -143,11 +143,15 @@ class _Epochs:
         is_repeat = self.codes[rows[1:]] == self.codes[rows[:-1]]
         before, again = rows[:-1][is_repeat], rows[1:][is_repeat]
         examples = (
-            f"{self.trace.name_of(self.trace.sample[again[i]])} ({_at(self.trace, before[i])}, again at {_at(self.trace, again[i])})"
+            f"{self.trace.name_of(self.trace.sample[again[i]])} ({_at(self.trace, before[i])}, "
+            f"again at {_at(self.trace, again[i])})"
             for i in np.argsort(again)[:_SHOWN]
         )
         samples = np.count_nonzero(counts > 1)
-        return f"{counted(int(samples), 'sample')} repeated: {few(examples, len(again))}{_cause(self.trace, before, again)}"
+        return (
+            f"{counted(int(samples), 'sample')} repeated: "
+            f"{few(examples, len(again))}{_cause(self.trace, before, again)}"
+        )
 
     def _note_missing(self, name: str, rows: Array, covered: Array) -> None:
         count = self.size - int(np.count_nonzero(covered))
@@ -178,7 +182,10 @@ def split_packs_in(trace: Trace, population: Population) -> str | None:
         order, groups = _grouped(seat + trace.pack.astype(np.uint64))
         wrong[order] |= _varies(real[order], groups)
     if wrong.any():
-        return f"{counted(int(wrong.sum()), 'sample')} came in packs that are not real, whole ones: {_where(trace, np.flatnonzero(wrong))}"
+        return (
+            f"{counted(int(wrong.sum()), 'sample')} came in packs that are not real, "
+            f"whole ones: {_where(trace, np.flatnonzero(wrong))}"
+        )
     if trace.length is not None and len(rows := np.flatnonzero(trace.length != population.length_of[trace.sample])):
         return (
             f"{counted(len(rows), 'sample')} traced with another length than in the packed data: {_where(trace, rows)}"
@@ -213,5 +220,8 @@ def _cause(trace: Trace, before: Array, again: Array) -> str:
         return f". Ranks {ranks[0]} and {ranks[1]} read the same data: shard it by data-parallel rank"
     if (gaps == usual).mean() > _MOSTLY:
         first, last = trace.step[before].min(), trace.step[before].max()
-        return f". Steps {first} to {last} were replayed, as after a restart that does not restore the loader or trim the trace"
+        return (
+            f". Steps {first} to {last} were replayed, "
+            "as after a restart that does not restore the loader or trim the trace"
+        )
     return ""
