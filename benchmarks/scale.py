@@ -67,6 +67,8 @@ def pipeline(folder, count, with_peers):
         "baseline: pyarrow read of both sides", best_run(sys.executable, "-c", READ_BOTH, source, packed, times=times)
     )
     report("`audit --source`", best_run(*MLPACK, "audit", packed, "--source", source, times=times), reading)
+    if not with_peers:
+        return
     report("`order`", run(*MLPACK, "order", packed, "--ranks", 8, "--packs-per-rank", 48, "-o", folder / "run.parquet"))
     report("`check --packed`, a whole epoch", run(*MLPACK, "check", folder / "run.parquet", "--packed", packed))
     report("`unpack`", run(*MLPACK, "unpack", packed, "-o", folder / "back"))

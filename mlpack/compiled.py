@@ -19,3 +19,5 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
 compiled: Callable[[Callable[..., Any]], Any] = _compile
 # Lets sums be reordered into SIMD lanes; results stay the same on one platform.
 compiled_fast_math: Callable[[Callable[..., Any]], Any] = partial(_compile, fastmath=True)
+# For helpers that allocate nothing: counting references to their arrays would cost more than their work.
+compiled_leaf: Callable[[Callable[..., Any]], Any] = partial(_compile, _nrt=False)

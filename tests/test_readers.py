@@ -319,3 +319,34 @@ def test_lengths_without_tokens():
     np.save("objects.npy", np.array([{}]))
     with pytest.raises(MlpackError, match=r"objects\.npy"):
         mlpack.plan("objects.npy")
+
+
+def write_ragged_hdf5(path, rows, **options):
+    with h5py.File(path, "w") as file:
+        columns = [file.create_dataset(name, (len(rows),), h5py.vlen_dtype(np.int16), **options) for name in "ab"]
+        for index, row in enumerate(rows):
+            columns[0][index], columns[1][index] = row, row[::-1]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"chunks": (7,)}, {"compression": "gzip", "compression_opts": 0}, {"compression": "lzf"}]
+)
+def test_variable_length_hdf5_reads_as_h5py_wrote_it(options):
+    rng = np.random.default_rng(0)
+    rows = [rng.integers(-9, 30_000, length).tolist() for length in [0, 5000, *rng.integers(0, 300, 600)]]
+    write_ragged_hdf5("in", rows, **options)
+    assert stored_rows("in") == [{"a": row, "b": row[::-1]} for row in rows]
+
+
+@given(st.integers(0, 400), st.integers(0, 255), st.booleans())
+@settings(max_examples=200)
+def test_a_damaged_hdf5_heap_never_hangs_or_reads_past_a_row(place, value, in_references):
+    write_ragged_hdf5("in", [[1, 2, 3]] * 12)
+    content = bytearray(Path("in").read_bytes())
+    with h5py.File("in") as file:
+        content[file["a"].id.get_offset() + place % 192 if in_references else content.index(b"GCOL") + place] = value
+    Path("in").write_bytes(content)
+    try:
+        assert all(len(row["a"]) in (0, 3) for row in stored_rows("in"))
+    except MlpackError as error:
+        assert error.path == "in"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -57,5 +58,15 @@ def explaining_damage(path: str, place: str | None = None) -> Iterator[None]:
         yield
     except MlpackError:
         raise
-    except (pa.ArrowException, OSError, ValueError, TypeError, LookupError, RuntimeError, EOFError) as error:
+    except (
+        pa.ArrowException,
+        OSError,
+        ValueError,
+        TypeError,
+        LookupError,
+        RuntimeError,
+        EOFError,
+        OverflowError,
+        zlib.error,
+    ) as error:
         raise MlpackError(f"it cannot be read ({brief(error)})", RESTORE, path, place) from error

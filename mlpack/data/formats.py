@@ -11,7 +11,7 @@ from mlpack.data.layout import SEQ_LENGTHS
 from mlpack.data.ragged import Batch
 from mlpack.data.shard import Shape
 
-_NVIDIA_SHARDS = 4320
+_NVIDIA_SHARDS, _NVIDIA_PACKS_A_SHARD = 4320, 18_000
 _FEWEST_PACKS_A_SHARD = 256  # the trainers drop each file's last partial batch
 _SMALL_DATA_SHARDS = 8  # so that small data still feeds one machine
 _SLOTS_A_PARQUET_SHARD = 1 << 26
@@ -49,7 +49,7 @@ FORMATS = {
         "packed_input_len",
         nvidia.decode,
         nvidia.write,
-        lambda packs, _: _scaled_down(_NVIDIA_SHARDS, packs),
+        lambda packs, _: _scaled_down(min(_NVIDIA_SHARDS, -(-packs // _NVIDIA_PACKS_A_SHARD)), packs),
         most_per_pack=3,
         largest_id=2**15 - 1,
     ),

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.arrays import offsets_from
 from mlpack.data import ragged
-from mlpack.data.part import Part, parts_by_rows
+from mlpack.data.part import Part, map_file, parts_by_rows, release_pages
 from mlpack.data.ragged import BATCH_VALUES, Batch, Column
 from mlpack.errors import MlpackError, brief
 
 _FIRST_ROWS, _MOST_ROWS = 256, 1 << 14
+_ROW_IN_MEMORY = np.dtype([("count", np.uintp), ("address", np.uintp)])  # HDF5's hvl_t
 
 
 def recognises(head: bytes) -> bool:
@@ -30,12 +31,13 @@ def parts(path: str) -> list[Part]:
 
 def read(part: Part) -> Iterator[Batch]:
     with _open(part.path) as file:
-        datasets = _columns(file, part.path)
+        datasets, content = _columns(file, part.path), map_file(part.path)
         start, rows = part.start, _FIRST_ROWS
         end = len(next(iter(datasets.values()))) if part.stop is None else part.stop
         while start < end:
             stop = min(end, start + rows)
-            columns = {name: _to_column(dataset[start:stop]) for name, dataset in datasets.items()}
+            columns = {name: _read_column(dataset, content, start, stop) for name, dataset in datasets.items()}
+            release_pages(content)
             yield ragged.batch_of(columns)
             widest = max((len(c.values) for c in columns.values() if ragged.is_list(c.type)), default=1)
             start, rows = stop, max(1, min(_MOST_ROWS, BATCH_VALUES * rows // max(widest, 1)))
@@ -50,12 +52,20 @@ def write(path: Path, rows: int, types: Mapping[str, type], batches: Iterable[Ma
         start = 0
         for batch in batches:
             for name, dataset in datasets.items():
-                values, offsets = ragged.split_numbers(batch[name])
-                bounds = map(slice, offsets[:-1].tolist(), offsets[1:].tolist())
-                cells = np.fromiter(map(values.astype(types[name]).__getitem__, bounds), object, len(offsets) - 1)
-                # Plain assignment would take rows of equal length for a matrix.
-                dataset.write_direct(cells.view(dataset.dtype), dest_sel=np.s_[start : start + len(cells)])
-            start += len(cells)
+                _write_rows(dataset, start, batch[name], np.dtype(types[name]))
+            start += len(batch[name])
+
+
+def _write_rows(dataset: Any, start: int, column: Column, kind: np.dtype) -> None:
+    """Hands the library its own (count, address) pairs, which spares a Python object for every row."""
+    from h5py import h5s, h5t
+
+    values, offsets = ragged.split_numbers(column)
+    values, rows = values.astype(kind), np.empty(len(column), _ROW_IN_MEMORY)
+    rows["count"], rows["address"] = np.diff(offsets), values.ctypes.data + offsets[:-1] * kind.itemsize
+    in_file = dataset.id.get_space()
+    in_file.select_hyperslab((start,), (len(rows),))
+    dataset.id.write(h5s.create_simple((len(rows),)), in_file, rows, h5t.vlen_create(h5t.py_create(kind)))
 
 
 def _open(path: str) -> Any:
@@ -90,7 +100,15 @@ def _columns(file: Any, path: str) -> dict:
     return datasets
 
 
-def _to_column(rows: Array) -> Column:
-    if rows.dtype == object:
-        return ragged.join(np.concatenate(rows), offsets_from(np.fromiter(map(len, rows), np.int64, len(rows))))
-    return ragged.from_matrix(rows) if rows.ndim == 2 else ragged.to_arrow(rows)
+def _read_column(dataset: Any, content: Any, start: int, stop: int) -> Column:
+    import h5py
+
+    if (inner := h5py.check_vlen_dtype(dataset.dtype)) is None:
+        rows = dataset[start:stop]
+        return ragged.from_matrix(rows) if rows.ndim == 2 else ragged.to_arrow(rows)
+    from mlpack.data import hdf5_heap
+
+    if hdf5_heap.is_readable(dataset):
+        return ragged.join(*hdf5_heap.read_rows(dataset, np.dtype(inner), content, start, stop))
+    rows = dataset[start:stop]
+    return ragged.join(np.concatenate(rows), offsets_from(np.fromiter(map(len, rows), np.int64, len(rows))))

@@ -60,7 +60,7 @@ def write(path: Path, batches: Iterable[Batch], metadata: dict[str, str] | None 
     # A dictionary only slows down columns in which nothing repeats.
     leaves = [name for name in _leaves(schema) if name.split(".")[0] not in ("pack", "sample", "sample_ids")]
     options = {"use_dictionary": leaves, "write_statistics": False, "compression": "snappy"}
-    with pq.ParquetWriter(path, schema, write_page_checksum=True, **options) as writer:
+    with pq.ParquetWriter(path, schema, write_page_checksum=True, write_batch_size=1 << 14, **options) as writer:
         writer.write_batch(first.cast(schema))
         del first
         for batch in batches:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,14 @@ def to_arrow(values: Array | Column) -> Column:
         return values
     if values.dtype == bool:
         return to_arrow(values.view(np.int8)).cast(pa.bool_())
-    native = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(native.dtype), len(native), [None, pa.py_buffer(native)])
+    native, kind = _types_for(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(np.ascontiguousarray(values, native))])
+
+
+@cache
+def _types_for(given: np.dtype) -> tuple[np.dtype, pa.DataType]:
+    native = given.newbyteorder("=")
+    return native, pa.from_numpy_dtype(native)
 
 
 def _view(buffer: pa.Buffer, kind: str, skip: int, count: int) -> Array:
@@ -62,7 +69,8 @@ def split(column: Column) -> tuple[Column, Array]:
         offsets = _view(column.buffers()[1], kind, column.offset, len(column) + 1).astype(np.int64)
     else:
         offsets = np.zeros(1, np.int64)
-    return column.values.slice(offsets[0], offsets[-1] - offsets[0]), offsets - offsets[0]
+    first = int(offsets[0])
+    return column.values.slice(first, int(offsets[-1]) - first), offsets - first if first else offsets
 
 
 def split_numbers(column: Column) -> tuple[Array, Array]:

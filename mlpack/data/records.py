@@ -16,7 +16,8 @@ from mlpack.errors import MlpackError, brief
 
 MAX_RECORD_BYTES = 64 << 20
 MAX_FEATURES = 1000
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 4 << 20
+_NARROW = ("input_mask", "segment_ids")  # these nearly always fit one byte a token
 RESTORE = "The file is damaged: copy or generate it again."
 
 
@@ -74,9 +75,9 @@ def _decode(chunk: bytes, offsets: Array, dialect: Dialect, known: list[str]) ->
         raise _BadRecord(max(broken, 0), f"the record is not a valid example of 1 to {MAX_FEATURES} features")
     name_hashes = entries[:, wire.NAME_HASH].copy()
     columns = {}
-    for first in np.unique(name_hashes, return_index=True)[1]:
+    for first in _first_of_each(name_hashes, count):
         name = chunk[entries[first, wire.NAME_START] : entries[first, wire.NAME_END]].decode(errors="replace")
-        own = entries[name_hashes == name_hashes[first]]
+        own = entries.take(np.flatnonzero(name_hashes == name_hashes[first]), axis=0)
         _require_once_a_record(name, np.bincount(own[:, wire.RECORD], minlength=count))
         columns[name] = _read_feature(data, own, dialect, name)
     for name in set(known) - set(columns):
@@ -84,6 +85,13 @@ def _decode(chunk: bytes, offsets: Array, dialect: Dialect, known: list[str]) ->
     if known and (extra := set(columns) - set(known)):
         raise _BadRecord(0, f"the records before this one lack the feature {brief(min(extra))!r}")
     return ragged.batch_of(dict(sorted(columns.items())))
+
+
+def _first_of_each(name_hashes: Array, records: int) -> Array:
+    """Where each name first occurs. In a sound file the first record has them all."""
+    first_record = name_hashes[: len(name_hashes) // records]
+    usual = np.isin(name_hashes, first_record).all()
+    return np.unique(first_record if usual else name_hashes, return_index=True)[1]
 
 
 def _require_once_a_record(name: str, counts: Array) -> None:
@@ -102,7 +110,7 @@ def _read_feature(data: Array, entries: Array, dialect: Dialect, name: str) -> C
     odd = (numbers != number) & (numbers != 0)
     starts, ends, broken = entries[:, wire.START].copy(), entries[:, wire.END].copy(), int(np.argmax(odd))
     if kind == "varint" and not odd.any():
-        for width in (np.int32, np.int64):
+        for width in (np.int8, np.int32, np.int64)[name not in _NARROW :]:
             values = np.empty(int((ends - starts).sum()), width)
             offsets, status, broken = wire.read_integers(data, starts, ends, values)
             if status == 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 import google_crc32c
 import numpy as np
@@ -55,10 +56,22 @@ def encode(features: Mapping[str, Array]) -> tuple[Array, Array]:
 
 
 def _checksums(content: bytes, starts: Array, ends: Array) -> Array:
-    # Chained maps keep the loop over records inside C.
-    pieces = map(content.__getitem__, map(slice, starts.tolist(), ends.tolist()))
-    crc = np.fromiter(map(google_crc32c.value, pieces), "<u4", len(starts))
+    if (ends - starts == _SIZE).all():
+        empty, by_byte = _size_tables()
+        sizes = np.frombuffer(content, np.uint8)[starts + np.arange(_SIZE)[:, None]]
+        crc = np.bitwise_xor.reduce(np.take_along_axis(by_byte, sizes, axis=1), initial=empty)
+    else:  # chained maps keep the loop over records inside C
+        pieces = map(content.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+        crc = np.fromiter(map(google_crc32c.value, pieces), "<u4", len(starts))
     return ((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8)
+
+
+@cache
+def _size_tables() -> tuple[int, Array]:
+    """A CRC is linear, so that of eight bytes is that of zeros, changed by each byte on its own."""
+    empty = google_crc32c.value(bytes(_SIZE))
+    alone = [[(byte << 8 * place).to_bytes(_SIZE, "little") for byte in range(256)] for place in range(_SIZE)]
+    return empty, np.array([[google_crc32c.value(size) ^ empty for size in row] for row in alone], "<u4")
 
 
 def _first_mismatch(content: bytes, starts: Array, ends: Array) -> int | None:

@@ -8,10 +8,11 @@ from __future__ import annotations
 import numpy as np
 
 from mlpack.arrays import Array
-from mlpack.compiled import compiled
+from mlpack.compiled import compiled, compiled_leaf
 
 RECORD, NAME_HASH, NAME_START, NAME_END, KIND, START, END = range(7)
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
+_BLOCK = 32
 
 
 @compiled
@@ -28,7 +29,7 @@ def frame(data: Array, header: int, footer: int) -> tuple[Array, int]:
     return np.array(offsets), 0
 
 
-@compiled
+@compiled_leaf
 def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     value = shift = 0
     while 0 <= at < end and shift < 70:
@@ -39,7 +40,7 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     return 0, -1
 
 
-@compiled
+@compiled_leaf
 def _field(data: Array, at: int, end: int) -> tuple[int, int, int, int]:
     """A field's number and wire type, and where its value starts and ends."""
     tag, start = _varint(data, at, end)
@@ -55,7 +56,7 @@ def _field(data: Array, at: int, end: int) -> tuple[int, int, int, int]:
     return tag >> 3, wire_type, start, start + size
 
 
-@compiled
+@compiled_leaf
 def _read_entry(data: Array, at: int, end: int, entry: Array) -> bool:
     while at < end:
         number, wire_type, start, at = _field(data, at, end)
@@ -98,28 +99,60 @@ def find_entries(data: Array, starts: Array, ends: Array, nested: bool, most: in
     return entries[:count], -1
 
 
-@compiled
+@compiled_leaf
 def _unpack_varints(packed: Array, values: Array) -> int:
     """Returns the count; -1 if the bytes are broken, -2 if a value is too wide for `values`."""
-    high = 0
-    for index in range(len(packed)):  # branch-free, so that it runs in SIMD lanes
-        high = max(high, (index + 1) * np.int64(packed[index] >> 7))
-    if high and high == len(packed):
-        return -1
-    head = high + (high > 0)
-    count = value = shift = longest = lost = np.int64(0)
-    for index in range(head):
-        more = np.int64(packed[index] >> 7)
-        value |= np.int64(packed[index] & 127) << (shift & 63)
-        values[np.uint64(count)] = value
-        lost |= (values[np.uint64(count)] ^ value) & (more - 1)
-        count += 1 - more
-        value, shift = value & -more, (shift + 7) & -more
-        longest = max(longest, shift)
-    tail, rest = packed[head:], values[count:]  # masks and padding take one byte a value
-    for index in range(len(tail)):
-        rest[index] = tail[index]
-    return -1 if longest > 63 else -2 if lost else count + len(tail)
+    head = len(packed)
+    while head >= _BLOCK:  # masks and padding take one byte a value, and are passed over a block at a time
+        flags = np.uint8(0)
+        for index in range(_BLOCK):
+            flags |= packed[np.uint64(head - _BLOCK + index)]
+        if flags >= 128:
+            break
+        head -= _BLOCK
+    head = min(head + 1, len(packed))
+    count = _unpack_short(packed[:head], values) if values.itemsize >= 4 and head > 2 else -1
+    if count < 0:
+        count = _unpack_any(packed[:head], values)
+    for index in range(len(packed) - head if count >= 0 else 0):
+        values[np.uint64(count + index)] = packed[np.uint64(head + index)]
+    return count if count < 0 else count + len(packed) - head
+
+
+@compiled_leaf
+def _unpack_short(packed: Array, values: Array) -> int:
+    """For values of up to three bytes, as token ids are; -1 for others.
+
+    Every byte gets the value that would end at it, in SIMD lanes. Those that do end one are then kept.
+    """
+    values[0] = packed[0]
+    values[1] = packed[1] if packed[0] < 128 else packed[1] << 7 | packed[0] & 127
+    too_long = np.uint8(0)
+    for index in range(len(packed) - 2):
+        first, second, third = packed[index], packed[np.uint64(index + 1)], packed[np.uint64(index + 2)]
+        too_long |= first & second & third
+        two = np.int32(third << 7 | second & 127)
+        longer = two if first < 128 else np.int32(two << 7 | first & 127)
+        values[np.uint64(index + 2)] = np.int32(third) if second < 128 else longer
+    count = 0
+    for index in range(len(packed)):
+        values[np.uint64(count)] = values[index]
+        count += packed[index] < 128
+    return -1 if too_long >= 128 or packed[-1] >= 128 else count
+
+
+@compiled_leaf
+def _unpack_any(packed: Array, values: Array) -> int:
+    count = value = shift = bits = 0
+    for byte in packed:
+        value |= np.int64(byte & 127) << shift
+        shift += 7
+        if byte < 128:
+            values[count], bits = value, bits | value
+            count, value, shift = count + 1, 0, 0
+        elif shift > 63:
+            return -1
+    return -1 if shift else -2 if values.itemsize < 8 and bits >> (8 * values.itemsize - 1) else count
 
 
 @compiled
@@ -161,7 +194,7 @@ def _varint_size(value: int) -> int:
     return 1 + (value >= 1 << 7) + (value >= 1 << 14) + (value >= 1 << 21) + (value >= 1 << 28)
 
 
-@compiled
+@compiled_leaf
 def _put(out: Array, at: int, tag: int, value: int) -> int:
     """Write a tag, unless it is 0, and a varint."""
     out[at] = tag

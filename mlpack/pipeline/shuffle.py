@@ -22,17 +22,18 @@ from mlpack.files import written_whole
 _PLACE = "\0place"
 _SMALLEST_BUFFER, _USUAL_BUFFER, _WANTED_CHUNK = 8 << 20, 48 << 20, 256 << 10
 _COPIES_OF_A_BUFFER = 4  # itself, joined, sorted, and what the allocator has yet to return
+_BATCHES_IN_FLIGHT = 64 << 20
 Placed = tuple[Batch, Array]
 
 
 def fits_in_memory(content_bytes: int, memory: int) -> bool:
-    return content_bytes * _COPIES_OF_A_BUFFER <= memory
+    return content_bytes * _COPIES_OF_A_BUFFER <= max(memory - _BATCHES_IN_FLIGHT, memory // 4)
 
 
 def buffer_size(content_bytes: int, memory_a_worker: int) -> int:
     """Larger buffers only pay once the chunks, one for each buffer and bucket, would get small."""
     wanted = max(_USUAL_BUFFER, math.isqrt(content_bytes * _WANTED_CHUNK))
-    return max(_SMALLEST_BUFFER, min(wanted, memory_a_worker // _COPIES_OF_A_BUFFER))
+    return max(_SMALLEST_BUFFER, min(wanted, (memory_a_worker - _BATCHES_IN_FLIGHT) // (_COPIES_OF_A_BUFFER + 1)))
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class MemoryShuffle:
     def scatter(self, task: int, placed: Iterable[Placed]) -> None:
         self._pieces.extend(_with_places(*pair) for pair in placed)
 
-    def stretch_at(self, place: int, last: Stretch | None) -> Stretch:
+    def stretch_at(self, place: int) -> Stretch:
         with self._lock:
             self._whole = self._whole or Stretch.of(self._pieces, 0)
             return self._whole
@@ -105,9 +106,7 @@ class DiskShuffle:
             counts = np.bincount(table[:, 0], minlength=len(self.bounds) - 1)
             file.write(table[:, 1:].tobytes() + (file.tell() + 16 * offsets_from(counts)).tobytes())
 
-    def stretch_at(self, place: int, last: Stretch | None) -> Stretch:
-        if last is not None and last.first <= place < last.first + len(last.row_at):
-            return last
+    def stretch_at(self, place: int) -> Stretch:
         bucket = int(np.searchsorted(self.bounds, place, "right")) - 1
         prefix, pieces = str(self.path(0)).removesuffix("0.spill"), []
         for task in range(self.tasks):
@@ -142,6 +141,20 @@ class DiskShuffle:
 Shuffle = MemoryShuffle | DiskShuffle
 
 
+class Cursor:
+    """Reads places in ascending order, with one stretch in memory at a time."""
+
+    def __init__(self, shuffle: Shuffle) -> None:
+        self._shuffle = shuffle
+        self._stretch: Stretch | None = None
+
+    def rows(self, start: int, stop: int) -> Batch:
+        if self._stretch is None or start >= self._stretch.first + len(self._stretch.row_at):
+            self._stretch = None
+            self._stretch = self._shuffle.stretch_at(start)
+        return self._stretch.rows(start, stop)
+
+
 def _with_places(batch: Batch, places: Array) -> Batch:
     return batch.append_column(_PLACE, ragged.to_arrow(places.astype(np.int32, copy=False)))
 
@@ -150,4 +163,5 @@ def _joined(pieces: list[Batch]) -> Batch:
     """Empties the list, so that the pieces are freed."""
     batch = pa.concat_batches(pieces)
     pieces.clear()
+    pa.default_memory_pool().release_unused()
     return batch

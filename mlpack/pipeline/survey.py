@@ -85,16 +85,18 @@ def _merge(scans: list, parts: list[Part], settings: Settings) -> Survey:
         first_ids,
         layout,
         pa.schema([(name, _storable(schema.field(name).type, name in layout.per_sequence)) for name in layout.columns]),
-        {
-            name: np.dtype(_storable(schema.field(name).type, False).value_type.to_pandas_dtype()).name
-            for name in restored
-        },
+        {name: _numpy_name(schema.field(name).type) for name in restored},
         padded_width=widths.pop() if mask and len(widths) == 1 else None,
         masked=np.concatenate([scan.masked for scan in scans]),
         masked_slots=max(found.masked_slots for found in facts),
         ranges={name: (min(span), max(span)) for name, span in spans.items() if span},
         content_bytes=sum(found.content_bytes for found in facts),
     )
+
+
+def _numpy_name(kind: pa.DataType) -> str:
+    name = str(_storable(kind, False).value_type)
+    return {"halffloat": "float16", "float": "float32", "double": "float64"}.get(name, name)
 
 
 def _storable(kind: pa.DataType, per_sequence: bool) -> pa.DataType:

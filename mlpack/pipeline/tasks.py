@@ -28,7 +28,7 @@ from mlpack.files import sha256, sync, write_whole
 from mlpack.pipeline.executors import Tick
 from mlpack.pipeline.placement import Placement, load_array
 from mlpack.pipeline.scan import ScanJob, read_rows
-from mlpack.pipeline.shuffle import Placed, Shuffle
+from mlpack.pipeline.shuffle import Cursor, Placed, Shuffle
 
 
 @dataclass(frozen=True)
@@ -114,13 +114,11 @@ def write_task(job: BuildJob, shard: int, tick: Tick) -> None:
 def blocks_of(job: BuildJob, shard: int, tick: Tick, shuffle: Shuffle | None) -> Iterator[Batch]:
     """A shard's packs. Without a shuffle to take rows from, they have only ids and lengths."""
     all_ids, all_offsets, lengths = (load_array(job.work, name) for name in ("ids", "offsets", "lengths"))
-    stretch = None
+    cursor = None if shuffle is None else Cursor(shuffle)
     for first, stop in pairwise(job.placement.blocks(shard).tolist()):
         start, end = int(all_offsets[first]), int(all_offsets[stop])
-        ids, offsets, rows = all_ids[start:end], all_offsets[first : stop + 1] - start, None
-        if shuffle is not None:
-            stretch = shuffle.stretch_at(start, stretch)
-            rows = stretch.rows(start, end)
+        ids, offsets = all_ids[start:end], all_offsets[first : stop + 1] - start
+        rows = None if cursor is None else cursor.rows(start, end)
         own = {names.PACK: np.arange(first, stop), names.SAMPLE_IDS: ragged.join(ids.astype(np.int64), offsets)}
         yield ragged.batch_of(own | join_packs(rows, job.layout, lengths[ids], offsets))
         tick(stop - first)

@@ -22,7 +22,7 @@ from mlpack.files import PathLike, explaining_os_errors, written_whole
 from mlpack.pipeline.executors import LocalExecutor, Progress, Tick
 from mlpack.pipeline.output import OutputFolder, require_space
 from mlpack.pipeline.settings import parse_memory
-from mlpack.pipeline.shuffle import DiskShuffle, MemoryShuffle, Placed, Shuffle, buffer_size, fits_in_memory
+from mlpack.pipeline.shuffle import Cursor, DiskShuffle, MemoryShuffle, Placed, Shuffle, buffer_size, fits_in_memory
 from mlpack.results import UnpackSummary
 
 _MARKER = "_unpacked.json"
@@ -101,10 +101,9 @@ class _Unpacking:
 
     def _write(self, files: dict[int, str], number: int, tick: Tick) -> None:
         def blocks() -> Iterator[Batch]:
-            stretch = None
+            cursor = Cursor(self.shuffle)
             for start, stop in pairwise(self.blocks[number * _BLOCKS_A_FILE :][: _BLOCKS_A_FILE + 1].tolist()):
-                stretch = self.shuffle.stretch_at(start, stretch)
-                yield self._restored(stretch.rows(start, stop))
+                yield self._restored(cursor.rows(start, stop))
                 tick(1)
 
         with written_whole(self.staged / files[number]) as temporary:

@@ -88,4 +88,5 @@ def _finding(group: Group) -> str:
 
 
 def _figure(chart: Chart) -> str:
-    return f"<figure><figcaption>{_text(chart.title)}<span>{_text(chart.caption)}</span></figcaption>{svg.draw(chart)}</figure>"
+    caption = f"<figcaption>{_text(chart.title)}<span>{_text(chart.caption)}</span></figcaption>"
+    return f"<figure>{caption}{svg.draw(chart)}</figure>"
