@@ -292,7 +292,7 @@ rules:
     severity: fail
     source: mlpack
     standing: practice
-    remedy: Pack the data again, with a packer that counts in more than 8 bits.
+    remedy: Pack the data again from its source; a trainer would mix up these sequences.
     examples:
       pass: Lengths 200 and 300 describe 500 tokens, with a [SEP] at 199 and 499.
       fail: One length is off by one.

@@ -16,6 +16,8 @@ rules:
   - {id: coverage.missing_beyond_tail, standing: binding, source: *once}
   - {id: coverage.unknown, standing: binding, source: *order}
   - {id: coverage.evaluation, standing: binding, source: *once}
+  - {id: pack.content, standing: binding, source: *order}
+  - {id: pack.copies, standing: binding, source: *order}
   - {id: pack.ids, standing: binding, source: *order}
   - {id: pack.disclosed, standing: binding, source: "MLPerf Training rules, Data Representation"}
 

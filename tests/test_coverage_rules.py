@@ -192,6 +192,7 @@ def test_a_folder_is_one_run_only_if_it_holds_different_ranks():
         ("step,sample\n0,1\nx,2\n", "line 3"),
         ("step,sample\n0,\n", "row 1"),
         ("a,b\n1,2\n", "neither"),
+        ("step;sample\n0;7\n0;1.234\n", "row 2.*ambiguous"),
     ],
 )
 def test_bad_traces_say_where(content, expected):

@@ -181,10 +181,11 @@ def huge_claim():
         (b'{"input_ids": [1]}\n{"input_ids": []}\n', "row 1 .*--drop-empty"),
         (b"length,count\n5,3\n6,x\n", "line 3: count 'x'"),
         (b"length;count\n5;1.234\n", "line 2: .*ambiguous"),
+        (b"length,count\n#DIV/0!,3\n", "line 2: length '#DIV/0!'"),
         (b"length,count\n5,-3\n", "count -3"),
         (b"", "empty"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_bad_input_says_where_and_leaves_nothing(cli, content, expected):
     Path("bad").write_bytes(content)

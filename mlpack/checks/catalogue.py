@@ -6,7 +6,18 @@ import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mlpack.checks import audit_rules, batch, coverage, logs, order, packing_signs, packs, result_sets
+from mlpack.checks import (
+    audit_rules,
+    batch,
+    coverage,
+    logs,
+    order,
+    order_blocks,
+    order_lengths,
+    packing_signs,
+    packs,
+    result_sets,
+)
 from mlpack.checks.outcome import Outcomes
 
 
@@ -22,7 +33,18 @@ class Check(NamedTuple):
 
 CHECKS = {
     function.__name__: Check(function, subject)
-    for module in (order, coverage, batch, packs, audit_rules, logs, result_sets, packing_signs)
+    for module in (
+        order,
+        order_blocks,
+        order_lengths,
+        coverage,
+        batch,
+        packs,
+        audit_rules,
+        logs,
+        result_sets,
+        packing_signs,
+    )
     for subject, functions in module.CHECKS.items()
     for function in functions
 }

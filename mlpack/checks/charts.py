@@ -30,7 +30,7 @@ def of_packed(inspection: Inspection) -> list[Chart]:
             "shares",
             "Padding before and after",
             f"The share of {width:,}-token rows that is real.",
-            x=["one a row", "packed"],
+            x=["padded", "packed"],
             y=real,
         ),
         Chart(

@@ -17,7 +17,10 @@ from mlpack.data.records import RESTORE
 from mlpack.errors import MlpackError, brief
 from mlpack.files import explaining_os_errors
 
-KNOWN = "TFRecord, OFRecord, HDF5, Parquet, Arrow, JSON Lines, Megatron .idx, a length,count table or a .npy"
+KNOWN = (
+    "TFRecord, OFRecord, HDF5, Parquet, Arrow, JSON Lines (one object a line), "
+    "Megatron .idx, a length,count table or a .npy"
+)
 # Magic numbers come first, and guesses from shape last.
 _BY_CONTENT = (parquet, hdf5, arrow_ipc, megatron, ofrecord, tfrecord, jsonl, lengths)
 _MODULES: dict[str, ModuleType] = {m.__name__.rpartition(".")[2]: m for m in (*_BY_CONTENT, generated)}

@@ -91,10 +91,10 @@ def _read_untidy(block: bytes, first_line: int, path: str, header: Header, is_wh
     try:
         for row in rows:
             cells = [cell.strip(_SPACES + "\x1a") for cell in row]
-            if not any(cells) or cells[0].startswith("#") or _repeats_header(cells, header):
+            if not any(cells) or _is_comment(cells, header) or _repeats_header(cells, header):
                 continue
             if len(cells) <= max(places.values()) or any(cells[len(header.names) :]):
-                raise ValueError(f"the row has {len(cells)} cells under a header of {len(header.names)}")
+                raise ValueError(f"the header has {len(header.names)} cells, but this row has {len(cells)}")
             for name, place in places.items():
                 cell = cells[place]
                 columns[name].append(_whole_number(cell, name, header.delimiter) if is_whole[name] else cell)
@@ -102,6 +102,11 @@ def _read_untidy(block: bytes, first_line: int, path: str, header: Header, is_wh
         remedy = "Correct or remove that row; write numbers as plain digits."
         raise MlpackError(str(error), remedy, path, f"line {first_line + rows.line_num - 1}") from None
     return ragged.batch_of({name: _to_column(cells, is_whole[name]) for name, cells in columns.items()})
+
+
+def _is_comment(cells: list[str], header: Header) -> bool:
+    """A full row that starts with #N/A, or with an id like #12, is data."""
+    return cells[0].startswith("# ") or (cells[0].startswith("#") and len(cells) == 1 < len(header.names))
 
 
 def _repeats_header(cells: list[str], header: Header) -> bool:

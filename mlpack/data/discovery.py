@@ -116,12 +116,19 @@ def _classify(candidates: list[Path], root: Path, named: bool) -> tuple[list[tup
             continue
         if kind := kinds.get(path):
             files.append((path, kind))
-        elif path in kinds and (named or not (path.suffix.lower() in _STRAY_SUFFIXES or _STRAY_NAMES.match(path.name))):
+        elif path in kinds and (named or not _is_stray(path)):
             cause = "its content is in no known format" if path.stat().st_size else "the file is empty"
             raise MlpackError(cause, f"Repair it or move it away. Known are {containers.KNOWN}.", path, "byte 0")
         else:
             strays.append(str(path.relative_to(root)))
     return files, strays
+
+
+def _is_stray(path: Path) -> bool:
+    """For a file in no known format. Rows saved as one JSON document are data that we cannot read."""
+    if path.suffix.lower() == ".json" and re.search(rb'"input_ids"\s*:\s*\[', read_head(str(path))[0]):
+        return False
+    return path.suffix.lower() in _STRAY_SUFFIXES or bool(_STRAY_NAMES.match(path.name))
 
 
 def _is_json_document(path: Path) -> bool:

@@ -13,6 +13,7 @@ from mlpack.compiled import compiled
 from mlpack.data.formats import FORMATS
 from mlpack.errors import MlpackError
 from mlpack.files import write_whole, written_whole
+from mlpack.packing.nnlshp import is_tractable
 from mlpack.packing.planner import default_max_per_pack, make_packs
 from mlpack.packing.problem import Histogram, Packs, Problem
 from mlpack.packing.window import repack_over_budget
@@ -73,6 +74,8 @@ def _make(survey: Survey, settings: Settings, seed: int) -> tuple[Placement, Pac
         default_max_per_pack(algorithm, layout.is_bert) if settings.max_per_pack is None else settings.max_per_pack
     )
     fitted = limits.fit_lengths(survey.lengths, settings, survey.padded_width, survey.locate)
+    if settings.algorithm is None and not is_tractable(fitted.max_length, per_pack):
+        algorithm = "optimal"
     limits.require_storable(survey, settings, fitted, per_pack)
     problem = Problem(Histogram.of(survey.lengths), fitted.max_length, per_pack, settings.effort)
     generator, slots = packing_generator(seed), limits.masked_slots(survey, fitted.max_length)

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from mlpack.data.formats import FORMATS
 from mlpack.data.layout import TOKENS
 from mlpack.errors import MlpackError, require_choice, require_range
-from mlpack.packing.planner import require_settings
+from mlpack.packing.nnlshp import require_tractable
+from mlpack.packing.planner import BERT_MAX_PER_PACK, require_settings
 
 TOO_LONG = ("error", "truncate", "drop")
 _BYTES_A_WORKER = 192 << 20  # room for a few batches and a buffer
@@ -33,6 +34,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         require_settings(self.algorithm, self.max_length, self.max_per_pack, self.effort)
+        if self.algorithm == "nnlshp" and self.max_length is not None:  # before hours of scanning
+            require_tractable(self.max_length, BERT_MAX_PER_PACK if self.max_per_pack is None else self.max_per_pack)
         require_choice("--too-long", self.too_long, TOO_LONG)
         require_choice("--format", self.format, FORMATS)
         if self.shards is not None:

@@ -52,7 +52,8 @@ def render(report: Report) -> str:
         '<meta name="viewport" content="width=device-width,initial-scale=1">'
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<title>mlpack: {report.verdict}</title><style>{_STYLE}</style></head><body>"
-        f'<header class="{report.verdict}"><h1>{report.verdict.capitalize()}</h1><p>{_text(verdict_line(report))}</p>'
+        "<header "
+        f'class="{report.verdict}"><h1>{report.verdict.capitalize()}</h1><p>{_text(verdict_line(report).partition(": ")[2])}</p>'
         f"<small>mlpack, with {_text(', '.join(report.rule_files))}</small></header>{''.join(sections)}</body></html>\n"
     )
 

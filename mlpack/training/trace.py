@@ -22,7 +22,9 @@ from mlpack.training.trace_files import NUMBERS, PLANNED, SHAPE, looks_like_trac
 
 RANK_FILE = re.compile(r"rank_([0-9]{1,9})\..*", re.IGNORECASE)
 _NAMED = np.int64(-(2**63))  # the sign bit marks an id that is the hash of a name
-_WHOLE_NUMBER = r"^\+?([0-9]{1,18}|[0-9]{1,3}(,[0-9]{3}){1,5})(\.0*)?$"
+_GROUP_MARKS = ", \u00a0\u202f"
+_WHOLE_NUMBER = rf"^\+?([0-9]{{1,18}}|[0-9]{{1,3}}([{_GROUP_MARKS}][0-9]{{3}}){{1,5}})(\.0*)?$"
+_DOTTED = r"^[0-9]{1,3}(\.[0-9]{3})+$"
 _COLUMNS = ("step", "sample", "epoch", "rank", "pack", "length")
 
 
@@ -182,7 +184,12 @@ def _ids(column: Column, name: str, file: Path, row: int, names: list[tuple[Arra
         )
     ids = hash_sequences(ragged.batch_of({"id": text})).view(np.int64) | _NAMED
     numeric = pc.match_substring_regex(text, _WHOLE_NUMBER)
-    digits = pc.replace_substring_regex(text.filter(numeric), r"[+,]|\.0*$", "")
+    dotted = pc.match_substring_regex(text, _DOTTED)
+    if pc.any(dotted).as_py() and pc.all(pc.or_(dotted, numeric)).as_py() and not pc.all(dotted).as_py():
+        first = int(np.argmax(ragged.to_numpy(dotted)))
+        cause = f"{name} {text[first].as_py()!r} is ambiguous: the point may mark thousands or decimals"
+        raise MlpackError(cause, "Write ids as plain digits.", file, f"row {row + first + 1}")
+    digits = pc.replace_substring_regex(text.filter(numeric), rf"[+{_GROUP_MARKS}]|\.0*$", "")
     ids[ragged.to_numpy(numeric).astype(bool)] = ragged.to_numpy(digits.cast(pa.int64()))
     if name == "sample":
         names.append((ids, text))
