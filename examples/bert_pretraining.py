@@ -1,7 +1,7 @@
 """Pretrain a tiny, randomly initialised BERT on packed data, and check the order that it saw.
 
     mlpack pack wiki_512
-    torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 examples/bert_pretraining.py wiki_512_packed runs/0
+    torchrun --standalone --nproc-per-node 2 examples/bert_pretraining.py wiki_512_packed runs/0
 
 Run it again with runs/1 and runs/2: each ends by checking all the runs beside it. A run that was killed resumes.
 """
@@ -93,8 +93,10 @@ def main():
     parser.add_argument("run", type=Path, help="this run's folder, for its trace and checkpoint")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--online", action="store_true", help="shuffle the sequences, and pack them as they come")
+    parser.add_argument("--init-method", help="how the ranks meet; file://PATH opens no port for that")
     options = parser.parse_args()
-    dist.init_process_group("gloo")
+    world = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
+    dist.init_process_group("gloo", options.init_method, **world)
     sampler = train(options)
     dist.destroy_process_group()
     if sampler.rank == 0:

@@ -2,6 +2,9 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,27 +16,24 @@ STEPS = 24
 
 
 def start_bert(run, *options):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        "--master-port",
-        port,
-    ]
-    command = [*torchrun, ROOT / "examples/bert_pretraining.py", "packed", f"runs/{run}", f"--steps={STEPS}", *options]
-    loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
+    """The ranks meet through files, since torchrun's own store would listen on every interface."""
+    meeting = Path(tempfile.mkdtemp(dir=".")).absolute()
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint={meeting}/agents", "--rdzv-conf=store_type=file"]
+    script = [ROOT / "examples/bert_pretraining.py", "packed", f"runs/{run}", f"--init-method=file://{meeting}/ranks"]
+    command = [*torchrun, *script, f"--steps={STEPS}", *options]
+    loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | loopback)
 
 
 def kill_after(process, line):
     assert any(printed.startswith(line) for printed in process.stdout)
-    for member in [*psutil.Process(process.pid).children(recursive=True), process]:
-        member.kill()
+    members = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    listening = {link.laddr.ip for member in members for link in member.net_connections() if link.status == "LISTEN"}
+    for member in members:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    assert listening <= {"127.0.0.1", "::1"}
     process.communicate()
 
 

@@ -80,6 +80,7 @@ def test_resume_is_exact_at_every_step(small, kind, workers):
         resumed = loader()
         resumed.load_state_dict(state)
         assert list(served(resumed)) == whole[done:]
+        assert resumed.state_dict() == states[-1]
 
 
 @pytest.mark.parametrize("kind", SAMPLERS)

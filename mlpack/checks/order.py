@@ -16,6 +16,7 @@ from mlpack.checks.traversal.passes import Pass
 
 NO_TRACES = "no traces: give one trace a run"
 _ONE_RUN = "it takes two runs to tell: give the trace of another"
+_TWINS_TRIED = 8  # of the passes that start with the same step
 _BLIND = 0.95  # a limit above this would let a plain copy through
 
 
@@ -27,27 +28,23 @@ def consumed(experiment: Experiment) -> Outcomes:
 
 def distinct_orders(experiment: Experiment, *, chance: float) -> Outcomes:
     by_first_step: dict[int, list[Pass]] = defaultdict(list)
-    found: dict[tuple[int, int], Outcome] = {}
+    found: dict[tuple[int, str], Outcome] = {}
     for one in experiment.passes:
-        for other in by_first_step[int(one.fingerprints[0])][:8]:
-            counts, same = common_prefixes(other, one)
-            if same.all():
-                size = max(experiment.size or 0, one.seen, other.seen)
-                names = f"{other.name} and {one.name}"
-                if odds.log_chance_of_same_steps(counts, size, max(one.unit, other.unit)) < math.log(chance):
-                    found.setdefault(
-                        (one.run, 0),
-                        broken(
-                            f"{names} have the same order in all {counted(len(counts), 'step')} that both ran", one.path
-                        ),
-                    )
-                elif one.run != other.run:
-                    found.setdefault(
-                        (one.run, 1), skipped(f"{names} agree, but are too short to rule out chance", one.path)
-                    )
-                break
-        by_first_step[int(one.fingerprints[0])].append(one)
+        alike = by_first_step[int(one.fingerprints[0])]
+        twin = next((other for other in alike[:_TWINS_TRIED] if common_prefixes(other, one)[1].all()), None)
+        if twin is not None and (outcome := _judge_twins(twin, one, experiment.size, chance)):
+            found.setdefault((one.run, outcome.status), outcome)
+        alike.append(one)
     yield from or_passed(found.values(), experiment, "no two runs or epochs have the same order")
+
+
+def _judge_twins(first: Pass, second: Pass, size: int | None, chance: float) -> Outcome | None:
+    counts, names = common_prefixes(first, second)[0], f"{first.name} and {second.name}"
+    size = max(size or 0, first.seen, second.seen)
+    if odds.log_chance_of_same_steps(counts, size, max(first.unit, second.unit)) < math.log(chance):
+        return broken(f"{names} have the same order in all {counted(len(counts), 'step')} that both ran", second.path)
+    too_short = skipped(f"{names} agree, but are too short to rule out chance", second.path)
+    return too_short if first.run != second.run else None
 
 
 def unpredictable(

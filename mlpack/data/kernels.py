@@ -5,20 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from mlpack.arrays import Array
-from mlpack.compiled import compiled
+from mlpack.compiled import compiled, compiled_leaf
 
 _STEP, _FIRST, _SECOND = (np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93), np.uint64(0xCA5A826395121157))
 _HALF = np.uint64(32)
 
 
-@compiled
-def copy_rows(source: Array, starts: Array, offsets: Array) -> Array:
-    copied = np.empty(offsets[-1], np.uint8)
+@compiled_leaf
+def copy_rows(source: Array, starts: Array, offsets: Array, copied: Array) -> None:
     for row in range(len(starts)):
         target, origin = copied[offsets[row] : offsets[row + 1]], source[starts[row] :]
         for index in range(len(target)):
             target[index] = origin[index]
-    return copied
 
 
 @compiled

@@ -60,6 +60,11 @@ def _view(buffer: pa.Buffer, kind: str, skip: int, count: int) -> Array:
     return view
 
 
+def empty(count: int, kind: type) -> Array:
+    """From Arrow's pool, which keeps freed pages; fresh ones from the system cost more than filling them."""
+    return np.frombuffer(pa.allocate_buffer(count * np.dtype(kind).itemsize), kind)
+
+
 def split(column: Column) -> tuple[Column, Array]:
     """A list column's values, and 64-bit offsets that start at 0."""
     if pa.types.is_fixed_size_list(column.type):
@@ -109,7 +114,8 @@ def cut(values: Column, starts: Array, counts: Array) -> Column:
     from mlpack.data.kernels import copy_rows
 
     source, width = to_numpy(values), values.type.byte_width
-    copied = copy_rows(source.view(np.uint8), starts.astype(np.int64) * width, offsets * width)
+    copied = empty(int(offsets[-1]) * width, np.uint8)
+    copy_rows(source.view(np.uint8), starts.astype(np.int64) * width, offsets * width, copied)
     return join(copied.view(source.dtype), offsets)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO
@@ -62,6 +63,9 @@ def read_records(stream: IO[bytes], path: str, dialect: Dialect) -> Iterator[Bat
             yield batch
         if not fresh:
             return
+        if count and stream.seekable():  # reading a few bytes again is cheaper than joining them to a chunk
+            stream.seek(-len(pending), os.SEEK_CUR)
+            pending = b""
         records, position, wanted = records + count, position + offsets[-1], max(_CHUNK_BYTES, next_size)
 
 
@@ -111,7 +115,7 @@ def _read_feature(data: Array, entries: Array, dialect: Dialect, name: str) -> C
     starts, ends, broken = entries[:, wire.START].copy(), entries[:, wire.END].copy(), int(np.argmax(odd))
     if kind == "varint" and not odd.any():
         for width in (np.int8, np.int32, np.int64)[name not in _NARROW :]:
-            values = np.empty(int((ends - starts).sum()), width)
+            values = ragged.empty(int((ends - starts).sum()), width)
             offsets, status, broken = wire.read_integers(data, starts, ends, values)
             if status == 0:
                 return ragged.join(values[: offsets[-1]], offsets)

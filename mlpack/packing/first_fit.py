@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.arrays import Array
 from mlpack.compiled import compiled
 from mlpack.packing.problem import Packs
 
@@ -34,7 +34,7 @@ def replace_by_pack(lengths: Array, max_length: int, cap: int) -> int:
 
 def group_by_pack(ids: Array, pack_of: Array, places: Array) -> Packs:
     """Gather `ids` by pack, with pack `p` stored at `places[p]`. Overwrites `pack_of`."""
-    offsets = offsets_from(_count_by_place(pack_of, places))
+    offsets = _offsets_by_place(pack_of, places)
     return Packs(_deal(ids, pack_of, offsets), offsets)
 
 
@@ -67,12 +67,14 @@ def _first_fit(lengths: Array, least_used: Array, members: Array, max_length: in
 
 
 @compiled
-def _count_by_place(pack_of: Array, places: Array) -> Array:
-    sizes = np.zeros(len(places), np.int32)
+def _offsets_by_place(pack_of: Array, places: Array) -> Array:
+    offsets = np.zeros(len(places) + 1, np.int64)
     for index in range(len(pack_of)):
         pack_of[index] = places[pack_of[index]]
-        sizes[pack_of[index]] += 1
-    return sizes
+        offsets[pack_of[index] + 1] += 1
+    for place in range(len(places)):
+        offsets[place + 1] += offsets[place]
+    return offsets
 
 
 @compiled

@@ -30,7 +30,7 @@ svg{width:100%}svg text{font-size:14px;fill:#566170}.grid{stroke:#dfe4ea}.data{f
 
 
 def render(report: Report) -> str:
-    groups = grouped(report)
+    groups, tally = grouped(report), verdict_line(report).partition(": ")[2]
     figures = "".join(
         f"<tr><th>{_text(label)}</th><td>{_text(value)}</td></tr>" for label, value in figure_rows(report.figures)
     )
@@ -52,8 +52,7 @@ def render(report: Report) -> str:
         '<meta name="viewport" content="width=device-width,initial-scale=1">'
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<title>mlpack: {report.verdict}</title><style>{_STYLE}</style></head><body>"
-        "<header "
-        f'class="{report.verdict}"><h1>{report.verdict.capitalize()}</h1><p>{_text(verdict_line(report).partition(": ")[2])}</p>'
+        f'<header class="{report.verdict}"><h1>{report.verdict.capitalize()}</h1><p>{_text(tally)}</p>'
         f"<small>mlpack, with {_text(', '.join(report.rule_files))}</small></header>{''.join(sections)}</body></html>\n"
     )
 

@@ -33,20 +33,21 @@ class PackLoader(DataLoader):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         sampler = self.packs
-        sampler._consumed = 0
+        sampler.consumed = 0
         first = sampler.step
         if self._trace is not None:
             self._recorder = self._recorder or TraceRecorder(self._trace, sampler.rank)
             if first < self._traced_steps:
                 raise MlpackError("these steps have been served already", "Call set_epoch before each epoch.")
         for count, (batch, info) in enumerate(super().__iter__()):
-            sampler._consumed, step = count + 1, first + count // sampler.accumulation
+            sampler.consumed, step = count + 1, first + count // sampler.accumulation
             if self._recorder is not None:
                 self._recorder.record(
                     step, info.sample_ids, epoch=sampler.epoch, packs=info.pack_ids, lengths=info.lengths
                 )
                 self._traced_steps = step + 1
             yield batch
+        sampler.consumed = sampler.consumed or 0  # also when the epoch had no step left
 
     def steps(self) -> Iterator[list[Any]]:
         """The batches of each optimizer step together, so that the loss can be weighted by their total."""

@@ -52,7 +52,7 @@ class PackSampler(Sampler[list]):
         self.epoch = 0
         self._epoch_start = 0  # optimizer steps in earlier epochs
         self._skipped = 0  # steps of this epoch that were done before a resume
-        self._consumed: int | None = 0  # batches since then; None while only the caller knows
+        self.consumed: int | None = 0  # batches since then; None while only the caller knows
         self._held: tuple[tuple[int, int], Any] | None = None
         require_agreement({"seed": self.seed, **self._settings()}, seed_group)
 
@@ -73,11 +73,11 @@ class PackSampler(Sampler[list]):
     @property
     def step(self) -> int:
         """The optimizer steps, over all epochs, whose batches a `PackLoader` has handed out."""
-        if self._consumed is None:
+        if self.consumed is None:
             raise MlpackError(
                 "a plain DataLoader fetches ahead, so its place is unknown", "Pass steps_done, or use PackLoader."
             )
-        return self._epoch_start + self._skipped + self._consumed // self.accumulation
+        return self._epoch_start + self._skipped + self.consumed // self.accumulation
 
     def set_epoch(self, epoch: int) -> None:
         """Setting the epoch that a loaded state is in keeps the place in it."""
@@ -85,13 +85,13 @@ class PackSampler(Sampler[list]):
         if epoch != self.epoch:
             known, start = (self.epoch, self._epoch_start) if epoch > self.epoch else (0, 0)
             self._epoch_start = start + sum(self._steps(earlier) for earlier in range(known, epoch))
-            self.epoch, self._skipped, self._consumed = epoch, 0, 0
+            self.epoch, self._skipped, self.consumed = epoch, 0, 0
 
     def __len__(self) -> int:
         return (self._steps(self.epoch) - self._skipped) * self.accumulation
 
     def __iter__(self) -> Iterator[list]:
-        order, self._consumed = self._order(self.epoch), None
+        order, self.consumed = self._order(self.epoch), None
         for step in range(self._skipped, self._steps(self.epoch)):
             places = places_of_rank(step, self.rank, self.ranks, self.packs_per_step)
             for batch in places.reshape(self.accumulation, self.packs_per_batch):
@@ -116,7 +116,7 @@ class PackSampler(Sampler[list]):
                 raise MlpackError(f"{name} is {value}, but was {state[name]} in the saved run", "Resume with the same.")
         require_agreement({name: state[name] for name in ("seed", "epoch", "step")}, self._seed_group)
         self.seed, self.epoch, self._epoch_start = state["seed"], state["epoch"], state["epoch_start"]
-        self._skipped, self._consumed = state["step"] - state["epoch_start"], 0
+        self._skipped, self.consumed = state["step"] - state["epoch_start"], 0
         if self._checksum() != state["checksum"]:
             remedy = "Resume with the same packed data, and the same version of NumPy."
             raise MlpackError("this sampler would not continue the saved run's order", remedy)
