@@ -12,7 +12,7 @@ from mlpack.compiled import compiled, compiled_leaf
 
 RECORD, NAME_HASH, NAME_START, NAME_END, KIND, START, END = range(7)
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
-_BLOCK = 32
+_CONTINUES = np.uint64(0x8080808080808080)
 
 
 @compiled
@@ -63,9 +63,10 @@ def _read_entry(data: Array, at: int, end: int, entry: Array) -> bool:
         if at < 0 or (number <= 2 and wire_type != _SIZED):
             return False
         if number == 1:
-            entry[NAME_START], entry[NAME_END], entry[NAME_HASH] = start, at, 0
-            for index in range(start, at):
-                entry[NAME_HASH] = (entry[NAME_HASH] ^ data[index]) * 1099511628211 + 1
+            name_hash = 0
+            for byte in data[start:at]:
+                name_hash = name_hash * 1099511628211 + np.int64(byte) + 1
+            entry[NAME_START], entry[NAME_END], entry[NAME_HASH] = start, at, name_hash
         elif number == 2 and start < at:
             entry[KIND], wire_type, entry[START], entry[END] = _field(data, start, at)
             if entry[END] != at or wire_type != _SIZED:
@@ -102,21 +103,20 @@ def find_entries(data: Array, starts: Array, ends: Array, nested: bool, most: in
 @compiled_leaf
 def _unpack_varints(packed: Array, values: Array) -> int:
     """Returns the count; -1 if the bytes are broken, -2 if a value is too wide for `values`."""
-    head = len(packed)
-    while head >= _BLOCK:  # masks and padding take one byte a value, and are passed over a block at a time
-        flags = np.uint8(0)
-        for index in range(_BLOCK):
-            flags |= packed[np.uint64(head - _BLOCK + index)]
-        if flags >= 128:
-            break
-        head -= _BLOCK
-    head = min(head + 1, len(packed))
+    words = packed[len(packed) % 8 :].view(np.uint64)
+    plain = 0  # masks and padding take one byte a value, and are passed over a word at a time
+    while plain < len(words) and not words[np.uint64(len(words) - 1 - plain)] & _CONTINUES:
+        plain += 1
+    head = min(len(packed) - 8 * plain + 1, len(packed))
     count = _unpack_short(packed[:head], values) if values.itemsize >= 4 and head > 2 else -1
     if count < 0:
         count = _unpack_any(packed[:head], values)
-    for index in range(len(packed) - head if count >= 0 else 0):
-        values[np.uint64(count + index)] = packed[np.uint64(head + index)]
-    return count if count < 0 else count + len(packed) - head
+    if count < 0:
+        return count
+    tail, rest = packed[head:], values[count:]
+    for index in range(len(tail)):
+        rest[index] = tail[index]
+    return count + len(tail)
 
 
 @compiled_leaf
