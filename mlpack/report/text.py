@@ -15,19 +15,19 @@ _INDENT = " " * 7
 
 def report_lines(report: Report) -> list[str]:
     lines = [*table_lines(rows), ""] if (rows := figure_rows(report.figures)) else []
-    explained: set[str] = set()
-    for group in grouped(report):
+    groups, explained = grouped(report), set[str]()
+    for group in (group for group in groups if group.label not in ("pass", "skip")):
         first = group.first
-        head = f"{group.label.upper() if first.status != 'pass' else 'pass':<6} {first.rule}"
-        if first.status == "pass" or (first.status == "skip" and not first.waived):
-            lines.append(
-                f"{head:<29} {first.message}"
-                + f" ({group.places})" * (first.status == "skip" and len(report.results) > 1)
-            )
-            continue
         details = group.details if first.rule not in explained else group.details[: first.waived]
-        lines += [f"{head}  {group.places}", *(_INDENT + line for line in (first.message, *details))]
+        lines.append(f"{group.label.upper():<6} {first.rule}  {group.places}")
+        lines += [_INDENT + line for line in (first.message, *details)]
         explained.add(first.rule)
+    skipped: dict[str, dict[str, None]] = {}  # one missing piece of evidence often stops many rules
+    for first in (group.first for group in groups if group.label == "skip"):
+        skipped.setdefault(first.message, {})[first.rule] = None
+    for reason, rules in skipped.items():
+        lines += [f"SKIP   {', '.join(rules)}", _INDENT + reason]
+    lines += [f"pass   {group.first.rule:<22} {group.first.message}" for group in groups if group.label == "pass"]
     if table := result_rows(report):
         lines += ["", *table_lines(table)]
     return [
