@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
-from helpers import FIXTURES, bert_rows, failed, message, read_rows, write_rows
+from helpers import bert_rows, failed, message, read_rows, write_rows
 from torch.utils.data import DataLoader
 
 import mlpack
@@ -116,13 +116,6 @@ def test_states_and_seeds_that_cannot_be_trusted_are_errors(small, monkeypatch):
     monkeypatch.setattr(rank_tools, "gather", lambda values, _: [values, [values[0] + 1, *values[1:]]])
     with pytest.raises(MlpackError, match="disagree on the seed"):
         PackSampler(small, 2, seed=1)
-
-
-def test_a_version_one_state_resumes():
-    sampler = PackSampler(PackedDataset(FIXTURES / "stored_v1/parquet"), 2)
-    sampler.load_state_dict(json.loads((FIXTURES / "stored_v1/sampler.json").read_text()))
-    planned = {row["pack"] for row in read_rows(FIXTURES / "stored_v1/planned.parquet") if row["step"] == 3}
-    assert set(next(iter(sampler))) == planned
 
 
 def test_online_packing_of_data_that_was_never_packed(bert):

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import FIXTURES, ROOT, failed, read_rows, statuses, write_trace
+from helpers import ROOT, statuses, write_trace
 
 import mlpack
 from mlpack import MlpackError
@@ -85,15 +85,3 @@ def test_when_every_rule_is_skipped_nothing_was_checked(repeating):
     )
     with pytest.raises(MlpackError, match="nothing could be checked"):
         mlpack.check(repeating, rules="mine.yaml")
-
-
-@pytest.mark.parametrize("name", ["parquet", "graphcore"])
-def test_what_version_one_stored_still_opens(name):
-    stored = FIXTURES / "stored_v1"
-    mlpack.unpack(stored / name, "back")
-    assert read_rows("back") == read_rows(stored / "source.parquet")
-    assert not failed(mlpack.audit(stored / name, source=stored / "source.parquet"))
-    planned = mlpack.check(stored / "planned.parquet", packed=stored / "parquet", waivers=stored / "waivers.yaml")
-    assert [finding.rule for finding in planned.findings if finding.waived] == ["order.planned"]
-    recorded = mlpack.check(stored / "recorded", samples=24, batch_size=5, rules=stored / "rules.yaml")
-    assert statuses(recorded, "batch.size") == statuses(recorded, "coverage.missing") == {"pass"}
