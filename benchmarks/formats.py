@@ -13,15 +13,16 @@ import pyarrow.parquet as pq
 from measure import MLPACK, best_run, best_seconds, header, row
 
 import mlpack
-from mlpack.data import ragged, tfrecord
-from mlpack.data.discovery import find_source
-from mlpack.data.formats import FORMATS
-from mlpack.data.generated import bert_examples, wikipedia_lengths
-from mlpack.data.layout import BERT_COLUMNS, Layout
-from mlpack.data.packed import PackedData
-from mlpack.data.sequences import unpad
-from mlpack.data.shard import Shape
+from mlpack.formats.containers import tfrecord
+from mlpack.formats.containers.generated import bert_examples, wikipedia_lengths
+from mlpack.formats.packed.format import FORMATS
+from mlpack.formats.packed.shard import Shape
 from mlpack.pipeline.scan import read_rows
+from mlpack.sequences import ragged
+from mlpack.sequences.layout import BERT_COLUMNS, Layout
+from mlpack.sequences.stored import unpad
+from mlpack.sources.discovery import find_source
+from mlpack.sources.packed import PackedData
 
 COUNT, SLOW_COUNT, JOB_COPIES = 50_000, 5000, 6
 LAYOUT = Layout(BERT_COLUMNS[0], BERT_COLUMNS[:2], BERT_COLUMNS[4:], masked_lm=True)
@@ -31,23 +32,36 @@ def write_inputs(folder):
     rng = np.random.default_rng(0)
     examples = bert_examples(wikipedia_lengths(COUNT, rng), rng)
     lists = {name: ragged.split_numbers(examples[name]) for name in BERT_COLUMNS[:4]}
-    padded = {name: ragged.to_matrix(*pair, 76 if "masked" in name else 512) for name, pair in lists.items()}
+    padded = {
+        name: ragged.to_matrix(*pair, 76 if "masked" in name else 512)
+        for name, pair in lists.items()
+    }
     padded |= {"input_mask": (padded["input_ids"] > 0).astype(np.int32)}
     labels = examples["next_sentence_labels"].to_numpy()
     weights = (padded["masked_lm_ids"] > 0).astype(np.float32)
     data, offsets = tfrecord.encode(
-        padded | {"masked_lm_weights": weights, "next_sentence_labels": labels[:, None].astype(np.int32)}
+        padded
+        | {"masked_lm_weights": weights, "next_sentence_labels": labels[:, None].astype(np.int32)}
     )
     (folder / "TFRecord").write_bytes(data)
     with (folder / "OFRecord").open("wb") as file:
-        for start, stop in zip(offsets[:-1] + 15, offsets[1:] - 4, strict=True):  # without the Features level
+        for start, stop in zip(
+            offsets[:-1] + 15, offsets[1:] - 4, strict=True
+        ):  # without the Features level
             file.write(struct.pack("<q", stop - start) + as_ofrecord(data[start:stop].tobytes()))
-    with h5py.File(folder / "HDF5, fixed", "w") as fixed, h5py.File(folder / "HDF5, variable", "w") as variable:
+    with (
+        h5py.File(folder / "HDF5, fixed", "w") as fixed,
+        h5py.File(folder / "HDF5, variable", "w") as variable,
+    ):
         fixed["next_sentence_labels"] = variable["next_sentence_labels"] = labels
         for name, matrix in padded.items():
-            fixed[name] = matrix.astype(kind := np.int16 if name.startswith(("masked", "input_ids")) else np.int8)
+            fixed[name] = matrix.astype(
+                kind := np.int16 if name.startswith(("masked", "input_ids")) else np.int8
+            )
             if name in lists:
-                cells = np.array(np.split(lists[name][0].astype(kind), lists[name][1][1:-1]), object)
+                cells = np.array(
+                    np.split(lists[name][0].astype(kind), lists[name][1][1:-1]), object
+                )
                 variable.create_dataset(name, data=cells, dtype=h5py.vlen_dtype(kind))
     pq.write_table(pa.Table.from_batches([examples]), folder / "Parquet")
     with pa.ipc.new_stream(str(folder / "Arrow"), examples.schema) as writer:
@@ -70,7 +84,11 @@ def as_ofrecord(entries):
     content, at = bytearray(entries), 0
 
     def varint(at):
-        return (content[at], at + 1) if content[at] < 128 else (content[at] - 128 + 128 * content[at + 1], at + 2)
+        return (
+            (content[at], at + 1)
+            if content[at] < 128
+            else (content[at] - 128 + 128 * content[at + 1], at + 2)
+        )
 
     while at < len(content):
         size, start = varint(at + 1)
@@ -83,7 +101,9 @@ def read_with_mlpack(path):
     layout = Layout("input_ids", ("input_ids",)) if path.name == "Megatron" else LAYOUT
     for part in find_source(path).parts():
         for rows in read_rows(part, "input_ids"):
-            ragged.split_numbers(unpad(rows, layout)["input_ids"])[0].max()  # a mapped file is read only when touched
+            ragged.split_numbers(unpad(rows, layout)["input_ids"])[
+                0
+            ].max()  # a mapped file is read only when touched
 
 
 def read_with_protobuf(path):
@@ -92,7 +112,10 @@ def read_with_protobuf(path):
             int(np.asarray(record["input_mask"]).sum()),
             int(np.asarray(record["masked_lm_weights"]).sum()),
         )
-        yield [np.asarray(record[name])[: masked if "masked" in name else length] for name in BERT_COLUMNS]
+        yield [
+            np.asarray(record[name])[: masked if "masked" in name else length]
+            for name in BERT_COLUMNS
+        ]
 
 
 def repack_row_by_row(source, target):
@@ -104,7 +127,10 @@ def repack_row_by_row(source, target):
             for name in FORMATS["nvidia"].columns
         }
         for pack in range(SLOW_COUNT // 2):
-            rows = [{name: dataset[2 * pack + member] for name, dataset in datasets.items()} for member in (0, 1)]
+            rows = [
+                {name: dataset[2 * pack + member] for name, dataset in datasets.items()}
+                for member in (0, 1)
+            ]
             joined = {name: np.hstack([one[name] for one in rows]) for name in BERT_COLUMNS}
             counts = {"packed_input_len": "input_ids", "packed_masked_lm_len": "masked_lm_ids"}
             for name, values in (
@@ -117,14 +143,30 @@ def main(folder):
     write_inputs(folder)
     header("Format", "Read, sequences/s", "Write, sequences/s")
     rates = {}
-    for name in ("TFRecord", "OFRecord", "HDF5, fixed", "HDF5, variable", "Parquet", "Arrow", "JSON Lines", "Megatron"):
+    for name in (
+        "TFRecord",
+        "OFRecord",
+        "HDF5, fixed",
+        "HDF5, variable",
+        "Parquet",
+        "Arrow",
+        "JSON Lines",
+        "Megatron",
+    ):
         rates[name] = COUNT / best_seconds(lambda name=name: read_with_mlpack(folder / name))
         row(name, round(rates[name]), "")
     summary = mlpack.pack(folder / "Parquet", folder / "packed", shards=1)
-    blocks = [batch for _, batch in PackedData(folder / "packed").batches(folder / "packed/part-00000.parquet")]
+    blocks = [
+        batch
+        for _, batch in PackedData(folder / "packed").batches(folder / "packed/part-00000.parquet")
+    ]
     for name, known in FORMATS.items():
         path = folder / f"{name}.out"
-        write = best_seconds(lambda known=known, path=path: known.write(path, blocks, Shape(summary.packs, 512, 3, 76)))
+        write = best_seconds(
+            lambda known=known, path=path: known.write(
+                path, blocks, Shape(summary.packs, 512, 3, 76)
+            )
+        )
         row(
             f"packed, `{name}`",
             round(COUNT / best_seconds(lambda path=path: list(PackedData(path).batches(path)))),
@@ -132,16 +174,41 @@ def main(folder):
         )
 
     header("Job", "Ours, sequences/s", "Peer, sequences/s", "Times faster")
-    peer = COUNT / best_seconds(lambda: sum(1 for _ in read_with_protobuf(folder / "TFRecord")), times=2)
-    row("TFRecord to arrays, beside a `protobuf` loop", round(rates["TFRecord"]), round(peer), rates["TFRecord"] / peer)
+    peer = COUNT / best_seconds(
+        lambda: sum(1 for _ in read_with_protobuf(folder / "TFRecord")), times=2
+    )
+    row(
+        "TFRecord to arrays, beside a `protobuf` loop",
+        round(rates["TFRecord"]),
+        round(peer),
+        rates["TFRecord"] / peer,
+    )
     for name in ("HDF5, fixed", "HDF5, variable"):
         (copies := folder / f"copies of {name}").mkdir()
         for copy in range(JOB_COPIES):
             (copies / f"part_{copy}").hardlink_to(folder / name)
-        command = [*MLPACK, "pack", copies, "--format", "nvidia", "--workers", 1, "--overwrite", "-o", folder / "job"]
+        command = [
+            *MLPACK,
+            "pack",
+            copies,
+            "--format",
+            "nvidia",
+            "--workers",
+            1,
+            "--overwrite",
+            "-o",
+            folder / "job",
+        ]
         ours = JOB_COPIES * COUNT / best_run(*command, times=2).seconds
-        peer = SLOW_COUNT / best_seconds(lambda name=name: repack_row_by_row(folder / name, folder / "slow"), times=2)
-        row(f"{name} to `--format nvidia`, beside h5py row by row", round(ours), round(peer), ours / peer)
+        peer = SLOW_COUNT / best_seconds(
+            lambda name=name: repack_row_by_row(folder / name, folder / "slow"), times=2
+        )
+        row(
+            f"{name} to `--format nvidia`, beside h5py row by row",
+            round(ours),
+            round(peer),
+            ours / peer,
+        )
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ import numpy as np
 
 import mlpack
 from mlpack.arrays import offsets_from, place_in_row, ranges
-from mlpack.data.generated import wikipedia_lengths
+from mlpack.formats.containers.generated import wikipedia_lengths
 from mlpack.packing.window import pack_as_they_come
-from mlpack.training.trace import Trace
+from mlpack.traces.trace import Trace
 
 
 class Data:
@@ -49,16 +49,23 @@ def make_trace(loader, setup, rng, run=0, with_packs=True, with_epochs=True):
         epoch = len(columns)
         served = loader(setup, rng, run=run, epoch=epoch)
         ids, offsets = served if isinstance(served, tuple) else (served, np.arange(len(served) + 1))
-        rows = min(len(offsets) - 1, -(-int(np.searchsorted(offsets, left)) // setup.batch) * setup.batch)
+        rows = min(
+            len(offsets) - 1, -(-int(np.searchsorted(offsets, left)) // setup.batch) * setup.batch
+        )
         row = np.repeat(np.arange(rows), np.diff(offsets[: rows + 1]))
         columns.append((step + row // setup.batch, ids[: len(row)], np.full(len(row), epoch), row))
         step, left = columns[-1][0][-1] + 1, left - len(row)
     steps, samples, epochs, packs = map(np.concatenate, zip(*columns, strict=True))
     packed = with_packs and isinstance(served, tuple)
     return Trace(
-        f"run_{run}", steps, samples, epochs if with_epochs else None, None, packs if packed else None,
+        f"run_{run}",
+        steps,
+        samples,
+        epochs if with_epochs else None,
+        None,
+        packs if packed else None,
         setup.data.lengths[samples],
-    )  # fmt: skip
+    )
 
 
 def _in_order(packs, order):
@@ -88,7 +95,9 @@ def _side_by_side(streams):
 
 
 def _interleaved(files, width):
-    return _side_by_side([np.concatenate(files[slot::width]) for slot in range(min(width, len(files)))])
+    return _side_by_side(
+        [np.concatenate(files[slot::width]) for slot in range(min(width, len(files)))]
+    )
 
 
 def _jittered(order, spread, rng):
@@ -131,7 +140,9 @@ def reference(setup, rng, pipelines=1, files=500, **_):
     shards, streams = np.array_split(np.arange(setup.size), files), []
     for pipeline in range(pipelines):
         own = shards[pipeline::pipelines]
-        streams.append(buffered(_interleaved([own[i] for i in rng.permutation(len(own))], 8), 1000, rng))
+        streams.append(
+            buffered(_interleaved([own[i] for i in rng.permutation(len(own))], 8), 1000, rng)
+        )
     return _side_by_side(streams)
 
 
@@ -160,7 +171,9 @@ HONEST = {
 def noisy_curriculum(setup, rng, strength=0.3, **_):
     """`strength` is about the correlation of length with time."""
     rank = np.argsort(np.argsort(setup.data.lengths + rng.random(setup.size))) / setup.size - 0.5
-    return np.argsort(strength * rank * 12**0.5 + (1 - strength**2) ** 0.5 * rng.normal(size=setup.size))
+    return np.argsort(
+        strength * rank * 12**0.5 + (1 - strength**2) ** 0.5 * rng.normal(size=setup.size)
+    )
 
 
 def some_steps_bucketed(setup, rng, strength=1.0, **_):
@@ -180,13 +193,17 @@ def partly_copied(setup, rng, strength=0.5, **_):
 
 def few_blocks(setup, rng, strength=0.1, **_):
     blocks = np.array_split(np.arange(setup.size), round(1 / strength))
-    return np.concatenate([rng.permutation(blocks[index]) for index in rng.permutation(len(blocks))])
+    return np.concatenate(
+        [rng.permutation(blocks[index]) for index in rng.permutation(len(blocks))]
+    )
 
 
 def same_pool(setup, rng, strength=0.8, **_):
     """Every run starts in one part of the data, so two runs share `strength` of their samples."""
     pool = min(setup.size, round(setup.stop * setup.size / strength))
-    return np.append(rng.permutation(setup.data.fixed[:pool]), rng.permutation(setup.data.fixed[pool:]))
+    return np.append(
+        rng.permutation(setup.data.fixed[:pool]), rng.permutation(setup.data.fixed[pool:])
+    )
 
 
 def sorted_by_length(setup, rng, **_):
@@ -194,11 +211,15 @@ def sorted_by_length(setup, rng, **_):
 
 
 def middle_lengths_first(setup, rng, **_):
-    return np.argsort(abs(setup.data.lengths - np.median(setup.data.lengths)) + rng.random(setup.size))
+    return np.argsort(
+        abs(setup.data.lengths - np.median(setup.data.lengths)) + rng.random(setup.size)
+    )
 
 
 def sorted_megabatches(setup, rng, **_):
-    return _sorted_windows(rng.permutation(setup.size), setup.data.lengths, min(50 * setup.batch, setup.size // 8))
+    return _sorted_windows(
+        rng.permutation(setup.size), setup.data.lengths, min(50 * setup.batch, setup.size // 8)
+    )
 
 
 def long_and_short_steps(setup, rng, **_):
@@ -209,7 +230,9 @@ def one_recipe_a_file(setup, rng, **_):
     packs = setup.data.packs
     by_recipe = np.argsort(np.maximum.reduceat(setup.data.lengths[packs.ids], packs.offsets[:-1]))
     files = np.array_split(by_recipe, len(by_recipe) // (2 * setup.batch))
-    return _in_order(packs, np.concatenate([rng.permutation(files[i]) for i in rng.permutation(len(files))]))
+    return _in_order(
+        packs, np.concatenate([rng.permutation(files[i]) for i in rng.permutation(len(files))])
+    )
 
 
 def one_seed(setup, rng, **_):
@@ -237,7 +260,9 @@ def rotated_copy(setup, rng, **_):
 
 
 def strided_copy(setup, rng, run, **_):
-    return setup.data.fixed[np.argsort(np.arange(setup.size) % (1, 7, 11, 13, 17)[run % 5], kind="stable")]
+    return setup.data.fixed[
+        np.argsort(np.arange(setup.size) % (1, 7, 11, 13, 17)[run % 5], kind="stable")
+    ]
 
 
 def same_order_each_epoch(setup, rng, run, **_):

@@ -55,7 +55,10 @@ def best_seconds(work, times=3):
 def row(*cells):
     print(
         "| "
-        + " | ".join(f"{c:,.2f}" if isinstance(c, float) else f"{c:,}" if isinstance(c, int) else c for c in cells)
+        + " | ".join(
+            f"{c:,.2f}" if isinstance(c, float) else f"{c:,}" if isinstance(c, int) else c
+            for c in cells
+        )
         + " |",
         flush=True,
     )
@@ -75,7 +78,9 @@ def histogram(name):
 
 def lengths_like(name, scale=1.0):
     counts = np.round(histogram(name) * scale).astype(np.int64)
-    return np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts), dtype=np.int32), counts))
+    return np.random.default_rng(0).permutation(
+        np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    )
 
 
 def peers_python():
@@ -84,6 +89,11 @@ def peers_python():
     python = folder / "bin" / "python"
     if not python.exists():
         venv.create(folder, with_pip=True)
-    if subprocess.run([python, "-c", "import lightbinpack, trl"], stderr=subprocess.DEVNULL).returncode:
-        subprocess.run([python, "-m", "pip", "install", "-q", "torch==2.13.0", "trl", "lightbinpack"], check=True)
+    if subprocess.run(
+        [python, "-c", "import lightbinpack, trl"], stderr=subprocess.DEVNULL
+    ).returncode:
+        subprocess.run(
+            [python, "-m", "pip", "install", "-q", "torch==2.13.0", "trl", "lightbinpack"],
+            check=True,
+        )
     return python

@@ -31,13 +31,20 @@ def with_trl(lengths, width):
     datasets.disable_progress_bars()
     offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
     dataset = datasets.Dataset(
-        pa.table({"input_ids": pa.LargeListArray.from_arrays(offsets, np.zeros(offsets[-1], np.int8))}), fingerprint="x"
+        pa.table(
+            {"input_ids": pa.LargeListArray.from_arrays(offsets, np.zeros(offsets[-1], np.int8))}
+        ),
+        fingerprint="x",
     )
     return lambda: len(pack_dataset(dataset, width, strategy="bfd"))
 
 
 if __name__ == "__main__":
-    (name, *options), lengths, width = sys.argv[1].split(":"), np.load(sys.argv[2]), int(sys.argv[3])
+    (name, *options), lengths, width = (
+        sys.argv[1].split(":"),
+        np.load(sys.argv[2]),
+        int(sys.argv[3]),
+    )
     prepare = {"mlpack": with_mlpack, "lightbinpack": with_lightbinpack, "trl": with_trl}[name]
     prepare(lengths[:300], width, *options)()
     work, times = prepare(lengths, width, *options), []

@@ -10,7 +10,11 @@ _MESSAGES = {  # name: (field, number, type, repeated)
     "Bytes": [("value", 1, _Field.TYPE_BYTES, True)],
     "Floats": [("value", 1, _Field.TYPE_FLOAT, True)],
     "Integers": [("value", 1, _Field.TYPE_INT64, True)],
-    "Feature": [("bytes", 1, "Bytes", False), ("floats", 2, "Floats", False), ("integers", 3, "Integers", False)],
+    "Feature": [
+        ("bytes", 1, "Bytes", False),
+        ("floats", 2, "Floats", False),
+        ("integers", 3, "Integers", False),
+    ],
     "Entry": [("key", 1, _Field.TYPE_STRING, False), ("value", 2, "Feature", False)],
     "Features": [("entries", 1, "Entry", True)],
     "Example": [("features", 1, "Features", False)],
@@ -23,7 +27,11 @@ def _example_class(syntax):
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for field, number, kind, repeated in fields:
-            typed = {"type": _Field.TYPE_MESSAGE, "type_name": f".{kind}"} if isinstance(kind, str) else {"type": kind}
+            typed = (
+                {"type": _Field.TYPE_MESSAGE, "type_name": f".{kind}"}
+                if isinstance(kind, str)
+                else {"type": kind}
+            )
             label = _Field.LABEL_REPEATED if repeated else _Field.LABEL_OPTIONAL
             message.field.add(name=field, number=number, label=label, **typed)
     pool = descriptor_pool.DescriptorPool()
@@ -40,7 +48,9 @@ def masked(crc):
 
 def framed(payload):
     size = struct.pack("<Q", len(payload))
-    return b"".join(piece + struct.pack("<I", masked(google_crc32c.value(piece))) for piece in (size, payload))
+    return b"".join(
+        piece + struct.pack("<I", masked(google_crc32c.value(piece))) for piece in (size, payload)
+    )
 
 
 def encode(features, message=Example):
@@ -60,5 +70,8 @@ def read(path, crc=google_crc32c.value):
             assert struct.unpack("<I", file.read(4))[0] == masked(crc(payload))
             entries = Example.FromString(payload).features.entries
             yield {
-                e.key: e.value.floats.value if e.value.HasField("floats") else e.value.integers.value for e in entries
+                e.key: e.value.floats.value
+                if e.value.HasField("floats")
+                else e.value.integers.value
+                for e in entries
             }

@@ -12,9 +12,11 @@ import pyarrow.parquet as pq
 from measure import MLPACK, best_run, header, lengths_like, peers_python, row, run
 
 from mlpack.arrays import offsets_from
-from mlpack.data.generated import wikipedia_lengths
+from mlpack.formats.containers.generated import wikipedia_lengths
 
-REWRITE = "import sys, pyarrow.parquet as pq; pq.write_table(pq.read_table(sys.argv[1]), sys.argv[2])"
+REWRITE = (
+    "import sys, pyarrow.parquet as pq; pq.write_table(pq.read_table(sys.argv[1]), sys.argv[2])"
+)
 TRL = """
 import sys, datasets, trl
 datasets.disable_progress_bars()
@@ -39,12 +41,19 @@ def write_source(path, count):
     with pq.ParquetWriter(path, pa.schema({"input_ids": pa.list_(pa.int32())})) as writer:
         for _ in range(count // 250_000):
             offsets = offsets_from(wikipedia_lengths(250_000, rng))
-            tokens = pa.ListArray.from_arrays(offsets.astype(np.int32), rng.integers(0, 30_522, offsets[-1], np.int32))
+            tokens = pa.ListArray.from_arrays(
+                offsets.astype(np.int32), rng.integers(0, 30_522, offsets[-1], np.int32)
+            )
             writer.write_table(pa.table({"input_ids": tokens}))
 
 
 def report(name, result, against=None):
-    row(name, result.seconds, round(result.megabytes), "" if against is None else result.seconds / against.seconds)
+    row(
+        name,
+        result.seconds,
+        round(result.megabytes),
+        "" if against is None else result.seconds / against.seconds,
+    )
     return result
 
 
@@ -58,19 +67,44 @@ def pipeline(folder, count, with_peers):
             "baseline: pyarrow read and rewrite",
             best_run(sys.executable, "-c", REWRITE, source, folder / "copy", times=2),
         )
-        report("TRL: read, pack and write", run(peers_python(), "-c", TRL, source, folder / "trl"), plain)
+        report(
+            "TRL: read, pack and write",
+            run(peers_python(), "-c", TRL, source, folder / "trl"),
+            plain,
+        )
     pack = [*MLPACK, "pack", source, "-o", packed, "--overwrite"]
     report("`pack`", best_run(*pack, times=times), plain)
     if with_peers:
         report("`pack --memory 200MB`", run(*pack, "--memory", "200MB"), plain)
     reading = report(
-        "baseline: pyarrow read of both sides", best_run(sys.executable, "-c", READ_BOTH, source, packed, times=times)
+        "baseline: pyarrow read of both sides",
+        best_run(sys.executable, "-c", READ_BOTH, source, packed, times=times),
     )
-    report("`audit --source`", best_run(*MLPACK, "audit", packed, "--source", source, times=times), reading)
+    report(
+        "`audit --source`",
+        best_run(*MLPACK, "audit", packed, "--source", source, times=times),
+        reading,
+    )
     if not with_peers:
         return
-    report("`order`", run(*MLPACK, "order", packed, "--ranks", 8, "--packs-per-rank", 48, "-o", folder / "run.parquet"))
-    report("`check --packed`, a whole epoch", run(*MLPACK, "check", folder / "run.parquet", "--packed", packed))
+    report(
+        "`order`",
+        run(
+            *MLPACK,
+            "order",
+            packed,
+            "--ranks",
+            8,
+            "--packs-per-rank",
+            48,
+            "-o",
+            folder / "run.parquet",
+        ),
+    )
+    report(
+        "`check --packed`, a whole epoch",
+        run(*MLPACK, "check", folder / "run.parquet", "--packed", packed),
+    )
     report("`unpack`", run(*MLPACK, "unpack", packed, "-o", folder / "back"))
 
 
@@ -79,8 +113,14 @@ def planning(folder):
     np.save(folder / "lengths.npy", lengths)
     header(f"{len(lengths):,} lengths", "Seconds", "Peak MB", "")
     for algorithm in ("nnlshp", "optimal", "first-fit"):
-        report(f"`pack_lengths`, `{algorithm}`", run(sys.executable, "-c", PLAN, folder / "lengths.npy", algorithm))
-    report("`pack`", run(*MLPACK, "pack", folder / "lengths.npy", "--algo", "nnlshp", "-o", folder / "packed"))
+        report(
+            f"`pack_lengths`, `{algorithm}`",
+            run(sys.executable, "-c", PLAN, folder / "lengths.npy", algorithm),
+        )
+    report(
+        "`pack`",
+        run(*MLPACK, "pack", folder / "lengths.npy", "--algo", "nnlshp", "-o", folder / "packed"),
+    )
     order = [
         "order",
         folder / "packed",
@@ -94,7 +134,10 @@ def planning(folder):
         folder / "run.parquet",
     ]
     report("`order`, 3 million samples", run(*MLPACK, *order))
-    report("`check --packed` on that", run(*MLPACK, "check", folder / "run.parquet", "--packed", folder / "packed"))
+    report(
+        "`check --packed` on that",
+        run(*MLPACK, "check", folder / "run.parquet", "--packed", folder / "packed"),
+    )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,15 @@ dense = best_seconds(lambda: answers.append(scipy.optimize.nnls(matrix, wanted)[
 objective = np.linalg.norm(matrix @ solve_nnls(columns, weights, target) - wanted)
 print(f"Objectives: SciPy {answers[0]:.6f}, ours {objective:.6f}")
 
-plan = [*MLPACK, "plan", DATA / "histograms/wikipedia_512.csv", "--max-per-pack", 3, "--algo", "nnlshp"]
+plan = [
+    *MLPACK,
+    "plan",
+    DATA / "histograms/wikipedia_512.csv",
+    "--max-per-pack",
+    3,
+    "--algo",
+    "nnlshp",
+]
 header("What", "Seconds", "Times faster than SciPy")
 for name, seconds in {
     "dense `scipy.optimize.nnls`": dense,

@@ -22,14 +22,19 @@ from mlperf_logging.result_summarizer.result_summarizer import _compute_strong_s
 
 def official_checks(results):
     for result in results:
-        logs, ruleset = sorted(map(str, Path(result["path"]).glob("result_*.txt"))), result["ruleset"]
+        logs, ruleset = (
+            sorted(map(str, Path(result["path"]).glob("result_*.txt"))),
+            result["ruleset"],
+        )
         for log in logs:
             mlp_compliance.make_checker("training", ruleset, True, False).check_file(
                 log, f"training_{ruleset}/common.yaml"
             )
         SeedChecker(ruleset).check_seeds(logs)
         with contextlib.suppress(KeyError):
-            rcp_checker.check_directory(result["path"], "training", ruleset, False, False, rcp_pass="pruned_rcps")
+            rcp_checker.check_directory(
+                result["path"], "training", ruleset, False, False, rcp_pass="pruned_rcps"
+            )
 
 
 def same_score(result):
@@ -48,7 +53,9 @@ with tempfile.TemporaryDirectory() as scratch, tarfile.open(DATA / "submissions.
     archive.extractall(scratch, filter="data")
     ours = best_run(*MLPACK, "check", scratch, "--json", codes=(1,))
     results = json.loads(ours.output)["results"]
-    agreeing = sum(map(same_score, results))  # first, since the official RCP check deletes scaling.json
+    agreeing = sum(
+        map(same_score, results)
+    )  # first, since the official RCP check deletes scaling.json
     theirs = best_seconds(lambda: official_checks(results), times=1)
 header("Result sets", "Official, s", "Ours, s", "Times faster", "Scores that agree")
 row(len(results), theirs, ours.seconds, theirs / ours.seconds, agreeing)

@@ -27,10 +27,20 @@ for rows, shuffled in ((300_000, False), (3_000_000, False), (3_000_000, True)):
                 rng.choice(SAMPLES, rows, replace=False),
                 rng.permutation(rows) if shuffled else np.arange(rows),
             )
-            columns = {"step": place // 768, "epoch": place * 0, "rank": place // 2 % 8, "pack": place // 2}
-            pq.write_table(pa.table(columns | {"sample": sample, "length": lengths[sample % len(lengths)]}), path)
+            columns = {
+                "step": place // 768,
+                "epoch": place * 0,
+                "rank": place // 2 % 8,
+                "pack": place // 2,
+            }
+            pq.write_table(
+                pa.table(columns | {"sample": sample, "length": lengths[sample % len(lengths)]}),
+                path,
+            )
         baseline = best_run(sys.executable, "-c", BASELINE, *paths, times=2)
-        ours = best_run(*MLPACK, "check", *paths, "--samples", SAMPLES, "--batch-size", 768, times=2)
+        ours = best_run(
+            *MLPACK, "check", *paths, "--samples", SAMPLES, "--batch-size", 768, times=2
+        )
         row(
             rows,
             "shuffled" if shuffled else "in step order",

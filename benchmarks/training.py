@@ -37,7 +37,10 @@ def tokens_per_second(packed, padded, loss, steps, **sizes):
 
     model, tokens, seconds = PackedBert(**sizes), np.zeros(2), np.zeros(2)
     optimizer = torch.optim.AdamW(model.parameters())
-    loaders = [iter(PackLoader(PackSampler(dataset, ROWS, seed=0), BertCollator())) for dataset in (packed, padded)]
+    loaders = [
+        iter(PackLoader(PackSampler(dataset, ROWS, seed=0), BertCollator()))
+        for dataset in (packed, padded)
+    ]
     for step, side in itertools.product(range(steps + 1), (0, 1)):
         started, batch = time.perf_counter(), next(loaders[side])
         if side:  # the usual mask of one value a token
@@ -47,7 +50,9 @@ def tokens_per_second(packed, padded, loss, steps, **sizes):
         optimizer.zero_grad()
         if step:  # the first warms up
             seconds[side] += time.perf_counter() - started
-    for side, dataset in enumerate((packed, padded)):  # a few batches would be a noisy sample of the lengths
+    for side, dataset in enumerate(
+        (packed, padded)
+    ):  # a few batches would be a noisy sample of the lengths
         tokens[side] = steps * ROWS * dataset.stored_lengths().sum() / len(dataset)
     return tokens / seconds
 
@@ -55,7 +60,9 @@ def tokens_per_second(packed, padded, loss, steps, **sizes):
 def main(folder):
     ratio = mlpack.pack("wiki_512", folder / "packed", seed=0).ratio
     mlpack.pack("wiki_512", folder / "padded", seed=0, algorithm="lpfhp", max_per_pack=1)
-    packed, padded = (PackedDataset(folder / name, cache_dir=folder) for name in ("packed", "padded"))
+    packed, padded = (
+        PackedDataset(folder / name, cache_dir=folder) for name in ("packed", "padded")
+    )
     header(f"Generated `wiki_512`, ratio {ratio:.3f}", "Ours", "Peer", "Times faster")
     for name, loss, steps, sizes in (
         ("the example's size, stock loss", stock_loss, 8, {}),
@@ -63,18 +70,30 @@ def main(folder):
         ("4 layers of 256, logits at masked tokens", example_loss, 8, {"hidden": 256, "layers": 4}),
     ):
         ours, theirs = tokens_per_second(packed, padded, loss, steps, **sizes)
-        row(f"BERT, real tokens/s beside padded: {name}", round(ours), round(theirs), float(ours / theirs))
+        row(
+            f"BERT, real tokens/s beside padded: {name}",
+            round(ours),
+            round(theirs),
+            float(ours / theirs),
+        )
 
     datasets.disable_progress_bars()
-    loaded = datasets.load_dataset("parquet", data_files=f"{folder}/packed/*.parquet", split="train", cache_dir=folder)
-    batches = [[pack for pack in batch if pack >= 0] for batch in PackSampler(packed, LOADER_ROWS, seed=0)]
+    loaded = datasets.load_dataset(
+        "parquet", data_files=f"{folder}/packed/*.parquet", split="train", cache_dir=folder
+    )
+    batches = [
+        [pack for pack in batch if pack >= 0] for batch in PackSampler(packed, LOADER_ROWS, seed=0)
+    ]
 
     def packs_per_second(dataset, collate):
         loader = DataLoader(dataset, batch_sampler=batches, collate_fn=collate)
         return len(packed) / best_seconds(lambda: sum(1 for _ in loader), times=2)
 
     for name, collate in (("fetched", lambda rows: rows), ("fetched and collated", FlatCollator())):
-        ours, theirs = (packs_per_second(packed, collate), packs_per_second(loaded.with_format("numpy"), collate))
+        ours, theirs = (
+            packs_per_second(packed, collate),
+            packs_per_second(loaded.with_format("numpy"), collate),
+        )
         row(f"Packs/s {name}: beside `datasets`", round(ours), round(theirs), ours / theirs)
 
 

@@ -18,7 +18,14 @@ from torch.nn.functional import cross_entropy
 from transformers import BertConfig, BertForPreTraining
 
 import mlpack
-from mlpack.torch import BertCollator, OnlinePackSampler, PackedDataset, PackLoader, PackSampler, step_counts
+from mlpack.torch import (
+    BertCollator,
+    OnlinePackSampler,
+    PackedDataset,
+    PackLoader,
+    PackSampler,
+    step_counts,
+)
 
 
 class PackedBert(torch.nn.Module):
@@ -26,15 +33,24 @@ class PackedBert(torch.nn.Module):
 
     def __init__(self, hidden=32, layers=1, **config):
         super().__init__()
-        sizes = {"hidden_size": hidden, "num_hidden_layers": layers, "intermediate_size": 4 * hidden}
+        sizes = {
+            "hidden_size": hidden,
+            "num_hidden_layers": layers,
+            "intermediate_size": 4 * hidden,
+        }
         self.model = BertForPreTraining(BertConfig(num_attention_heads=2, **sizes, **config))
 
     def forward(self, batch):
-        inputs = {name: batch[name] for name in ("input_ids", "token_type_ids", "position_ids", "attention_mask")}
+        inputs = {
+            name: batch[name]
+            for name in ("input_ids", "token_type_ids", "position_ids", "attention_mask")
+        }
         hidden = self.model.bert(**inputs).last_hidden_state
         masked = batch["labels"] != -100
         firsts = hidden[torch.arange(len(hidden))[:, None], batch["cls_positions"]].flatten(0, 1)
-        words, next_sentence = self.model.cls(hidden[masked], self.model.bert.pooler(firsts[:, None]))
+        words, next_sentence = self.model.cls(
+            hidden[masked], self.model.bert.pooler(firsts[:, None])
+        )
         return (
             cross_entropy(words, batch["labels"][masked], reduction="sum"),
             cross_entropy(next_sentence, batch["next_sentence_labels"].flatten(), reduction="sum"),
@@ -47,7 +63,10 @@ def train(options):
     loader = PackLoader(sampler, BertCollator(dataset.max_length or 512), trace=options.run)
     model = torch.nn.parallel.DistributedDataParallel(PackedBert())
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
-    parts, checkpoint = ({"model": model, "optimizer": optimizer, "loader": loader}, options.run / "_checkpoint.pt")
+    parts, checkpoint = (
+        {"model": model, "optimizer": optimizer, "loader": loader},
+        options.run / "_checkpoint.pt",
+    )
     if checkpoint.exists():
         for name, state in torch.load(checkpoint, weights_only=True).items():
             parts[name].load_state_dict(state)
@@ -70,7 +89,9 @@ def train(options):
             for batch in batches:
                 words, next_sentence = model(batch)
                 # The mean over the whole step, as an unpacked run has it. DDP divides by the ranks.
-                share = (words / max(counts.labels, 1) + next_sentence / counts.sequences) * sampler.ranks
+                share = (
+                    words / max(counts.labels, 1) + next_sentence / counts.sequences
+                ) * sampler.ranks
                 share.backward()
                 loss += share.item()
             optimizer.step()
@@ -88,12 +109,18 @@ def train(options):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("packed")
     parser.add_argument("run", type=Path, help="this run's folder, for its trace and checkpoint")
     parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument("--online", action="store_true", help="shuffle the sequences, and pack them as they come")
-    parser.add_argument("--init-method", help="how the ranks meet; file://PATH opens no port for that")
+    parser.add_argument(
+        "--online", action="store_true", help="shuffle the sequences, and pack them as they come"
+    )
+    parser.add_argument(
+        "--init-method", help="how the ranks meet; file://PATH opens no port for that"
+    )
     options = parser.parse_args()
     world = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
     dist.init_process_group("gloo", options.init_method, **world)
@@ -101,7 +128,11 @@ def main():
     dist.destroy_process_group()
     if sampler.rank == 0:
         runs = sorted(path.parent for path in options.run.parent.glob("*/rank_0.csv"))
-        data = ["--samples", sampler.dataset.sequences] if options.online else ["--packed", options.packed]
+        data = (
+            ["--samples", sampler.dataset.sequences]
+            if options.online
+            else ["--packed", options.packed]
+        )
         command = ["mlpack", "check", *runs, *data, "--batch-size", round(sampler.batch_size, 2)]
         sys.exit(subprocess.call([sys.executable, "-m", *map(str, command)]))
 

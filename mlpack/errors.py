@@ -1,20 +1,30 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see.
+
+A message names a Python argument in backticks, as `max_length` or `too_long="drop"`. The command
+line shows those as its flags.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Iterable
 
 
 class MlpackError(ValueError):
     """The job cannot be done. The message gives the file, the place, the cause and the remedy."""
 
     def __init__(
-        self, cause: str, remedy: str = "", path: str | os.PathLike[str] | None = None, place: str | None = None
+        self,
+        cause: str,
+        remedy: str = "",
+        path: str | os.PathLike[str] | None = None,
+        place: str | None = None,
     ) -> None:
         super().__init__(cause, remedy, path, place)
-        self.cause, self.remedy, self.place = cause, remedy, place
+        self.cause = cause
+        self.remedy = remedy
         self.path = None if path is None else os.fspath(path)
+        self.place = place
 
     def __str__(self) -> str:
         where = ", ".join(part for part in (self.path, self.place) if part)
@@ -24,12 +34,14 @@ class MlpackError(ValueError):
 
 def require_range(name: str, value: int, lowest: int, highest: int = 2**31 - 1) -> None:
     if not hasattr(value, "__index__") or not lowest <= value <= highest:
-        raise MlpackError(f"{name} is {value!r}", f"Give a whole number from {lowest:,} to {highest:,}.")
+        remedy = f"Give a whole number from {lowest:,} to {highest:,}."
+        raise MlpackError(f"{name} is {value!r}", remedy)
 
 
-def require_choice(name: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise MlpackError(f"{name} {value!r} is unknown", f"Choose from: {', '.join(choices)}.")
+def require_choice(name: str, value: str, choices: Iterable[str]) -> None:
+    known = list(choices)
+    if value not in known:
+        raise MlpackError(f"{name} {value!r} is unknown", f"Choose from: {', '.join(known)}.")
 
 
 def brief(value: object, width: int = 160) -> str:

@@ -19,7 +19,9 @@ TEMPORARY_SUFFIX = ".tmp"
 def natural_key(path: PathLike) -> tuple[list[str | int], str]:
     """Sorts `part-2` before `part-10`."""
     pieces = re.split(r"([0-9]+)", os.fspath(path))
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], os.fspath(path)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], os.fspath(
+        path
+    )
 
 
 def walk(folder: Path) -> Iterator[tuple[Path, list[Path]]]:
@@ -58,7 +60,9 @@ def written_whole(path: Path) -> Iterator[Path]:
 
 def write_whole(path: Path, content: str | bytes) -> None:
     with written_whole(path) as temporary:
-        temporary.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+        temporary.write_bytes(
+            content.encode(errors="replace") if isinstance(content, str) else content
+        )
 
 
 def sync(path: Path) -> None:
@@ -78,7 +82,11 @@ def read_small(path: Path, limit: int) -> bytes:
     if not os.path.isfile(path):
         raise MlpackError("no such file", "Check the path.", path)
     if path.stat().st_size > limit:
-        raise MlpackError(f"the file is over the limit of {limit:,} bytes", "Check that it is the right one.", path)
+        raise MlpackError(
+            f"the file is over the limit of {limit:,} bytes",
+            "Check that it is the right one.",
+            path,
+        )
     return path.read_bytes()
 
 
@@ -92,5 +100,7 @@ def explaining_os_errors(path: PathLike | None = None) -> Iterator[None]:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
-        remedy = "Check the path, its permissions and the free space, then run the same command again."
+        remedy = (
+            "Check the path, its permissions and the free space, then run the same command again."
+        )
         raise MlpackError(cause, remedy, error.filename or path) from error

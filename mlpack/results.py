@@ -10,6 +10,11 @@ Status = Literal["pass", "warn", "fail", "skip"]
 STATUSES: tuple[Status, ...] = ("fail", "warn", "skip", "pass")
 
 
+def efficiency(tokens: int, rows: int, max_length: int) -> float:
+    """The share of the rows' slots that hold real tokens."""
+    return tokens / max(rows * max_length, 1)
+
+
 class _Summary:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

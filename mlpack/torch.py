@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import mlpack
-from mlpack.data.discovery import find_source
 from mlpack.files import PathLike
+from mlpack.sources.discovery import find_source
 from mlpack.training.cache import built_once, cache_root
 
 try:
@@ -15,15 +15,26 @@ try:
     from mlpack.training.loader import PackLoader
     from mlpack.training.sampler import OnlinePackSampler, PackSampler
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(f"{error}. Install mlpack with the extra `torch`.", name=error.name) from error
+    raise ModuleNotFoundError(
+        f"{error}. Install mlpack with the extra `torch`.", name=error.name
+    ) from error
 
 __all__ = [
-    "BertCollator", "FlatCollator", "OnlinePackSampler", "PackInfo", "PackLoader", "PackSampler", "PackedDataset",
-    "open_unpacked", "step_counts",
-]  # fmt: skip
+    "BertCollator",
+    "FlatCollator",
+    "OnlinePackSampler",
+    "PackInfo",
+    "PackLoader",
+    "PackSampler",
+    "PackedDataset",
+    "open_unpacked",
+    "step_counts",
+]
 
 
-def open_unpacked(data: PathLike, *, cache_dir: PathLike | None = None, **options: Any) -> PackedDataset:
+def open_unpacked(
+    data: PathLike, *, cache_dir: PathLike | None = None, **options: Any
+) -> PackedDataset:
     """Open data that was never packed, for `OnlinePackSampler`. The options are those of `mlpack.pack`."""
     options.setdefault("algorithm", "lpfhp")  # only a way to store it
     options.setdefault("seed", 0)

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlpack.data.generated import bert_examples, wikipedia_lengths
-from mlpack.data.layout import BERT_COLUMNS
+from mlpack.formats.containers.generated import bert_examples, wikipedia_lengths
+from mlpack.sequences.layout import BERT_COLUMNS
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA, FIXTURES = ROOT.parent / "shared" / "data", ROOT / "fixtures"
@@ -21,10 +21,16 @@ def bert_rows(count, seed=0, longest=None):
 def padded(row, width=512, slots=76):
     """A BERT example as MLPerf's records hold it."""
     counts = {"input_mask": len(row["input_ids"]), "masked_lm_weights": len(row["masked_lm_ids"])}
-    row = row | {"input_mask": [1] * counts["input_mask"], "masked_lm_weights": [1.0] * counts["masked_lm_weights"]}
+    row = row | {
+        "input_mask": [1] * counts["input_mask"],
+        "masked_lm_weights": [1.0] * counts["masked_lm_weights"],
+    }
     labels = {"next_sentence_labels": [row.pop("next_sentence_labels")]}
     widths = {name: slots if name.startswith("masked") else width for name in row}
-    return {name: values + [0 * values[0]] * (widths[name] - len(values)) for name, values in row.items()} | labels
+    return {
+        name: values + [0 * values[0]] * (widths[name] - len(values))
+        for name, values in row.items()
+    } | labels
 
 
 def write_rows(path, rows):
@@ -42,7 +48,11 @@ def as_multiset(rows):
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in Path(folder).rglob("*")
+        if path.is_file()
+    }
 
 
 def write_trace(path, **columns):

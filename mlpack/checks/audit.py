@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from mlpack.checks import charts
-from mlpack.checks.audit_rules import Audit
-from mlpack.checks.content import Comparison, Content
-from mlpack.checks.inspection import Inspection
 from mlpack.checks.judge import Policy, apply_rules
-from mlpack.checks.rules import MLPERF, Scope, load_rules
-from mlpack.data.discovery import find_source
-from mlpack.data.packs import LENGTHS_DISAGREE
+from mlpack.checks.rule_files import MLPERF, Scope, load_rules
+from mlpack.checks.rules.audit_rules import Audit
 from mlpack.errors import MlpackError, require_choice
+from mlpack.evidence.packed.content import Comparison, Content
+from mlpack.evidence.packed.inspection import Inspection
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.results import Report
+from mlpack.sequences.packs import LENGTHS_DISAGREE
+from mlpack.sources.discovery import find_source
 
 _OPERATIONS_A_PARAMETER = 6  # for each token, forward and backward
 
@@ -62,7 +62,9 @@ def audit(
         content = Content(inspection, original, too_long)
         inspection.run(content.keep)
         comparison = content.compare() if inspection.data else Comparison()
-        evidence = Audit(inspection, comparison, original is not None, claim, _lower_bound(inspection))
+        evidence = Audit(
+            inspection, comparison, original is not None, claim, _lower_bound(inspection)
+        )
         findings = [
             finding
             for subject, about in (("packed", inspection), ("audit", evidence))
@@ -71,7 +73,9 @@ def audit(
     findings, notes = policy.decide(findings, str(packed))
     figures = _figures(evidence, packs_per_step)
     if params and step_seconds and packs_per_step and devices and inspection.data:
-        figures["throughput"] = _throughput(inspection, params, step_seconds, packs_per_step, devices)
+        figures["throughput"] = _throughput(
+            inspection, params, step_seconds, packs_per_step, devices
+        )
     passed_over = [
         *(inspection.data.source.passed_over if inspection.data else ()),
         *(original.passed_over if original else ()),
@@ -80,7 +84,12 @@ def audit(
         notes.append(f"passed over: {', '.join(strays[:10])}" + ", ..." * (len(strays) > 10))
     unchecked = ["content not compared: no --source"] * (original is None)
     return Report(
-        findings, [rule_set.name], figures, charts=charts.of_packed(inspection), unchecked=unchecked, notes=notes
+        findings,
+        [rule_set.name],
+        figures,
+        charts=charts.of_packed(inspection),
+        unchecked=unchecked,
+        notes=notes,
     )
 
 
@@ -95,26 +104,50 @@ def _lower_bound(inspection: Inspection) -> int | None:
     from mlpack.packing.problem import MAX_LENGTH, Histogram, Problem
 
     max_length, max_per_pack = (limit.value for limit in inspection.limits)
-    if not inspection.data or not max_length or max_length > MAX_LENGTH or not inspection.length_counts[1:].any():
+    if (
+        not inspection.data
+        or not max_length
+        or max_length > MAX_LENGTH
+        or not inspection.length_counts[1:].any()
+    ):
         return None
-    if LENGTHS_DISAGREE in inspection.faults:  # damaged lengths prove nothing, so only the totals count
-        return max(-(-inspection.tokens // max_length), -(-inspection.sequences // (max_per_pack or max_length)))
+    if (
+        LENGTHS_DISAGREE in inspection.faults
+    ):  # damaged lengths prove nothing, so only the totals count
+        return max(
+            -(-inspection.tokens // max_length),
+            -(-inspection.sequences // (max_per_pack or max_length)),
+        )
     counts = inspection.length_counts[: max_length + 1].copy()
-    counts[-1] += inspection.length_counts[max_length + 1 :].sum()  # a sequence that is too long takes a whole pack
-    return count_packs(Problem(Histogram.from_counts(counts), max_length, max_per_pack or 0), "optimal", 0)[1]
+    counts[-1] += inspection.length_counts[
+        max_length + 1 :
+    ].sum()  # a sequence that is too long takes a whole pack
+    return count_packs(
+        Problem(Histogram.from_counts(counts), max_length, max_per_pack or 0), "optimal", 0
+    )[1]
 
 
 def _figures(evidence: Audit, packs_per_step: int | None) -> dict[str, Any]:
     inspection, comparison = evidence.inspection, evidence.comparison
     length, count = inspection.limits
-    counts = {"sequences": inspection.sequences, "tokens": inspection.tokens, "packs": inspection.packs}
-    compared = {"intact": comparison.intact, "missing": comparison.missing.count, "repeated": comparison.repeated.count}
+    counts = {
+        "sequences": inspection.sequences,
+        "tokens": inspection.tokens,
+        "packs": inspection.packs,
+    }
+    compared = {
+        "intact": comparison.intact,
+        "missing": comparison.missing.count,
+        "repeated": comparison.repeated.count,
+    }
     ratio = inspection.ratio
     return {
         "format": inspection.data and inspection.data.format,
         **(counts if ratio else dict.fromkeys(counts)),
         "ratio": ratio,
-        "efficiency": inspection.tokens / (inspection.packs * length.value) if ratio and length.value else None,
+        "efficiency": inspection.tokens / (inspection.packs * length.value)
+        if ratio and length.value
+        else None,
         "lower_bound_packs": evidence.lower_bound,
         "max_length": length.value,
         "max_length_origin": length.origin,
@@ -128,10 +161,14 @@ def _figures(evidence: Audit, packs_per_step: int | None) -> dict[str, Any]:
     }
 
 
-def _throughput(inspection: Inspection, params: float, seconds: float, rows: int, devices: int) -> dict[str, Any]:
+def _throughput(
+    inspection: Inspection, params: float, seconds: float, rows: int, devices: int
+) -> dict[str, Any]:
     """A padded step is taken to have as many rows, and to take as long."""
     if not (width := inspection.limits[0].value):
-        raise MlpackError("throughput needs the length of a row", "Give --max-length.", inspection.path)
+        raise MlpackError(
+            "throughput needs the length of a row", "Give --max-length.", inspection.path
+        )
 
     def rates(tokens_a_row: float) -> dict[str, float]:
         per_device = rows * tokens_a_row / seconds / devices

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mlpack.checks import (
+from mlpack.checks.rules import (
     audit_rules,
     batch,
     coverage,
@@ -18,7 +18,7 @@ from mlpack.checks import (
     packs,
     result_sets,
 )
-from mlpack.checks.outcome import Outcomes
+from mlpack.checks.rules.outcome import Outcomes
 
 
 class Check(NamedTuple):
@@ -28,7 +28,11 @@ class Check(NamedTuple):
     @property
     def thresholds(self) -> set[str]:
         parameters = inspect.signature(self.function).parameters
-        return {name for name, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY}
+        return {
+            name
+            for name, parameter in parameters.items()
+            if parameter.kind is parameter.KEYWORD_ONLY
+        }
 
 
 CHECKS = {

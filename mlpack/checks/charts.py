@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from mlpack.arrays import Array
-from mlpack.checks.inspection import Inspection
-from mlpack.checks.traversal.experiment import Experiment, Run
-from mlpack.checks.traversal.pairs import shared_samples, spread_places
+from mlpack.evidence.packed.inspection import Inspection
+from mlpack.evidence.runs.experiment import Experiment, Run
+from mlpack.evidence.runs.pairs import shared_samples, spread_places
 from mlpack.results import Chart
 
 _BARS, _POINTS, _DOTS, _RUNS_DRAWN = 64, 200, 2000, 3
@@ -23,9 +23,18 @@ def of_packed(inspection: Inspection) -> list[Chart]:
     numbers, sizes, lengths = inspection.order.sample()
     chosen = np.random.default_rng(0).permutation(len(lengths))[:_DOTS]
     places = np.repeat(numbers, sizes)[chosen]
-    real = [inspection.tokens / max(rows * width, 1) for rows in (inspection.sequences, inspection.packs)]
+    real = [
+        inspection.tokens / max(rows * width, 1)
+        for rows in (inspection.sequences, inspection.packs)
+    ]
     return [
-        _bars(inspection.length_counts, "Sequence lengths", "As the packs state them.", "tokens", "sequences"),
+        _bars(
+            inspection.length_counts,
+            "Sequence lengths",
+            "As the packs state them.",
+            "tokens",
+            "sequences",
+        ),
         Chart(
             "shares",
             "Padding before and after",
@@ -41,7 +50,13 @@ def of_packed(inspection: Inspection) -> list[Chart]:
             y=inspection.drawn,
             level=width,
         ),
-        _bars(inspection.size_counts, "Sequences per pack", "Their mean is the ratio.", "sequences", "packs"),
+        _bars(
+            inspection.size_counts,
+            "Sequences per pack",
+            "Their mean is the ratio.",
+            "sequences",
+            "packs",
+        ),
         Chart(
             "scatter",
             "Length against position",
@@ -79,8 +94,9 @@ def of_experiment(experiment: Experiment) -> list[Chart]:
         )
     for run in experiment.runs[:1]:
         steps = np.arange(0, len(run.full_steps), 1 + len(run.full_steps) // _POINTS)
-        caption = f"{Path(run.path).name}, full steps only." + " The dashed line is the declared batch size." * bool(
-            experiment.batch_size
+        caption = (
+            f"{Path(run.path).name}, full steps only."
+            + " The dashed line is the declared batch size." * bool(experiment.batch_size)
         )
         charts.append(
             Chart(
@@ -102,14 +118,36 @@ def _length_by_step(run: Run) -> list[Chart]:
         return []
     starts = np.arange(0, len(run.step_tokens), 1 + len(run.step_tokens) // _POINTS)
     rows = np.add.reduceat(np.diff(run.passes[0].steps), starts)
-    means, mean = np.add.reduceat(run.step_tokens, starts) / rows, run.step_tokens.sum() / rows.sum()
+    means, mean = (
+        np.add.reduceat(run.step_tokens, starts) / rows,
+        run.step_tokens.sum() / rows.sum(),
+    )
     reach = _BAND_ERRORS * run.length_spread / np.sqrt(rows)
     caption = f"{Path(run.path).name}, first epoch. The band is what chance allows: {_BAND_ERRORS} standard errors."
     band = (mean - reach).clip(0).tolist(), (mean + reach).tolist()
-    return [Chart("line", "Length by step", caption, "step", "mean tokens", starts.tolist(), means.tolist(), band)]
+    return [
+        Chart(
+            "line",
+            "Length by step",
+            caption,
+            "step",
+            "mean tokens",
+            starts.tolist(),
+            means.tolist(),
+            band,
+        )
+    ]
 
 
 def _bars(counts: Array, title: str, caption: str, x_label: str, y_label: str) -> Chart:
     """`x` holds the first value of each bar."""
     starts = np.arange(min(1, len(counts) - 1), len(counts), max(1, -(-(len(counts) - 1) // _BARS)))
-    return Chart("bars", title, caption, x_label, y_label, starts.tolist(), np.add.reduceat(counts, starts).tolist())
+    return Chart(
+        "bars",
+        title,
+        caption,
+        x_label,
+        y_label,
+        starts.tolist(),
+        np.add.reduceat(counts, starts).tolist(),
+    )

@@ -10,22 +10,22 @@ from functools import cached_property
 from pathlib import Path
 
 from mlpack.checks import charts
-from mlpack.checks.coverage import Evaluation
 from mlpack.checks.inputs import expand, sort_inputs, traces_in
-from mlpack.checks.inspection import Inspection
 from mlpack.checks.judge import Policy, apply_rules
-from mlpack.checks.packing_signs import Declared
-from mlpack.checks.rules import RuleSet, Scope, load_rules, shipped_name
-from mlpack.checks.traversal.experiment import Experiment
-from mlpack.checks.traversal.population import Population
+from mlpack.checks.rule_files import RuleSet, Scope, load_rules, shipped_name
+from mlpack.checks.rules.coverage import Evaluation
+from mlpack.checks.rules.packing_signs import Declared
 from mlpack.errors import MlpackError, require_choice, require_range
+from mlpack.evidence.packed.inspection import Inspection
+from mlpack.evidence.runs.experiment import Experiment
+from mlpack.evidence.runs.population import Population
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.results import Chart, Finding, LogVerdict, Report, ResultSetVerdict
 from mlpack.submission import official
 from mlpack.submission.result_set import ResultSet
 from mlpack.submission.system import read_system
 from mlpack.submission.tree import Location, ruleset_for
-from mlpack.training.trace import read_trace
+from mlpack.traces.trace import read_trace
 
 _ALIASES = {"dlrmv2": "dlrm_dcnv2", "dlrm_v2": "dlrm_dcnv2"}
 _CHARTED_SETS = 4
@@ -53,12 +53,26 @@ def check(
     _require_arguments(samples, eval_samples, batch_size, division)
     where = str(given[0] if given else packed or ".")
     with explaining_os_errors(where):
-        policy, inputs, evaluations = (Policy(waivers, strict, require), sort_inputs(given), expand(eval_traces))
+        policy, inputs, evaluations = (
+            Policy(waivers, strict, require),
+            sort_inputs(given),
+            expand(eval_traces),
+        )
         if not (given or packed or evaluations):
             raise MlpackError("there is nothing to check", "Give traces, logs or --packed.")
         rounds = [ruleset_for(found.folder, ruleset) for found in inputs.sets]
-        job = _Job(rules, _benchmark(benchmark, rules), division, samples, batch_size, packed, bert_train_samples)
-        scope = Scope(job.benchmark, division or "closed", ruleset and ruleset_for(Path(where), ruleset))
+        job = _Job(
+            rules,
+            _benchmark(benchmark, rules),
+            division,
+            samples,
+            batch_size,
+            packed,
+            bert_train_samples,
+        )
+        scope = Scope(
+            job.benchmark, division or "closed", ruleset and ruleset_for(Path(where), ruleset)
+        )
         if job.inspection is not None:
             job.apply(scope, "packed", job.inspection, str(packed))
             job.charts += charts.of_packed(job.inspection)
@@ -72,7 +86,16 @@ def check(
             job.apply(scope, "evaluation", Evaluation.of(read_trace(path), eval_samples), str(path))
     findings, notes = policy.decide(job.findings, where)
     names = [rule_set.name for rule_set in job.rule_sets.values()]
-    return Report(findings, names, {}, job.logs, job.results, job.charts, job.unchecked(len(inputs.sets)), notes)
+    return Report(
+        findings,
+        names,
+        {},
+        job.logs,
+        job.results,
+        job.charts,
+        job.unchecked(len(inputs.sets)),
+        notes,
+    )
 
 
 def _require_arguments(
@@ -126,7 +149,11 @@ class _Job:
         population = Population.of_packs(self.inspection.data.index)
         if self.samples not in (None, population.size) and not self.inspection.file_faults:
             cause = f"it holds {population.size:,} sequences, but --samples is {self.samples:,}"
-            raise MlpackError(cause, "Leave --samples out, or give the packed data that the runs read.", self.packed)
+            raise MlpackError(
+                cause,
+                "Leave --samples out, or give the packed data that the runs read.",
+                self.packed,
+            )
         return population
 
     def apply(self, scope: Scope, subject: str, evidence: object, path: str) -> None:
@@ -136,12 +163,19 @@ class _Job:
             self.rule_sets[name] = load_rules(name)
         self.findings += apply_rules(self.rule_sets[name], scope, subject, evidence, path)
 
-    def check_traces(self, traces: list[Path], scope: Scope, batch_size: float | None, where: str) -> None:
+    def check_traces(
+        self, traces: list[Path], scope: Scope, batch_size: float | None, where: str
+    ) -> None:
         data = self.inspection.data if self.inspection else None
         population = self.population if traces else Population()
-        experiment = Experiment.of((read_trace(path, data) for path in traces), population, batch_size)
+        experiment = Experiment.of(
+            (read_trace(path, data) for path in traces), population, batch_size
+        )
         if self.inspection is not None:
-            experiment.ratio, experiment.algorithm = self.inspection.ratio, self.inspection.algorithm
+            experiment.ratio, experiment.algorithm = (
+                self.inspection.ratio,
+                self.inspection.algorithm,
+            )
         self.apply(scope, "traces", experiment, where)
         self.untraced += not traces
         if len(self.results) - self.untraced < _CHARTED_SETS:
@@ -152,13 +186,20 @@ class _Job:
         if len(location.logs) == 1 and not location.whole:
             path = str(location.logs[0])
         self._require_agreement(results, path)
-        division = results.division if results.division in ("closed", "open") else self.division or "closed"
+        division = (
+            results.division
+            if results.division in ("closed", "open")
+            else self.division or "closed"
+        )
         scope = Scope(results.benchmark or self.benchmark, division, ruleset)
         self.apply(scope, "results", results, path)
         declared = Declared(results)
         if self.inspection is not None:
             declared = Declared(
-                results, self.inspection.ratio, self.inspection.algorithm, self.inspection.limits[1].value
+                results,
+                self.inspection.ratio,
+                self.inspection.algorithm,
+                self.inspection.limits[1].value,
             )
         self.apply(scope, "declared", declared, path)
         if location.system_path is None:
@@ -189,4 +230,8 @@ class _Job:
         }
         for flag, (given, logged) in stated.items():
             if given is not None and logged is not None and given != logged:
-                raise MlpackError(f"{flag} is {given}, but this result set says {logged!r}", f"Leave {flag} out.", path)
+                raise MlpackError(
+                    f"{flag} is {given}, but this result set says {logged!r}",
+                    f"Leave {flag} out.",
+                    path,
+                )

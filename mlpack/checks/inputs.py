@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlpack.data.manifest import MANIFEST
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, natural_key
+from mlpack.sources.manifest import MANIFEST
 from mlpack.submission.events import looks_like_log
 from mlpack.submission.tree import TRACES, Location, find_result_sets, is_result_name, locate_logs
-from mlpack.training.trace import RANK_FILE, run_files
-from mlpack.training.trace_files import SHAPE, looks_like_trace
+from mlpack.traces.trace import RANK_FILE, run_files
+from mlpack.traces.trace_files import SHAPE, looks_like_trace
 
 
 @dataclass
@@ -44,9 +44,13 @@ def sort_inputs(paths: Iterable[PathLike]) -> Inputs:
     ]
     _require_separate_runs(inputs.traces)
     if inputs.traces and len(inputs.sets) > 1:
-        remedy = f"Give one result set with them, or put each set's traces in its own {TRACES}/ folder."
+        remedy = (
+            f"Give one result set with them, or put each set's traces in its own {TRACES}/ folder."
+        )
         raise MlpackError(
-            f"these traces could belong to any of {len(inputs.sets)} result sets", remedy, inputs.traces[0]
+            f"these traces could belong to any of {len(inputs.sets)} result sets",
+            remedy,
+            inputs.traces[0],
         )
     return inputs
 
@@ -54,7 +58,9 @@ def sort_inputs(paths: Iterable[PathLike]) -> Inputs:
 def expand(paths: Iterable[PathLike]) -> list[Path]:
     found: list[Path] = []
     for path in map(str, paths):
-        if not (matches := [path] if os.path.lexists(path) else sorted(glob.glob(path), key=natural_key)):
+        if not (
+            matches := [path] if os.path.lexists(path) else sorted(glob.glob(path), key=natural_key)
+        ):
             raise MlpackError("no such file or folder", "Check the path, or the pattern.", path)
         found += map(Path, matches)
     return found
@@ -63,9 +69,21 @@ def expand(paths: Iterable[PathLike]) -> list[Path]:
 def traces_in(location: Location) -> list[Path]:
     """Each entry of a set's `traces/` is one run; so is each trace that lies among its logs."""
     folder = location.folder / TRACES
-    entries = sorted(folder.iterdir(), key=natural_key) if location.whole and os.path.isdir(folder) else []
-    beside = [path for path in location.other_files if path.suffix in (".parquet", ".csv", ".jsonl", ".gz")]
-    runs = [path for path in entries if not path.name.startswith((".", "_")) and path.suffix not in (".md", ".txt")]
+    entries = (
+        sorted(folder.iterdir(), key=natural_key)
+        if location.whole and os.path.isdir(folder)
+        else []
+    )
+    beside = [
+        path
+        for path in location.other_files
+        if path.suffix in (".parquet", ".csv", ".jsonl", ".gz")
+    ]
+    runs = [
+        path
+        for path in entries
+        if not path.name.startswith((".", "_")) and path.suffix not in (".md", ".txt")
+    ]
     if runs and all(RANK_FILE.fullmatch(path.name) for path in runs):
         runs = [folder]
     return runs + [path for path in beside if os.path.isfile(path) and looks_like_trace(path)]
@@ -73,7 +91,11 @@ def traces_in(location: Location) -> list[Path]:
 
 def _add_folder(folder: Path, inputs: Inputs) -> None:
     if (folder / MANIFEST).is_file():
-        raise MlpackError("this is packed data, not a trace", "Give it after --packed, or to `mlpack audit`.", folder)
+        raise MlpackError(
+            "this is packed data, not a trace",
+            "Give it after --packed, or to `mlpack audit`.",
+            folder,
+        )
     sets, systems = find_result_sets(folder)
     if any(found.logs for found in sets):
         inputs.sets += sets
@@ -81,11 +103,17 @@ def _add_folder(folder: Path, inputs: Inputs) -> None:
     elif not sets and not (folder / "results").is_dir() and _holds_traces(folder):
         inputs.traces.append(folder)
     else:
-        raise MlpackError("there is nothing to check: no result_*.txt and no trace", "Check the path.", folder)
+        raise MlpackError(
+            "there is nothing to check: no result_*.txt and no trace", "Check the path.", folder
+        )
 
 
 def _holds_traces(folder: Path) -> bool:
-    nested = [path for path in folder.glob("*/*") if os.path.isfile(path) and RANK_FILE.fullmatch(path.name)]
+    nested = [
+        path
+        for path in folder.glob("*/*")
+        if os.path.isfile(path) and RANK_FILE.fullmatch(path.name)
+    ]
     own = any(os.path.isfile(path) and looks_like_trace(path) for path in folder.iterdir())
     return bool((own or nested) and run_files(folder))
 
@@ -96,5 +124,9 @@ def _require_separate_runs(traces: list[Path]) -> None:
         if os.path.realpath(path) in seen:
             raise MlpackError("this trace is given twice", "Give each run once.", path)
         if RANK_FILE.fullmatch(path.name) and path.parent in seen:
-            raise MlpackError("these are the ranks of one run, not runs", f"Give their folder: {path.parent}", path)
+            raise MlpackError(
+                "these are the ranks of one run, not runs",
+                f"Give their folder: {path.parent}",
+                path,
+            )
         seen |= {os.path.realpath(path), *([path.parent] if RANK_FILE.fullmatch(path.name) else [])}

@@ -42,7 +42,9 @@ class Document:
         node, line = self.root, 1
         for key in keys:
             if isinstance(node, yaml.MappingNode):
-                named, node = next((pair for pair in node.value if pair[0].value == str(key)), (node, None))
+                named, node = next(
+                    (pair for pair in node.value if pair[0].value == str(key)), (node, None)
+                )
                 line = named.start_mark.line + 1
             elif isinstance(node, yaml.SequenceNode):
                 node = node.value[key]
@@ -55,7 +57,11 @@ def load_document(path: Path, schema_name: str) -> Document:
     validator = Draft202012Validator(json.loads((SHIPPED / schema_name).read_text()))
     if (fault := best_match(validator.iter_errors(document.content))) is None:
         return document
-    keys, cause, remedy = (list(fault.absolute_path), brief(fault.message), f"See {schema_name} for what is allowed.")
+    keys, cause, remedy = (
+        list(fault.absolute_path),
+        brief(fault.message),
+        f"See {schema_name} for what is allowed.",
+    )
     if (
         fault.validator == "additionalProperties"
         and isinstance(fault.schema, dict)
@@ -63,7 +69,10 @@ def load_document(path: Path, schema_name: str) -> Document:
     ):
         known = fault.schema["properties"]
         keys.append(next(key for key in fault.instance if key not in known))
-        cause, remedy = f"the key {brief(keys[-1])!r} is unknown", f"Choose from: {', '.join(known)}."
+        cause, remedy = (
+            f"the key {brief(keys[-1])!r} is unknown",
+            f"Choose from: {', '.join(known)}.",
+        )
     elif keys:
         cause = f"{brief(keys[-1])}: {cause}"
     raise document.error(keys, cause, remedy)
@@ -81,7 +90,10 @@ def _parse(path: Path) -> Document:
     except (yaml.YAMLError, ValueError) as error:
         if isinstance(error, MlpackError):
             raise
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+        mark, problem = (
+            getattr(error, "problem_mark", None),
+            getattr(error, "problem", None) or error,
+        )
         place = f"line {mark.line + 1}" if mark else None
         raise MlpackError(
             f"not valid YAML: {brief(problem)}", "Correct it, and save it as UTF-8.", path, place
@@ -95,7 +107,9 @@ def _require_modest(root: yaml.Node, path: Path) -> None:
         node, depth = pending.pop()
         visited, place = visited + 1, f"line {node.start_mark.line + 1}"
         if depth > MAX_DEPTH or visited > MAX_NODES:
-            raise MlpackError(f"it is past {MAX_DEPTH} levels or {MAX_NODES:,} items", "Simplify it.", path, place)
+            raise MlpackError(
+                f"it is past {MAX_DEPTH} levels or {MAX_NODES:,} items", "Simplify it.", path, place
+            )
         if isinstance(node, yaml.SequenceNode):
             pending += [(child, depth + 1) for child in node.value]
         elif isinstance(node, yaml.MappingNode):
@@ -103,6 +117,8 @@ def _require_modest(root: yaml.Node, path: Path) -> None:
             for key, value in node.value:
                 if not isinstance(key, yaml.ScalarNode) or key.value in seen:
                     place = f"line {key.start_mark.line + 1}"
-                    raise MlpackError("this key is repeated, or is not plain text", "Keep one.", path, place)
+                    raise MlpackError(
+                        "this key is repeated, or is not plain text", "Keep one.", path, place
+                    )
                 seen.add(key.value)
                 pending.append((value, depth + 1))

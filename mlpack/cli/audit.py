@@ -9,14 +9,21 @@ from mlpack.cli.console import option
 
 def audit(
     packed: console.Packed,
-    source: Annotated[str | None, option(metavar="DATA", help="The unpacked data, to compare by content.")] = None,
-    claim: Annotated[float | None, option(metavar="RATIO", help="The claimed sequences a pack.")] = None,
+    source: Annotated[
+        str | None, option(metavar="DATA", help="The unpacked data, to compare by content.")
+    ] = None,
+    claim: Annotated[
+        float | None, option(metavar="RATIO", help="The claimed sequences a pack.")
+    ] = None,
     max_length: Annotated[
         int | None, option(help="Default: the manifest's, the stored width, or the format's usual.")
     ] = None,
-    max_per_pack: Annotated[int | None, option(help="0 is no limit. Default: as for --max-length.")] = None,
+    max_per_pack: Annotated[
+        int | None, option(help="0 is no limit. Default: as for --max-length.")
+    ] = None,
     too_long: Annotated[
-        str | None, option(metavar="truncate|drop", help="What their packer did with long sequences.")
+        str | None,
+        option(metavar="truncate|drop", help="What their packer did with long sequences."),
     ] = None,
     split: console.Split = None,
     column: console.Column = None,
@@ -38,8 +45,21 @@ def audit(
     files = {"html": html, "junit": junit, "sarif": sarif, "markdown": markdown}
     console.require_harmless(files, [packed, source, rules, waivers])
     report = mlpack.audit(
-        packed, source=source, claim=claim, max_length=max_length, max_per_pack=max_per_pack, too_long=too_long,
-        split=split, column=column, params=params, step_seconds=step_seconds, packs_per_step=packs_per_step,
-        devices=devices, rules=rules, require=require or (), waivers=waivers, strict=strict,
-    )  # fmt: skip
+        packed,
+        source=source,
+        claim=claim,
+        max_length=max_length,
+        max_per_pack=max_per_pack,
+        too_long=too_long,
+        split=split,
+        column=column,
+        params=params,
+        step_seconds=step_seconds,
+        packs_per_step=packs_per_step,
+        devices=devices,
+        rules=rules,
+        require=require or (),
+        waivers=waivers,
+        strict=strict,
+    )
     console.finish(report, files, as_json)

@@ -11,11 +11,16 @@ from mlpack.cli.console import option
 
 def check(
     paths: Annotated[
-        list[str] | None, typer.Argument(metavar="PATH...", help="Traces (one a run), logs, or folders of results.")
+        list[str] | None,
+        typer.Argument(metavar="PATH...", help="Traces (one a run), logs, or folders of results."),
     ] = None,
-    packed: Annotated[str | None, option(metavar="DIR", help="The packed data that the runs read.")] = None,
+    packed: Annotated[
+        str | None, option(metavar="DIR", help="The packed data that the runs read.")
+    ] = None,
     samples: Annotated[int | None, option(help="The size of the data set.")] = None,
-    batch_size: Annotated[float | None, option(help="The declared global batch size, in samples.")] = None,
+    batch_size: Annotated[
+        float | None, option(help="The declared global batch size, in samples.")
+    ] = None,
     eval_trace: Annotated[
         list[str] | None, option(metavar="TRACE", help="An evaluation trace. May be repeated.")
     ] = None,
@@ -24,12 +29,15 @@ def check(
         str | None, option(metavar="5.0.0", help="The round. Default: a vX.Y folder in the path.")
     ] = None,
     rules: console.Rules = None,
-    benchmark: Annotated[str | None, option(metavar="NAME", help="For traces without logs, such as bert.")] = None,
+    benchmark: Annotated[
+        str | None, option(metavar="NAME", help="For traces without logs, such as bert.")
+    ] = None,
     division: Annotated[
         str | None, option(metavar="closed|open", help="For traces without logs. Default: closed.")
     ] = None,
     bert_train_samples: Annotated[
-        bool, option("--bert-train-samples", help="Judge BERT's RCP by train_samples, for old logs.")
+        bool,
+        option("--bert-train-samples", help="Judge BERT's RCP by train_samples, for old logs."),
     ] = False,
     require: console.Require = None,
     waivers: console.Waivers = None,
@@ -44,8 +52,19 @@ def check(
     files = {"html": html, "junit": junit, "sarif": sarif, "markdown": markdown}
     console.require_harmless(files, [*(paths or ()), *(eval_trace or ()), packed, rules, waivers])
     report = mlpack.check(
-        paths or (), packed=packed, samples=samples, batch_size=batch_size, eval_traces=eval_trace or (),
-        eval_samples=eval_samples, ruleset=ruleset, rules=rules, benchmark=benchmark, division=division,
-        bert_train_samples=bert_train_samples, require=require or (), waivers=waivers, strict=strict,
-    )  # fmt: skip
+        paths or (),
+        packed=packed,
+        samples=samples,
+        batch_size=batch_size,
+        eval_traces=eval_trace or (),
+        eval_samples=eval_samples,
+        ruleset=ruleset,
+        rules=rules,
+        benchmark=benchmark,
+        division=division,
+        bert_train_samples=bert_train_samples,
+        require=require or (),
+        waivers=waivers,
+        strict=strict,
+    )
     console.finish(report, files, as_json)

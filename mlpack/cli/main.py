@@ -16,8 +16,21 @@ from mlpack.report.escaping import terminal_line
 
 _INTERRUPTED = 130
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (pack.pack, plan.plan, unpack.unpack, order.order, check.check, audit.audit, rules.rules):
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    pack.pack,
+    plan.plan,
+    unpack.unpack,
+    order.order,
+    check.check,
+    audit.audit,
+    rules.rules,
+):
     app.command()(command)
 
 
@@ -29,7 +42,9 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """Pack training sequences into full rows, and check that training on them follows MLPerf's rules."""
 
@@ -47,7 +62,9 @@ def main(arguments: list[str] | None = None) -> None:
             raise
         message = str(error)
         if isinstance(error, MemoryError):
-            message = "the machine ran out of memory. Lower --memory or --workers, and run it again."
+            message = (
+                "the machine ran out of memory. Lower --memory or --workers, and run it again."
+            )
         elif not isinstance(error, MlpackError):
             message = (
                 f"unexpected {type(error).__name__}: {brief(error, 400)}. "

@@ -13,11 +13,15 @@ def order(
     packed: console.Packed,
     ranks: Annotated[int, option(help="Data-parallel ranks.")],
     packs_per_rank: Annotated[int, option(help="Packs that a rank takes in one optimizer step.")],
-    output: Annotated[Path, option("-o", "--output", metavar="TRACE", help="A .parquet, .csv or .jsonl file.")],
+    output: Annotated[
+        Path, option("-o", "--output", metavar="TRACE", help="A .parquet, .csv or .jsonl file.")
+    ],
     seed: console.Seed = None,
     epochs: Annotated[int | None, option(help="Default: 1, or as many as --steps needs.")] = None,
     steps: Annotated[int | None, option(help="Stop after this many steps.")] = None,
-    overwrite: Annotated[bool, option("--overwrite", help="Replace a file that is not a planned order.")] = False,
+    overwrite: Annotated[
+        bool, option("--overwrite", help="Replace a file that is not a planned order.")
+    ] = False,
     as_json: console.Json = False,
 ) -> None:
     """Write a fresh random order for one run, as a planned trace."""

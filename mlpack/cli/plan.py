@@ -10,7 +10,8 @@ from mlpack.report.text import plan_lines
 def plan(
     data: console.Data,
     algo: Annotated[
-        list[str] | None, console.option(metavar="NAME", help="May be repeated. Default: all that apply.")
+        list[str] | None,
+        console.option(metavar="NAME", help="May be repeated. Default: all that apply."),
     ] = None,
     max_length: console.MaxLength = None,
     max_per_pack: console.MaxPerPack = None,
@@ -25,7 +26,16 @@ def plan(
     """Compare algorithms on the data's lengths, writing nothing."""
     with console.progress_bars() as progress:
         summary = mlpack.plan(
-            data, algo or (), max_length=max_length, max_per_pack=max_per_pack, too_long=too_long,
-            drop_empty=drop_empty, seed=seed, effort=effort, split=split, column=column, progress=progress,
-        )  # fmt: skip
+            data,
+            algo or (),
+            max_length=max_length,
+            max_per_pack=max_per_pack,
+            too_long=too_long,
+            drop_empty=drop_empty,
+            seed=seed,
+            effort=effort,
+            split=split,
+            column=column,
+            progress=progress,
+        )
     console.show(summary.to_dict(), plan_lines(summary), as_json)

@@ -10,7 +10,9 @@ from mlpack.report.text import unpack_lines
 
 def unpack(
     packed: console.Packed,
-    output: Annotated[Path, console.option("-o", "--output", metavar="DIR", help="The folder to write.")],
+    output: Annotated[
+        Path, console.option("-o", "--output", metavar="DIR", help="The folder to write.")
+    ],
     column: console.Column = None,
     memory: console.Memory = "2GB",
     overwrite: console.Overwrite = False,
@@ -18,5 +20,7 @@ def unpack(
 ) -> None:
     """Give back every sequence as Parquet, in source order."""
     with console.progress_bars() as progress:
-        summary = mlpack.unpack(packed, output, column=column, memory=memory, overwrite=overwrite, progress=progress)
+        summary = mlpack.unpack(
+            packed, output, column=column, memory=memory, overwrite=overwrite, progress=progress
+        )
     console.show(summary.to_dict(), unpack_lines(summary), as_json)

@@ -9,7 +9,9 @@ from mlpack.compiled import compiled
 from mlpack.packing.problem import Histogram, Packs, Recipes
 
 
-def assign(lengths: Array, histogram: Histogram, recipes: Recipes, generator: np.random.Generator) -> Packs:
+def assign(
+    lengths: Array, histogram: Histogram, recipes: Recipes, generator: np.random.Generator
+) -> Packs:
     """Both the sequence that fills a slot and the order of the packs are uniformly random."""
     bounds = offsets_from(histogram.counts)
     first_of_length = np.zeros(int(histogram.lengths[-1]) + 1, np.int32)
@@ -17,11 +19,15 @@ def assign(lengths: Array, histogram: Histogram, recipes: Recipes, generator: np
     by_length = _shuffled_by_length(lengths, first_of_length.copy(), bounds, generator)
     recipe_of_pack = np.repeat(np.arange(len(recipes.counts), dtype=np.int32), recipes.counts)
     generator.shuffle(recipe_of_pack)
-    return Packs(*_fill(recipe_of_pack, recipes.lengths, recipes.offsets, by_length, first_of_length))
+    return Packs(
+        *_fill(recipe_of_pack, recipes.lengths, recipes.offsets, by_length, first_of_length)
+    )
 
 
 @compiled
-def _shuffled_by_length(lengths: Array, cursor: Array, bounds: Array, generator: np.random.Generator) -> Array:
+def _shuffled_by_length(
+    lengths: Array, cursor: Array, bounds: Array, generator: np.random.Generator
+) -> Array:
     ids = np.empty(bounds[-1], np.int32)
     for sequence in range(len(lengths)):
         if lengths[sequence]:

@@ -29,6 +29,11 @@ def _by_count(problem: Problem) -> int:
     lengths, counts = problem.histogram.lengths, problem.histogram.counts
     sequences = offsets_from(counts)
     per_pack = np.arange(1, _MOST_PER_PACK_TRIED + 1)
-    longer = sequences[-1] - sequences[np.searchsorted(lengths, problem.max_length // (per_pack + 1), "right")]
+    longer = (
+        sequences[-1]
+        - sequences[np.searchsorted(lengths, problem.max_length // (per_pack + 1), "right")]
+    )
     alone = int(counts[lengths + lengths[0] > problem.max_length].sum())
-    return max(int((-(-longer // per_pack)).max()), alone - (alone - int(sequences[-1])) // problem.cap)
+    return max(
+        int((-(-longer // per_pack)).max()), alone - (alone - int(sequences[-1])) // problem.cap
+    )

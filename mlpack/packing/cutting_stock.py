@@ -49,7 +49,9 @@ class Relaxation:
         cells = np.sort(row_of_value(offsets) * len(self.lengths) + members)
         runs = run_offsets(cells)
         columns, rows = np.divmod(cells[runs[:-1]], len(self.lengths))
-        _add_columns(self._solver, 1.0, np.searchsorted(columns, np.arange(len(new))), rows, np.diff(runs))
+        _add_columns(
+            self._solver, 1.0, np.searchsorted(columns, np.arange(len(new))), rows, np.diff(runs)
+        )
         return len(new)
 
     def solve(self, demand: Array) -> Array | None:
@@ -59,7 +61,10 @@ class Relaxation:
         """
         rows = len(demand)
         self._solver.changeRowsBounds(
-            rows, np.arange(rows, dtype=np.int32), demand.astype(float), np.full(rows, highspy.kHighsInf)
+            rows,
+            np.arange(rows, dtype=np.int32),
+            demand.astype(float),
+            np.full(rows, highspy.kHighsInf),
         )
         amounts, bound, strategy = None, -1, _DUAL
         while self._pivot(strategy):
@@ -67,8 +72,12 @@ class Relaxation:
             amounts = np.array(solution.col_value[rows - 1 :])
             self.objective = float(amounts.sum())
             prices = (np.clip(solution.row_dual, 0, 1) * _ONE_PACK).astype(np.int64)
-            top, members, offsets = best_packs(self.lengths, prices, self.max_length, self.cap, _IMPROVING)
-            self.work_left -= rows * self.max_length * max(self.cap - 1, 1) // _CELLS_PER_UNIT_OF_WORK
+            top, members, offsets = best_packs(
+                self.lengths, prices, self.max_length, self.cap, _IMPROVING
+            )
+            self.work_left -= (
+                rows * self.max_length * max(self.cap - 1, 1) // _CELLS_PER_UNIT_OF_WORK
+            )
             if (proved := certified_bound(prices, demand, top)) > bound:
                 bound, self.prices, self.top_price = proved, prices, top
             if bound >= self.objective - 1e-6 or not self.add(members, offsets):
@@ -86,9 +95,13 @@ class Relaxation:
             return False
         rows = len(self.lengths)
         self._solver.setOptionValue("simplex_strategy", strategy)
-        self._solver.setOptionValue("simplex_iteration_limit", min(self.work_left // rows + 1, 2**31 - 1))
+        self._solver.setOptionValue(
+            "simplex_iteration_limit", min(self.work_left // rows + 1, 2**31 - 1)
+        )
         self._solver.run()
-        self.work_left -= rows * (self._solver.getInfo().simplex_iteration_count + _PIVOTS_PER_RESTART)
+        self.work_left -= rows * (
+            self._solver.getInfo().simplex_iteration_count + _PIVOTS_PER_RESTART
+        )
         return self._solver.getModelStatus() == highspy.HighsModelStatus.kOptimal
 
 
@@ -99,18 +112,27 @@ def certified_bound(prices: Array, demand: Array, top_price: int) -> int:
 
 def _new_solver(rows: int) -> highspy.Highs:
     solver = highspy.Highs()
-    options = {"output_flag": False, "presolve": "off", "solver": "simplex", "dual_feasibility_tolerance": 1e-9}
+    options = {
+        "output_flag": False,
+        "presolve": "off",
+        "solver": "simplex",
+        "dual_feasibility_tolerance": 1e-9,
+    }
     for name, value in options.items():
         solver.setOptionValue(name, value)
     none = np.zeros(0, np.int32)
-    solver.addRows(rows, np.zeros(rows), np.full(rows, highspy.kHighsInf), 0, none, none, np.zeros(0))
+    solver.addRows(
+        rows, np.zeros(rows), np.full(rows, highspy.kHighsInf), 0, none, none, np.zeros(0)
+    )
     shorter = np.arange(rows - 1)
     pairs = np.column_stack([shorter, shorter + 1]).ravel()
     _add_columns(solver, 0.0, 2 * shorter, pairs, np.tile([1, -1], rows - 1))
     return solver
 
 
-def _add_columns(solver: highspy.Highs, cost: float, starts: Array, rows: Array, values: Array) -> None:
+def _add_columns(
+    solver: highspy.Highs, cost: float, starts: Array, rows: Array, values: Array
+) -> None:
     count = len(starts)
     bounds = np.zeros(count), np.full(count, highspy.kHighsInf)
     matrix = starts.astype(np.int32), rows.astype(np.int32), values.astype(float)

@@ -35,7 +35,15 @@ def _pack(problem: Problem, remaining: Array, started: Recipes, tightest: bool) 
     groups[: len(started.counts), _COUNT] = started.counts
     groups[: len(started.counts), _DEPTH] = np.diff(started.offsets)
     rooms = problem.max_length - row_sums(started.lengths, started.offsets)
-    groups = _place(groups, rooms, problem.histogram.lengths, remaining, problem.max_length, problem.cap, tightest)
+    groups = _place(
+        groups,
+        rooms,
+        problem.histogram.lengths,
+        remaining,
+        problem.max_length,
+        problem.cap,
+        tightest,
+    )
     return Recipes(*_spell_out(groups, started.lengths, started.offsets))
 
 
@@ -77,7 +85,13 @@ def _open(groups: Array, top: Array, tree: Array, group: int, room: int, cap: in
 
 @compiled
 def _place(
-    groups: Array, rooms: Array, lengths: Array, counts: Array, max_length: int, cap: int, tightest: bool
+    groups: Array,
+    rooms: Array,
+    lengths: Array,
+    counts: Array,
+    max_length: int,
+    cap: int,
+    tightest: bool,
 ) -> Array:
     leaves = 2
     while leaves <= max_length:
@@ -116,7 +130,9 @@ def _place(
 
 
 @compiled
-def _spell_out(groups: Array, started_lengths: Array, started_offsets: Array) -> tuple[Array, Array, Array]:
+def _spell_out(
+    groups: Array, started_lengths: Array, started_offsets: Array
+) -> tuple[Array, Array, Array]:
     recipes = slots = 0
     for group in range(len(groups)):
         if groups[group, _COUNT] > 0:

@@ -25,11 +25,15 @@ def first_fit(lengths: Array, max_length: int, cap: int, generator: np.random.Ge
 def replace_by_pack(lengths: Array, max_length: int, cap: int) -> int:
     """Overwrite each length with its pack, to save memory. Returns the number of packs."""
     # At most one pack with a free slot is half empty, and the others are full by count.
-    most_packs = min(len(lengths), 2 * int(lengths.sum(dtype=np.int64)) // max_length + len(lengths) // cap + 2)
+    most_packs = min(
+        len(lengths), 2 * int(lengths.sum(dtype=np.int64)) // max_length + len(lengths) // cap + 2
+    )
     narrow = np.uint16 if max_length < 2**16 else np.uint32
     leaves = 1 << most_packs.bit_length()
     # Zeroed pages cost nothing until touched, so the tree holds tokens used and not room left.
-    return _first_fit(lengths, np.zeros(2 * leaves, narrow), np.zeros(leaves, narrow), max_length, cap)
+    return _first_fit(
+        lengths, np.zeros(2 * leaves, narrow), np.zeros(leaves, narrow), max_length, cap
+    )
 
 
 def group_by_pack(ids: Array, pack_of: Array, places: Array) -> Packs:

@@ -9,7 +9,9 @@ from mlpack.compiled import compiled
 
 
 @compiled
-def best_packs(lengths: Array, values: Array, max_length: int, cap: int, worth: int) -> tuple[int, Array, Array]:
+def best_packs(
+    lengths: Array, values: Array, max_length: int, cap: int, worth: int
+) -> tuple[int, Array, Array]:
     """The exact top value of any pack, and the packs worth more than `worth`, as indices and offsets.
 
     `lengths` ascend and `values` are integers. A `cap` of 0 sets no limit on the sequences in a pack.

@@ -13,7 +13,9 @@ from mlpack.arrays import Array
 from mlpack.compiled import compiled_fast_math
 
 _GRADIENT_TOLERANCE = 1e-12  # relative to the largest target
-_DEPENDENT = 1e-10  # a column with less than this share outside the active ones' span is passed over
+_DEPENDENT = (
+    1e-10  # a column with less than this share outside the active ones' span is passed over
+)
 _MAX_STEPS_PER_ROW = 100
 
 
@@ -80,11 +82,16 @@ def _remove(factor: Array, active: Array, gone: int, size: int) -> None:
         cosine, sine = upper[0] / radius, lower[0] / radius
         for index in range(len(upper)):
             above, below = upper[index], lower[index]
-            upper[index], lower[index] = cosine * above + sine * below, cosine * below - sine * above
+            upper[index], lower[index] = (
+                cosine * above + sine * below,
+                cosine * below - sine * above,
+            )
 
 
 @compiled_fast_math
-def _weighted_residual(columns: Array, squares: Array, target: Array, x: Array, active: Array) -> Array:
+def _weighted_residual(
+    columns: Array, squares: Array, target: Array, x: Array, active: Array
+) -> Array:
     residual = target.copy()
     for column in active:
         for slot in range(columns.shape[1]):
@@ -95,7 +102,9 @@ def _weighted_residual(columns: Array, squares: Array, target: Array, x: Array, 
 
 
 @compiled_fast_math
-def _descend(factor: Array, columns: Array, squares: Array, target: Array, x: Array, active: Array, size: int) -> int:
+def _descend(
+    factor: Array, columns: Array, squares: Array, target: Array, x: Array, active: Array, size: int
+) -> int:
     """Move to the least-squares point of the active columns, dropping each that reaches 0 on the way."""
     step = np.empty(size)
     while True:

@@ -22,7 +22,9 @@ def nnlshp(problem: Problem) -> Solution:
     counts = np.floor(solve_nnls(columns, weights, target) + 1e-6).astype(np.int64)
     used = columns[counts > 0].astype(np.int64)
     wanted = Recipes(used.ravel(), np.arange(len(used) + 1) * used.shape[1], counts[counts > 0])
-    started, remaining = fill_slots(wanted, problem.histogram.lengths, problem.histogram.counts, exact=True)
+    started, remaining = fill_slots(
+        wanted, problem.histogram.lengths, problem.histogram.counts, exact=True
+    )
     return Solution(best_fit(problem, remaining, started))
 
 

@@ -29,7 +29,9 @@ def optimal(problem: Problem) -> Solution:
     greedy = Solution(lpfhp(problem).recipes, quick_bound(problem))
     width = _grid_width(problem)
     gap = greedy.recipes.packs - greedy.lower_bound
-    tolerated = 0 if width == problem.max_length else (2 + _GAP_WORTH_COARSENING * greedy.lower_bound)
+    tolerated = (
+        0 if width == problem.max_length else (2 + _GAP_WORTH_COARSENING * greedy.lower_bound)
+    )
     if gap <= tolerated // problem.effort:
         return greedy
     return _dive(problem, width, greedy)
@@ -37,7 +39,10 @@ def optimal(problem: Problem) -> Solution:
 
 def _grid_width(problem: Problem) -> int:
     """The row width that the LP works in: the true one where its tables stay small."""
-    rows, layers = len(problem.histogram.lengths), max(1, min(problem.max_per_pack, problem.cap) - 1)
+    rows, layers = (
+        len(problem.histogram.lengths),
+        max(1, min(problem.max_per_pack, problem.cap) - 1),
+    )
     cells = max(rows, 8) * problem.max_length * layers
     if rows <= _MOST_ROWS * problem.effort and cells <= _MOST_CELLS * problem.effort:
         return problem.max_length
@@ -47,9 +52,15 @@ def _grid_width(problem: Problem) -> int:
 def _dive(problem: Problem, width: int, greedy: Solution) -> Solution:
     from mlpack.packing.cutting_stock import Relaxation, certified_bound  # HiGHS takes time to load
 
-    lengths, remaining, full = problem.histogram.lengths, problem.histogram.counts, problem.max_length
+    lengths, remaining, full = (
+        problem.histogram.lengths,
+        problem.histogram.counts,
+        problem.max_length,
+    )
     # Rounded up, whatever fits on the grid fits in truth.
-    classes, first, class_of = np.unique(-(-lengths * width // full), return_index=True, return_inverse=True)
+    classes, first, class_of = np.unique(
+        -(-lengths * width // full), return_index=True, return_inverse=True
+    )
     relaxation = Relaxation(classes, width, problem.cap, _WORK * problem.effort)
     start = _starting_recipes(
         Problem(Histogram(classes, np.add.reduceat(remaining, first)), width, problem.max_per_pack)
@@ -60,10 +71,16 @@ def _dive(problem: Problem, width: int, greedy: Solution) -> Solution:
     while (amounts := relaxation.solve(np.add.reduceat(remaining, first))) is not None:
         if not fixed.packs:
             # Rounded down, every true pack is a pack on the grid, so the grid's prices hold for it.
-            below = class_of if width == full else np.searchsorted(classes, lengths * width // full, "right") - 1
+            below = (
+                class_of
+                if width == full
+                else np.searchsorted(classes, lengths * width // full, "right") - 1
+            )
             prices = np.where(below >= 0, relaxation.prices[below], 0)
             bound = max(bound, certified_bound(prices, remaining, relaxation.top_price))
-        if best.packs <= bound or (width == full and fixed.packs + relaxation.objective > best.packs - 1 + 1e-6):
+        if best.packs <= bound or (
+            width == full and fixed.packs + relaxation.objective > best.packs - 1 + 1e-6
+        ):
             break
         wanted = relaxation.recipes(_round(amounts, problem.effort))
         wanted = replace(wanted, lengths=wanted.lengths * full // width)
@@ -87,6 +104,8 @@ def _round(amounts: Array, effort: int) -> Array:
     """Round down; where that leaves nothing, round the largest fractions up."""
     counts = np.floor(amounts + 1e-6).clip(0).astype(np.int64)
     if not counts.any():
-        largest = np.argsort(-amounts, kind="stable")[: 1 + int(amounts.sum() * _DIVE_SHARE / effort)]
+        largest = np.argsort(-amounts, kind="stable")[
+            : 1 + int(amounts.sum() * _DIVE_SHARE / effort)
+        ]
         counts[largest[amounts[largest] >= min(0.5, amounts.max())]] = 1
     return counts

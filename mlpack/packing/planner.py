@@ -32,7 +32,9 @@ def default_max_per_pack(algorithm: str, bert: bool = False) -> int:
     return BERT_MAX_PER_PACK if bert or algorithm == "nnlshp" else 0
 
 
-def require_settings(algorithm: str | None, max_length: int | None, max_per_pack: int | None, effort: int) -> None:
+def require_settings(
+    algorithm: str | None, max_length: int | None, max_per_pack: int | None, effort: int
+) -> None:
     if algorithm is not None:
         require_choice("the algorithm", algorithm, ALGORITHMS)
     if max_length is not None:
@@ -47,13 +49,17 @@ def count_packs(problem: Problem, algorithm: str, seed: int) -> tuple[int, int]:
     if algorithm != "first-fit":
         recipes, proved = _SOLVERS[algorithm](problem)
         return recipes.packs, max(proved, quick_bound(problem))
-    require_range("the number of sequences for first-fit", problem.histogram.sequences, 1, MAX_SEQUENCES)
+    require_range(
+        "the number of sequences for first-fit", problem.histogram.sequences, 1, MAX_SEQUENCES
+    )
     lengths = np.repeat(problem.histogram.lengths.astype(np.int32), problem.histogram.counts)
     packing_generator(seed).shuffle(lengths)
     return replace_by_pack(lengths, problem.max_length, problem.cap), quick_bound(problem)
 
 
-def make_packs(lengths: Array, problem: Problem, algorithm: str, generator: np.random.Generator) -> tuple[Packs, int]:
+def make_packs(
+    lengths: Array, problem: Problem, algorithm: str, generator: np.random.Generator
+) -> tuple[Packs, int]:
     """Packs in random order, and a lower bound. Sequences of length 0 are left out."""
     require_range("the number of sequences", len(lengths), 1, MAX_SEQUENCES)
     if algorithm == "first-fit":
@@ -89,7 +95,8 @@ def pack_lengths(
 def _checked(lengths: Array, max_length: int) -> Array:
     if lengths.ndim != 1 or (len(lengths) and lengths.dtype.kind not in "iu"):
         raise MlpackError(
-            f"lengths has shape {lengths.shape} and type {lengths.dtype}", "Give one whole number a sequence."
+            f"lengths has shape {lengths.shape} and type {lengths.dtype}",
+            "Give one whole number a sequence.",
         )
     if len(lengths) and (lengths.min() < 1 or lengths.max() > max_length):
         first = int(np.argmax((lengths < 1) | (lengths > max_length)))

@@ -25,7 +25,9 @@ class Histogram:
         counts = np.zeros(int(lengths.max(initial=0)) + 1, np.int64)
         chunk = max(_COUNTING_CHUNK, len(counts))  # bincount copies its input to int64
         for start in range(0, len(lengths), chunk):
-            counts += np.bincount(lengths[start : start + chunk].astype(np.int64), minlength=len(counts))
+            counts += np.bincount(
+                lengths[start : start + chunk].astype(np.int64), minlength=len(counts)
+            )
         return cls.from_counts(counts)
 
     @classmethod

@@ -9,7 +9,9 @@ from mlpack.compiled import compiled
 from mlpack.packing.problem import Recipes
 
 
-def fill_slots(wanted: Recipes, lengths: Array, counts: Array, *, exact: bool) -> tuple[Recipes, Array]:
+def fill_slots(
+    wanted: Recipes, lengths: Array, counts: Array, *, exact: bool
+) -> tuple[Recipes, Array]:
     """Give each slot the longest sequence that fits it or, if `exact`, only one of its own length.
 
     A slot that gets none is padding, and a pack of only padding is left out. Returns the recipes and the
@@ -34,7 +36,9 @@ def _longest_left(index: int, remaining: Array, taken: Array, shorter: Array) ->
 
 
 @compiled
-def _fill(fitting: Array, offsets: Array, counts: Array, remaining: Array, exact: bool) -> tuple[Array, Array, Array]:
+def _fill(
+    fitting: Array, offsets: Array, counts: Array, remaining: Array, exact: bool
+) -> tuple[Array, Array, Array]:
     chosen, ends, packs = [0], [0], [0]  # the first items only tell numba the type
     taken = np.zeros(len(remaining), np.int64)
     shorter = np.full(len(remaining), -1) if exact else np.arange(len(remaining)) - 1

@@ -25,14 +25,22 @@ def pack_as_they_come(
 
     With `masked`, a count per sequence, no pack takes more than `budget` of it.
     """
-    costs = np.zeros(len(arrivals), np.int32) if masked is None else masked[arrivals].astype(np.int32)
+    costs = (
+        np.zeros(len(arrivals), np.int32) if masked is None else masked[arrivals].astype(np.int32)
+    )
     pack_of = lengths[arrivals].astype(np.int32)
     packs = _replace_by_pack(pack_of, costs, max_length, max_per_pack or max_length, budget, window)
-    return group_by_pack(arrivals.astype(np.int32, copy=False), pack_of, np.arange(packs, dtype=np.int32))
+    return group_by_pack(
+        arrivals.astype(np.int32, copy=False), pack_of, np.arange(packs, dtype=np.int32)
+    )
 
 
 def repack_over_budget(
-    packs: Packs, lengths: Array, masked: Array, limits: tuple[int, int, int], generator: np.random.Generator
+    packs: Packs,
+    lengths: Array,
+    masked: Array,
+    limits: tuple[int, int, int],
+    generator: np.random.Generator,
 ) -> Packs:
     """Break up packs with too many masked positions. `limits` are on tokens, sequences and those positions."""
     max_length, max_per_pack, budget = limits
@@ -42,7 +50,9 @@ def repack_over_budget(
     sizes = np.diff(packs.offsets)
     loose = np.repeat(over, sizes)
     arrivals = generator.permutation(packs.ids[loose])
-    again = pack_as_they_come(arrivals, lengths, max_length, max_per_pack, _REPAIR_WINDOW, masked, budget)
+    again = pack_as_they_come(
+        arrivals, lengths, max_length, max_per_pack, _REPAIR_WINDOW, masked, budget
+    )
     ids = np.concatenate([packs.ids[~loose], again.ids])
     sizes = np.concatenate([sizes[~over], np.diff(again.offsets)])
     order = generator.permutation(len(sizes))
@@ -50,13 +60,21 @@ def repack_over_budget(
 
 
 @compiled
-def _replace_by_pack(lengths: Array, costs: Array, max_length: int, cap: int, budget: int, window: int) -> int:
-    room, slots, credit = np.zeros(window, np.int64), np.zeros(window, np.int64), np.zeros(window, np.int64)
+def _replace_by_pack(
+    lengths: Array, costs: Array, max_length: int, cap: int, budget: int, window: int
+) -> int:
+    room, slots, credit = (
+        np.zeros(window, np.int64),
+        np.zeros(window, np.int64),
+        np.zeros(window, np.int64),
+    )
     packs = 0
     for index in range(len(lengths)):
         pack = max(0, packs - window)
         seat = pack % window
-        while pack < packs and (room[seat] < lengths[index] or not slots[seat] or credit[seat] < costs[index]):
+        while pack < packs and (
+            room[seat] < lengths[index] or not slots[seat] or credit[seat] < costs[index]
+        ):
             pack += 1
             seat = seat + 1 if seat + 1 < window else 0
         if pack == packs:

@@ -21,7 +21,9 @@ from mlpack.pipeline.settings import fitting_workers
 
 Progress = Callable[[str, int, int], None]  # stage, done, total
 Tick = Callable[[int], None]
-Task = Callable[[Any, int, Tick], None]  # what all tasks share, this task's number, and its way to report
+Task = Callable[
+    [Any, int, Tick], None
+]  # what all tasks share, this task's number, and its way to report
 _CONNECT_SECONDS, _NO_WORKER_SECONDS = 10, 60
 
 
@@ -73,7 +75,9 @@ class LocalExecutor:
 
         with ThreadPoolExecutor(self.workers) as pool:
             try:
-                list(pool.map(run_one, weights))  # in order, so the first fault in the data is the one reported
+                list(
+                    pool.map(run_one, weights)
+                )  # in order, so the first fault in the data is the one reported
             finally:
                 stop.set()
 
@@ -81,16 +85,24 @@ class LocalExecutor:
 class DaskExecutor:
     shares_memory = False
 
-    def __init__(self, client: Any, address: str, wanted: int | None, memory: int, progress: Progress | None) -> None:
+    def __init__(
+        self, client: Any, address: str, wanted: int | None, memory: int, progress: Progress | None
+    ) -> None:
         self._client, self._address, self.progress = client, address, progress or (lambda *_: None)
         self._require_workers()
         self.workers = fitting_workers(wanted, memory, sum(client.nthreads().values()))
 
     def require_visible(self, paths: list[Path]) -> None:
-        answers = self._client.run(_probe, mlpack.__version__, [str(p.absolute()) for p in paths], on_error="return")
+        answers = self._client.run(
+            _probe, mlpack.__version__, [str(p.absolute()) for p in paths], on_error="return"
+        )
         for worker, answer in answers.items():
             if answer is not None:
-                cause = answer if isinstance(answer, str) else f"cannot run this mlpack ({brief(answer)})"
+                cause = (
+                    answer
+                    if isinstance(answer, str)
+                    else f"cannot run this mlpack ({brief(answer)})"
+                )
                 remedy = f"Give every worker mlpack {mlpack.__version__}, and the same files under the same paths."
                 raise ClusterError(f"the worker {worker} {cause}", remedy, self._address)
 
@@ -104,9 +116,11 @@ class DaskExecutor:
                 self.progress(stage, done, total)
                 # No more at once than the memory budget was shared among.
                 for index in islice(waiting, self.workers - len(running)):
-                    running[self._client.submit(_on_worker, mlpack.__version__, task, shared, index, pure=False)] = (
-                        index
-                    )
+                    running[
+                        self._client.submit(
+                            _on_worker, mlpack.__version__, task, shared, index, pure=False
+                        )
+                    ] = index
                 if not running:
                     return
                 try:
@@ -119,16 +133,24 @@ class DaskExecutor:
                     done += weights[running.pop(future)]
         except (MlpackError, OSError):
             raise
-        except Exception as error:  # Dask has no common base for lost workers, schedulers and cancelled tasks.
+        except (
+            Exception
+        ) as error:  # Dask has no common base for lost workers, schedulers and cancelled tasks.
             cause = f"the cluster failed during the {stage} stage ({brief(repr(error))})"
-            raise ClusterError(cause, "Run the same command again to go on from there.", self._address) from error
+            raise ClusterError(
+                cause, "Run the same command again to go on from there.", self._address
+            ) from error
 
     def _require_workers(self) -> None:
         deadline = time.monotonic() + _NO_WORKER_SECONDS
         while not self._client.nthreads():
             if time.monotonic() > deadline:
                 cause = f"the cluster has had no worker for {_NO_WORKER_SECONDS} seconds"
-                raise ClusterError(cause, "Start one with `dask worker ADDRESS`, and run this again.", self._address)
+                raise ClusterError(
+                    cause,
+                    "Start one with `dask worker ADDRESS`, and run this again.",
+                    self._address,
+                )
             time.sleep(0.2)
 
 
@@ -142,7 +164,9 @@ def open_executor(
     try:
         from distributed import Client
     except ImportError:
-        raise ClusterError("--scheduler needs Dask", "Install mlpack with the extra `dask`.") from None
+        raise ClusterError(
+            "--scheduler needs Dask", "Install mlpack with the extra `dask`."
+        ) from None
     try:
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=True)
     except (OSError, ValueError, RuntimeError) as error:

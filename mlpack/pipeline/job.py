@@ -13,8 +13,6 @@ from pathlib import Path
 import numpy as np
 
 from mlpack.arrays import offsets_from
-from mlpack.data.discovery import Source, find_source
-from mlpack.data.manifest import MANIFEST, Manifest, render
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.pipeline import record, resume
@@ -28,6 +26,8 @@ from mlpack.pipeline.survey import survey_source
 from mlpack.pipeline.tasks import BuildJob, scatter_task, write_task
 from mlpack.results import PackSummary
 from mlpack.seeds import seed_or_fresh
+from mlpack.sources.discovery import Source, find_source
+from mlpack.sources.manifest import MANIFEST, Manifest, render
 
 _BYTES_A_PADDED_SLOT = 6  # in the TFRecord formats
 
@@ -58,9 +58,19 @@ def pack(
 ) -> PackSummary:
     """Pack `data` into the folder `output`, as `mlpack pack` does. Calling it again resumes or reports the job."""
     settings = Settings(
-        algorithm, max_length, max_per_pack, too_long, drop_empty, effort, format, shards, split, column,
-        tuple(per_token), tuple(per_sequence),
-    )  # fmt: skip
+        algorithm,
+        max_length,
+        max_per_pack,
+        too_long,
+        drop_empty,
+        effort,
+        format,
+        shards,
+        split,
+        column,
+        tuple(per_token),
+        tuple(per_sequence),
+    )
     budget, seed = parse_memory(memory), None if seed is None else seed_or_fresh(seed)
     folder = default_output(data) if output is None else Path(output)
     with explaining_os_errors(folder):
@@ -89,13 +99,20 @@ def default_output(data: PathLike) -> Path:
     return Path(f"{name or 'data'}_packed")
 
 
-def _run(source: Source, request: resume.Request, output: OutputFolder, executor: Executor, memory: int) -> Manifest:
+def _run(
+    source: Source, request: resume.Request, output: OutputFolder, executor: Executor, memory: int
+) -> Manifest:
     settings, local = request.settings, executor.shares_memory
     executor.require_visible([*source.paths, output.work])
-    parts = [part if local else replace(part, path=str(Path(part.path).absolute())) for part in source.parts()]
+    parts = [
+        part if local else replace(part, path=str(Path(part.path).absolute()))
+        for part in source.parts()
+    ]
     seed, spill = resume.begin(output, request)
     cache = RowCache(memory // 8) if local else None
-    scan = ScanJob(group_into_tasks(parts), settings.tokens, settings.format != "parquet", output.work, cache)
+    scan = ScanJob(
+        group_into_tasks(parts), settings.tokens, settings.format != "parquet", output.work, cache
+    )
     try:
         survey = survey_source(source, settings, scan, executor)
         executor.progress("plan", 0, 1)
@@ -107,15 +124,29 @@ def _run(source: Source, request: resume.Request, output: OutputFolder, executor
         output.clear_work()  # bad input leaves nothing to resume
         raise
     survey = replace(survey, lengths=np.zeros(0), masked=np.zeros(0))  # tasks map the saved copy
-    shuffle = _shuffle(output.work, spill, placement, survey.content_bytes, len(scan.tasks), executor, memory)
+    shuffle = _shuffle(
+        output.work, spill, placement, survey.content_bytes, len(scan.tasks), executor, memory
+    )
     task_ids = survey.first_ids[offsets_from(np.array([len(task) for task in scan.tasks]))].tolist()
     job = BuildJob(
-        output.work, output.staged, scan, list(pairwise(task_ids)), survey.layout, survey.schema, placement,
-        settings.format, settings.too_long == "truncate", shuffle,
-    )  # fmt: skip
+        output.work,
+        output.staged,
+        scan,
+        list(pairwise(task_ids)),
+        survey.layout,
+        survey.schema,
+        placement,
+        settings.format,
+        settings.too_long == "truncate",
+        shuffle,
+    )
     _build(job, executor, survey.content_bytes)
     if source.fingerprint() != request.fingerprint:
-        raise MlpackError("the source changed while it was being packed", "Start again with --overwrite.", source.name)
+        raise MlpackError(
+            "the source changed while it was being packed",
+            "Start again with --overwrite.",
+            source.name,
+        )
     manifest = record.build_manifest(job, source, request, seed, survey.restored)
     shutil.rmtree(spill, ignore_errors=True)
     output.publish(render(manifest))
@@ -123,7 +154,13 @@ def _run(source: Source, request: resume.Request, output: OutputFolder, executor
 
 
 def _shuffle(
-    work: Path, spill: Path, placement: Placement, content: int, tasks: int, executor: Executor, memory: int
+    work: Path,
+    spill: Path,
+    placement: Placement,
+    content: int,
+    tasks: int,
+    executor: Executor,
+    memory: int,
 ) -> Shuffle | None:
     if not content:
         return None
@@ -142,13 +179,18 @@ def _shuffle(
 
 def _build(job: BuildJob, executor: Executor, content: int) -> None:
     placement, shuffle = job.placement, job.shuffle
-    shards = [shard for shard in range(placement.shards) if not job.receipt("write", shard).exists()]
+    shards = [
+        shard for shard in range(placement.shards) if not job.receipt("write", shard).exists()
+    ]
     if not shards:
         return
     needs = {job.staged: _output_bytes(job, content) * len(shards) // placement.shards}
     if isinstance(shuffle, DiskShuffle):
         needs[shuffle.folder] = content - bytes_in(shuffle.folder)
-    require_space(needs, "Free some, or move the spill with --spill-dir; the same command then goes on from here.")
+    require_space(
+        needs,
+        "Free some, or move the spill with --spill-dir; the same command then goes on from here.",
+    )
     if shuffle is not None:
         pending = {
             task: stop - start
@@ -156,7 +198,9 @@ def _build(job: BuildJob, executor: Executor, content: int) -> None:
             if not (shuffle.has(task) and job.receipt("scatter", task).exists())
         }
         executor.run("scatter", scatter_task, job, pending)
-    executor.run("write", write_task, job, {shard: int(np.ptp(placement.blocks(shard))) for shard in shards})
+    executor.run(
+        "write", write_task, job, {shard: int(np.ptp(placement.blocks(shard))) for shard in shards}
+    )
 
 
 def _output_bytes(job: BuildJob, content: int) -> int:

@@ -14,10 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mlpack.data.discovery import WORK_FOLDER
-from mlpack.data.manifest import listed_files
 from mlpack.errors import MlpackError, brief
 from mlpack.files import is_within, sync, write_whole
+from mlpack.sources.discovery import WORK_FOLDER
+from mlpack.sources.manifest import listed_files
 
 _HARMLESS = {WORK_FOLDER, ".DS_Store", "lost+found"}
 
@@ -34,10 +34,14 @@ class OutputFolder:
             raise MlpackError("the output is a file", "Choose a new folder with -o.", path)
         for source in inputs:
             if is_within(source, path) or is_within(source.parent, path):
-                raise MlpackError(f"the output folder holds the input {source}", "Choose a new one with -o.", path)
+                raise MlpackError(
+                    f"the output folder holds the input {source}", "Choose a new one with -o.", path
+                )
 
     def __enter__(self) -> OutputFolder:
-        self._created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        self._created = [
+            folder for folder in (self.path, *self.path.parents) if not folder.exists()
+        ]
         if not self._created and not (self.work / "publishing").exists():
             self._require_ours()
         self._lock()
@@ -93,24 +97,36 @@ class OutputFolder:
         self.clear_work()
 
     def _require_ours(self) -> None:
-        ours = {self._manifest_name, *self._names_in(self.path / self._manifest_name)} if self.is_finished else set()
+        ours = (
+            {self._manifest_name, *self._names_in(self.path / self._manifest_name)}
+            if self.is_finished
+            else set()
+        )
         others = sorted(
-            e.name for e in self.path.iterdir() if e.name not in _HARMLESS and (e.name not in ours or e.is_dir())
+            e.name
+            for e in self.path.iterdir()
+            if e.name not in _HARMLESS and (e.name not in ours or e.is_dir())
         )
         if others or self.work.is_symlink():
             cause = f"the output folder holds files that are not this command's: {brief(', '.join(others))}"
-            raise MlpackError(cause, "Choose a new or empty folder with -o; nothing was changed.", self.path)
+            raise MlpackError(
+                cause, "Choose a new or empty folder with -o; nothing was changed.", self.path
+            )
 
     @staticmethod
     def _names_in(manifest: Path) -> set[str]:
         try:
             return set(listed_files(json.loads(manifest.read_bytes())))
         except (ValueError, LookupError, TypeError, RecursionError):
-            raise MlpackError("mlpack did not write this file", "Choose a new folder with -o.", manifest) from None
+            raise MlpackError(
+                "mlpack did not write this file", "Choose a new folder with -o.", manifest
+            ) from None
 
     def _lock(self) -> None:
         self.work.mkdir(parents=True, exist_ok=True)
-        self._descriptor = os.open(self.work / "lock", os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o666)
+        self._descriptor = os.open(
+            self.work / "lock", os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o666
+        )
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not os.path.samestat(os.fstat(self._descriptor), os.stat(self.work / "lock")):

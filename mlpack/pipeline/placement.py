@@ -10,9 +10,9 @@ import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.compiled import compiled
-from mlpack.data.formats import FORMATS
 from mlpack.errors import MlpackError
 from mlpack.files import write_whole, written_whole
+from mlpack.formats.packed.format import FORMATS
 from mlpack.packing.nnlshp import is_tractable
 from mlpack.packing.planner import default_max_per_pack, make_packs
 from mlpack.packing.problem import Histogram, Packs, Problem
@@ -22,7 +22,9 @@ from mlpack.pipeline.settings import Settings
 from mlpack.pipeline.survey import Survey
 from mlpack.seeds import packing_generator
 
-_SLOTS_A_BLOCK = 1 << 20  # a block is one row group, whatever the memory, so the files never depend on it
+_SLOTS_A_BLOCK = (
+    1 << 20
+)  # a block is one row group, whatever the memory, so the files never depend on it
 _MOST_PACKS_A_BLOCK = 1 << 17
 
 
@@ -61,7 +63,11 @@ def load_or_make(work: Path, survey: Survey, settings: Settings, seed: int) -> P
     if survey.layout.tokens is not None:
         _shortest_first(packs.ids, packs.offsets, survey.lengths)
         _save_array(work, "places", _invert(packs.ids, len(survey.lengths)))
-    for name, array in {"ids": packs.ids, "offsets": packs.offsets, "lengths": survey.lengths}.items():
+    for name, array in {
+        "ids": packs.ids,
+        "offsets": packs.offsets,
+        "lengths": survey.lengths,
+    }.items():
         _save_array(work, name, array)
     write_whole(work / "placement.json", json.dumps(asdict(placement)))
     return placement
@@ -71,7 +77,9 @@ def _make(survey: Survey, settings: Settings, seed: int) -> tuple[Placement, Pac
     layout, target = survey.layout, FORMATS[settings.format]
     algorithm = settings.algorithm or ("nnlshp" if layout.is_bert else "optimal")
     per_pack = (
-        default_max_per_pack(algorithm, layout.is_bert) if settings.max_per_pack is None else settings.max_per_pack
+        default_max_per_pack(algorithm, layout.is_bert)
+        if settings.max_per_pack is None
+        else settings.max_per_pack
     )
     fitted = limits.fit_lengths(survey.lengths, settings, survey.padded_width, survey.locate)
     if settings.algorithm is None and not is_tractable(fitted.max_length, per_pack):
@@ -85,10 +93,14 @@ def _make(survey: Survey, settings: Settings, seed: int) -> tuple[Placement, Pac
         packs = repack_over_budget(packs, survey.lengths, survey.masked, budget, generator)
     count = len(packs.offsets) - 1
     if (settings.shards or 0) > count:
-        raise MlpackError(f"{count:,} packs cannot fill {settings.shards:,} shards", "Lower --shards.")
+        raise MlpackError(
+            f"{count:,} packs cannot fill {settings.shards:,} shards", "Lower --shards."
+        )
     # What a pack weighs, in tokens: other columns count too, and data without tokens has only its ids.
     weight = (
-        max(survey.content_bytes // 8 // count, fitted.max_length) if layout.tokens else 4 * len(packs.ids) // count
+        max(survey.content_bytes // 8 // count, fitted.max_length)
+        if layout.tokens
+        else 4 * len(packs.ids) // count
     )
     placement = Placement(
         algorithm=algorithm,
@@ -99,7 +111,8 @@ def _make(survey: Survey, settings: Settings, seed: int) -> tuple[Placement, Pac
         max_length=fitted.max_length,
         max_per_pack=per_pack,
         masked_slots=slots,
-        shards=settings.shards or target.default_shards(count, fitted.max_length if layout.tokens else weight * 4),
+        shards=settings.shards
+        or target.default_shards(count, fitted.max_length if layout.tokens else weight * 4),
         block_packs=max(1, min(_MOST_PACKS_A_BLOCK, _SLOTS_A_BLOCK // weight)),
         dropped=fitted.dropped,
         dropped_empty=fitted.empty_dropped,

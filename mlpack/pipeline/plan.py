@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlpack.data import containers
-from mlpack.data.discovery import Source, find_source
-from mlpack.data.lengths import read_table
 from mlpack.files import PathLike, explaining_os_errors
+from mlpack.formats import reading as containers
+from mlpack.formats.containers.lengths import read_table
 from mlpack.packing.nnlshp import is_tractable, require_tractable
 from mlpack.packing.planner import ALGORITHMS, count_packs, default_max_per_pack, require_settings
 from mlpack.packing.problem import Histogram, Problem
@@ -22,10 +21,13 @@ from mlpack.pipeline.settings import Settings, usable_cores
 from mlpack.pipeline.survey import survey_source
 from mlpack.results import Plan, PlanSummary
 from mlpack.seeds import seed_or_fresh
+from mlpack.sources.discovery import Source, find_source
 
 # Past these an algorithm takes minutes, so it runs only when it is asked for by name.
 _QUICK_FIRST_FIT, _QUICK_NNLSHP = 200_000_000, 1024
-_WARM_UP = Problem(Histogram(np.array([3, 4]), np.array([12, 6])), 10, 3)  # best fit misses its optimum
+_WARM_UP = Problem(
+    Histogram(np.array([3, 4]), np.array([12, 6])), 10, 3
+)  # best fit misses its optimum
 
 
 def plan(
@@ -46,7 +48,9 @@ def plan(
     chosen = list(dict.fromkeys([algorithms] if isinstance(algorithms, str) else algorithms))
     for algorithm in chosen:
         require_settings(algorithm, max_length, max_per_pack, effort)
-    settings = Settings(None, max_length, max_per_pack, too_long, drop_empty, effort, split=split, column=column)
+    settings = Settings(
+        None, max_length, max_per_pack, too_long, drop_empty, effort, split=split, column=column
+    )
     seed = seed_or_fresh(seed)
     with explaining_os_errors(data):
         source = find_source(data, split)
@@ -58,20 +62,34 @@ def plan(
 
     if "nnlshp" in chosen:
         require_tractable(fitted.max_length, problem_for("nnlshp").max_per_pack)
-    chosen = chosen or [algorithm for algorithm in ALGORITHMS if _applies(algorithm, problem_for(algorithm))]
+    chosen = chosen or [
+        algorithm for algorithm in ALGORITHMS if _applies(algorithm, problem_for(algorithm))
+    ]
     plans = [_solve(algorithm, problem_for(algorithm), seed) for algorithm in chosen]
     # What one algorithm proves holds for all under the same limits.
-    bounds = {p.max_per_pack: p.lower_bound_packs for p in sorted(plans, key=lambda p: p.lower_bound_packs)}
+    bounds = {
+        p.max_per_pack: p.lower_bound_packs
+        for p in sorted(plans, key=lambda p: p.lower_bound_packs)
+    }
     plans = [replace(p, lower_bound_packs=bounds[p.max_per_pack]) for p in plans]
     return PlanSummary(
-        histogram.sequences, histogram.tokens, fitted.dropped, fitted.truncated, seed, source.is_generated, plans,
-        min(bounds.values()), list(source.passed_over),
-    )  # fmt: skip
+        histogram.sequences,
+        histogram.tokens,
+        fitted.dropped,
+        fitted.truncated,
+        seed,
+        source.is_generated,
+        plans,
+        min(bounds.values()),
+        list(source.passed_over),
+    )
 
 
 def _applies(algorithm: str, problem: Problem) -> bool:
     if algorithm == "nnlshp":
-        return problem.max_length <= _QUICK_NNLSHP and is_tractable(problem.max_length, problem.max_per_pack)
+        return problem.max_length <= _QUICK_NNLSHP and is_tractable(
+            problem.max_length, problem.max_per_pack
+        )
     return algorithm != "first-fit" or problem.histogram.sequences <= _QUICK_FIRST_FIT
 
 
@@ -94,13 +112,17 @@ def _solve(algorithm: str, problem: Problem, seed: int) -> Plan:
     )
 
 
-def _histogram(source: Source, settings: Settings, progress: Progress | None) -> tuple[Histogram, Fitted, bool]:
+def _histogram(
+    source: Source, settings: Settings, progress: Progress | None
+) -> tuple[Histogram, Fitted, bool]:
     path = str(source.files[0][0])
     with containers.explaining_damage(path):
         table = read_table(path) if len(source.files) == 1 and not source.has_tokens else None
     if table is not None:  # it may count more sequences than memory could list
         lengths, counts = table[0].copy(), table[1]
-        fitted = fit_lengths(lengths, settings, None, lambda row: (path, "the row of that length"), counts)
+        fitted = fit_lengths(
+            lengths, settings, None, lambda row: (path, "the row of that length"), counts
+        )
         return Histogram.from_counts(np.bincount(lengths, counts).astype(np.int64)), fitted, False
     job = ScanJob(group_into_tasks(source.parts()), settings.tokens, with_ranges=False)
     survey = survey_source(source, settings, job, LocalExecutor(usable_cores(), progress))

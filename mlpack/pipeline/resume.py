@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import mlpack
-from mlpack.data.manifest import Manifest, listed_files, read_manifest
 from mlpack.errors import MlpackError
 from mlpack.files import write_whole
 from mlpack.pipeline.output import OutputFolder
 from mlpack.pipeline.settings import Settings
 from mlpack.seeds import seed_or_fresh
+from mlpack.sources.manifest import Manifest, listed_files, read_manifest
 
 _FLAGS = {"algorithm": "--algo"}
 
@@ -29,7 +29,10 @@ class Request:
     spill_dir: Path | None
 
     def recorded(self) -> dict[str, Any]:
-        return {"settings": json.loads(json.dumps(asdict(self.settings))), "source_fingerprint": self.fingerprint}
+        return {
+            "settings": json.loads(json.dumps(asdict(self.settings))),
+            "source_fingerprint": self.fingerprint,
+        }
 
     def difference_from(self, earlier: dict[str, Any]) -> str | None:
         if earlier.get("source_fingerprint") != self.fingerprint:
@@ -38,10 +41,10 @@ class Request:
             return f"--seed was {earlier['seed']}"
         for name, value in self.recorded()["settings"].items():
             before = earlier.get("settings", {}).get(name)
-            if value != before and (value is None or value != earlier.get(name)):  # naming a default changes nothing
-                return (
-                    f"{_FLAGS.get(name, '--' + name.replace('_', '-'))} was {'not given' if before is None else before}"
-                )
+            if value != before and (
+                value is None or value != earlier.get(name)
+            ):  # naming a default changes nothing
+                return f"{_FLAGS.get(name, '--' + name.replace('_', '-'))} was {'not given' if before is None else before}"
         return None
 
 
@@ -52,7 +55,9 @@ def finished_manifest(output: OutputFolder, request: Request) -> Manifest | None
     manifest = read_manifest(output.path)
     assert manifest is not None
     sizes = {path.name: path.stat().st_size for path in output.path.iterdir()}
-    damaged = any(sizes.get(name) != entry["bytes"] for name, entry in listed_files(manifest).items())
+    damaged = any(
+        sizes.get(name) != entry["bytes"] for name, entry in listed_files(manifest).items()
+    )
     difference = "a shard is missing or damaged" if damaged else request.difference_from(manifest)
     if difference and not request.overwrite:
         remedy = "Pass --overwrite to replace it, or choose another folder with -o."
@@ -77,7 +82,11 @@ def begin(output: OutputFolder, request: Request) -> tuple[int, Path]:
     if difference or not earlier:
         output.clear_work()
         shutil.rmtree(spill, ignore_errors=True)
-        earlier = {"mlpack": mlpack.__version__, "seed": seed_or_fresh(request.seed), **request.recorded()}
+        earlier = {
+            "mlpack": mlpack.__version__,
+            "seed": seed_or_fresh(request.seed),
+            **request.recorded(),
+        }
     for leftover in output.work.glob("writing-*"):
         shutil.rmtree(leftover, ignore_errors=True)
     write_whole(record, json.dumps(earlier | {"spill": str(spill)}))

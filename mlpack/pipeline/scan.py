@@ -13,15 +13,19 @@ import numpy as np
 import pyarrow as pa
 
 from mlpack.arrays import Array
-from mlpack.data import containers, ragged
-from mlpack.data import layout as names
-from mlpack.data.part import PART_BYTES, Part
-from mlpack.data.sequences import Rows, inspect_rows
 from mlpack.errors import MlpackError, brief
 from mlpack.files import write_whole
+from mlpack.formats import reading as containers
+from mlpack.formats.part import PART_BYTES, Part
 from mlpack.pipeline.executors import Tick
+from mlpack.sequences import layout as names
+from mlpack.sequences import ragged
+from mlpack.sequences.stored import Rows, inspect_rows
 
-_MOST_TASKS, _FEWEST_TASKS = 256, 8  # each task leaves one spill file, which every bucket then opens
+_MOST_TASKS, _FEWEST_TASKS = (
+    256,
+    8,
+)  # each task leaves one spill file, which every bucket then opens
 
 
 @dataclass
@@ -33,7 +37,9 @@ class Facts:
     widths: list[int] = field(default_factory=list)  # the least and greatest stored width
     masked_slots: int = 0
     mask_is_ones: bool = True
-    mismatches: dict[str, list[int]] = field(default_factory=dict)  # rows unlike the tokens: count, first
+    mismatches: dict[str, list[int]] = field(
+        default_factory=dict
+    )  # rows unlike the tokens: count, first
     ranges: dict[str, list[int]] = field(default_factory=dict)  # of BERT's columns
     schema: str = ""
 
@@ -54,7 +60,9 @@ class RowCache:
 
     def keep(self, part: Part, rows: Rows) -> None:
         with self._lock:
-            self._left -= sum(column.nbytes for column in rows.columns.values()) + 3 * rows.lengths.nbytes
+            self._left -= (
+                sum(column.nbytes for column in rows.columns.values()) + 3 * rows.lengths.nbytes
+            )
             if self._left < 0:
                 self._parts.clear()
             else:
@@ -141,13 +149,21 @@ def _note(facts: Facts, rows: Rows, job: ScanJob) -> None:
     facts.mask_is_ones &= rows.mask_is_ones
     real_share = rows.lengths.sum() / max(rows.widths.sum(), 1)
     for name, column in rows.columns.items():
-        unlike = ragged.sizes(column) != rows.widths if ragged.is_list(column.type) else np.ones(len(column), bool)
+        unlike = (
+            ragged.sizes(column) != rows.widths
+            if ragged.is_list(column.type)
+            else np.ones(len(column), bool)
+        )
         if column.null_count:
             unlike |= ragged.to_numpy(column.is_null()).astype(bool)
         if unlike.any():
-            facts.mismatches.setdefault(name, [0, facts.rows + int(np.argmax(unlike))])[0] += int(unlike.sum())
+            facts.mismatches.setdefault(name, [0, facts.rows + int(np.argmax(unlike))])[0] += int(
+                unlike.sum()
+            )
         if name != rows.mask or not rows.mask_is_ones:
-            facts.content_bytes += int(column.nbytes * (1 if unlike.any() else real_share)) + 8 * len(column)
+            facts.content_bytes += int(
+                column.nbytes * (1 if unlike.any() else real_share)
+            ) + 8 * len(column)
         if job.with_ranges and name in names.BERT_COLUMNS:
             values = ragged.split(column)[0] if ragged.is_list(column.type) else column
             if pa.types.is_integer(values.type) and not values.null_count:
@@ -169,10 +185,14 @@ def _widened(schema: pa.Schema | None, rows: Rows, part: Part, row: int) -> pa.S
         # A key that a stretch of JSON Lines leaves out is null there, so it cannot be per token.
         changed = set(schema.names) ^ set(fresh.names)
         merged = pa.unify_schemas([schema, fresh], promote_options="permissive")
-        return pa.schema([f.with_metadata({"gaps": "1"}) if f.name in changed else f for f in merged])
+        return pa.schema(
+            [f.with_metadata({"gaps": "1"}) if f.name in changed else f for f in merged]
+        )
     except pa.ArrowException as error:
         remedy = "Give each column one type."
-        raise MlpackError(f"a column changes its type ({brief(error)})", remedy, part.path, f"from row {row}") from None
+        raise MlpackError(
+            f"a column changes its type ({brief(error)})", remedy, part.path, f"from row {row}"
+        ) from None
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:

@@ -6,11 +6,11 @@ import os
 import re
 from dataclasses import dataclass
 
-from mlpack.data.formats import FORMATS
-from mlpack.data.layout import TOKENS
 from mlpack.errors import MlpackError, require_choice, require_range
+from mlpack.formats.packed.format import FORMATS
 from mlpack.packing.nnlshp import require_tractable
 from mlpack.packing.planner import BERT_MAX_PER_PACK, require_settings
+from mlpack.sequences.layout import TOKENS
 
 TOO_LONG = ("error", "truncate", "drop")
 _BYTES_A_WORKER = 192 << 20  # room for a few batches and a buffer
@@ -35,13 +35,18 @@ class Settings:
     def __post_init__(self) -> None:
         require_settings(self.algorithm, self.max_length, self.max_per_pack, self.effort)
         if self.algorithm == "nnlshp" and self.max_length is not None:  # before hours of scanning
-            require_tractable(self.max_length, BERT_MAX_PER_PACK if self.max_per_pack is None else self.max_per_pack)
+            require_tractable(
+                self.max_length,
+                BERT_MAX_PER_PACK if self.max_per_pack is None else self.max_per_pack,
+            )
         require_choice("--too-long", self.too_long, TOO_LONG)
         require_choice("--format", self.format, FORMATS)
         if self.shards is not None:
             require_range("--shards", self.shards, 1, _MOST_SHARDS)
         if both := {self.tokens, *self.per_token} & set(self.per_sequence):
-            raise MlpackError(f"{min(both)!r} cannot be both per token and per sequence", "Choose one.")
+            raise MlpackError(
+                f"{min(both)!r} cannot be both per token and per sequence", "Choose one."
+            )
 
     @property
     def tokens(self) -> str:
@@ -49,10 +54,18 @@ class Settings:
 
 
 def parse_memory(memory: str | int) -> int:
-    size = re.fullmatch(r"\s*([0-9]{1,15}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", str(memory).lower())
-    total = int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " ")) if size else 0
+    size = re.fullmatch(
+        r"\s*([0-9]{1,15}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", str(memory).lower()
+    )
+    total = (
+        int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
+        if size
+        else 0
+    )
     if total < 1000:
-        raise MlpackError(f"--memory {memory!r} is not a usable size", "Write it like 2GB or 512MiB.")
+        raise MlpackError(
+            f"--memory {memory!r} is not a usable size", "Write it like 2GB or 512MiB."
+        )
     return total
 
 

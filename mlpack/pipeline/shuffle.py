@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from mlpack.arrays import Array, offsets_from
-from mlpack.data import ragged
-from mlpack.data.ragged import Batch
 from mlpack.files import written_whole
+from mlpack.sequences import ragged
+from mlpack.sequences.ragged import Batch
 
 _PLACE = "\0place"
 _SMALLEST_BUFFER, _USUAL_BUFFER, _WANTED_CHUNK = 8 << 20, 48 << 20, 256 << 10
@@ -33,7 +33,10 @@ def fits_in_memory(content_bytes: int, memory: int) -> bool:
 def buffer_size(content_bytes: int, memory_a_worker: int) -> int:
     """Larger buffers only pay once the chunks, one for each buffer and bucket, would get small."""
     wanted = max(_USUAL_BUFFER, math.isqrt(content_bytes * _WANTED_CHUNK))
-    return max(_SMALLEST_BUFFER, min(wanted, (memory_a_worker - _BATCHES_IN_FLIGHT) // (_COPIES_OF_A_BUFFER + 1)))
+    return max(
+        _SMALLEST_BUFFER,
+        min(wanted, (memory_a_worker - _BATCHES_IN_FLIGHT) // (_COPIES_OF_A_BUFFER + 1)),
+    )
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,9 @@ class DiskShuffle:
     buffer_bytes: int
 
     def path(self, task: int) -> Path:
-        return self.folder / f"{hashlib.sha256(self.bounds.tobytes()).hexdigest()[:12]}-{task}.spill"
+        return (
+            self.folder / f"{hashlib.sha256(self.bounds.tobytes()).hexdigest()[:12]}-{task}.spill"
+        )
 
     def has(self, task: int) -> bool:
         return self.path(task).exists()
@@ -113,14 +118,20 @@ class DiskShuffle:
             with pa.OSFile(f"{prefix}{task}.spill") as file:
                 entry = file.size() - 8 * (len(self.bounds) - bucket)
                 start, stop = np.frombuffer(file.read_at(16, entry), np.int64).tolist()
-                for offset, size in np.frombuffer(file.read_at(stop - start, start), np.int64).reshape(-1, 2).tolist():
+                for offset, size in (
+                    np.frombuffer(file.read_at(stop - start, start), np.int64)
+                    .reshape(-1, 2)
+                    .tolist()
+                ):
                     file.seek(offset)
                     pieces.append(pa.ipc.open_stream(file.read_buffer(size)).read_next_batch())
         return Stretch.of(pieces, int(self.bounds[bucket]))
 
     def remove_stale(self) -> None:
         """Files that a killed task, or a run with other buckets, left behind."""
-        for name in set(os.listdir(self.folder)) - {self.path(task).name for task in range(self.tasks)}:
+        for name in set(os.listdir(self.folder)) - {
+            self.path(task).name for task in range(self.tasks)
+        }:
             (self.folder / name).unlink(missing_ok=True)
 
     def _flush(self, buffer: list[Batch], file: pa.OSFile) -> list[tuple[int, int, int]]:
@@ -129,7 +140,9 @@ class DiskShuffle:
         batch, chunks = _joined(buffer), []
         places = ragged.to_numpy(batch.column(_PLACE))
         order = np.argsort(places)
-        for bucket, (start, stop) in enumerate(pairwise(np.searchsorted(places[order], self.bounds).tolist())):
+        for bucket, (start, stop) in enumerate(
+            pairwise(np.searchsorted(places[order], self.bounds).tolist())
+        ):
             if stop > start:
                 offset = file.tell()
                 with pa.ipc.new_stream(file, batch.schema) as writer:

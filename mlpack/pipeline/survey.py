@@ -8,19 +8,26 @@ import numpy as np
 import pyarrow as pa
 
 from mlpack.arrays import Array, offsets_from
-from mlpack.data import containers, ragged
-from mlpack.data import layout as names
-from mlpack.data.discovery import Source
-from mlpack.data.layout import Layout
-from mlpack.data.lengths import read_lengths
-from mlpack.data.part import Part
 from mlpack.errors import MlpackError, brief
+from mlpack.formats import reading as containers
+from mlpack.formats.containers.lengths import read_lengths
+from mlpack.formats.part import Part
 from mlpack.pipeline.executors import Executor
 from mlpack.pipeline.scan import Facts, ScanJob, scan_task
 from mlpack.pipeline.settings import Settings
+from mlpack.sequences import layout as names
+from mlpack.sequences import ragged
+from mlpack.sequences.layout import Layout
+from mlpack.sources.discovery import Source
 
 # A column of these names that is per token in most rows is damaged in the rest, not per sequence.
-_USUALLY_PER_TOKEN = (names.LABELS, names.SEGMENTS, names.POSITION_IDS, "token_type_ids", *names.LOSS_MASKS)
+_USUALLY_PER_TOKEN = (
+    names.LABELS,
+    names.SEGMENTS,
+    names.POSITION_IDS,
+    "token_type_ids",
+    *names.LOSS_MASKS,
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,9 @@ class Survey:
     first_ids: Array  # of each part, and then the number of sequences
     layout: Layout = field(default_factory=Layout)
     schema: pa.Schema = None  # of the layout's columns
-    restored: dict[str, str] = field(default_factory=dict)  # all-ones columns, with their value type
+    restored: dict[str, str] = field(
+        default_factory=dict
+    )  # all-ones columns, with their value type
     padded_width: int | None = None
     masked: Array = field(default_factory=lambda: np.zeros(0, np.int32))
     masked_slots: int = 0
@@ -40,7 +49,10 @@ class Survey:
     def locate(self, sequence: int) -> tuple[str, str]:
         index = int(np.searchsorted(self.first_ids, sequence, "right")) - 1
         part = self.parts[index]
-        return part.path, f"row {part.first_row + sequence - self.first_ids[index]} (sequence {sequence})"
+        return (
+            part.path,
+            f"row {part.first_row + sequence - self.first_ids[index]} (sequence {sequence})",
+        )
 
 
 def survey_source(source: Source, settings: Settings, job: ScanJob, executor: Executor) -> Survey:
@@ -54,8 +66,15 @@ def survey_source(source: Source, settings: Settings, job: ScanJob, executor: Ex
         survey = Survey(lengths, parts, offsets_from(np.array([len(piece) for piece in pieces])))
     else:
         tasks = range(len(job.tasks))
-        pending = [task for task in tasks if job.folder is None or not job.result_path(task).exists()]
-        executor.run("scan", scan_task, job, {task: sum(part.size for part in job.tasks[task]) for task in pending})
+        pending = [
+            task for task in tasks if job.folder is None or not job.result_path(task).exists()
+        ]
+        executor.run(
+            "scan",
+            scan_task,
+            job,
+            {task: sum(part.size for part in job.tasks[task]) for task in pending},
+        )
         survey = _merge([job.result(task) for task in tasks], parts, settings)
     if not len(survey.lengths):
         raise MlpackError("it holds no sequences", "Check the path.", source.name)
@@ -73,18 +92,32 @@ def _merge(scans: list, parts: list[Part], settings: Settings) -> Survey:
         return Survey(lengths, parts, first_ids)
     schema, with_gaps = _common_schema(filled)
     mask = next((name for name in names.PADDING_MASKS if name in schema.names), None)
-    restored = [mask] if mask and mask not in with_gaps and all(found.mask_is_ones for found in facts) else []
+    restored = (
+        [mask]
+        if mask and mask not in with_gaps and all(found.mask_is_ones for found in facts)
+        else []
+    )
     if names.has_masked_lm(schema.names) and names.MASKED_WEIGHTS in schema.names:
         restored.append(names.MASKED_WEIGHTS)
-    layout = _layout(schema, [n for n in schema.names if n not in restored], with_gaps, filled, settings)
+    layout = _layout(
+        schema, [n for n in schema.names if n not in restored], with_gaps, filled, settings
+    )
     widths = {width for found in facts for width in found.widths}
-    spans = {name: [bound for found in facts for bound in found.ranges.get(name, [])] for name in names.BERT_COLUMNS}
+    spans = {
+        name: [bound for found in facts for bound in found.ranges.get(name, [])]
+        for name in names.BERT_COLUMNS
+    }
     return Survey(
         lengths,
         parts,
         first_ids,
         layout,
-        pa.schema([(name, _storable(schema.field(name).type, name in layout.per_sequence)) for name in layout.columns]),
+        pa.schema(
+            [
+                (name, _storable(schema.field(name).type, name in layout.per_sequence))
+                for name in layout.columns
+            ]
+        ),
         {name: _numpy_name(schema.field(name).type) for name in restored},
         padded_width=widths.pop() if mask and len(widths) == 1 else None,
         masked=np.concatenate([scan.masked for scan in scans]),
@@ -101,7 +134,11 @@ def _numpy_name(kind: pa.DataType) -> str:
 
 def _storable(kind: pa.DataType, per_sequence: bool) -> pa.DataType:
     """Lists that were all empty have no value type yet."""
-    return pa.large_list(pa.int32()) if not per_sequence and pa.types.is_null(kind.value_type) else kind
+    return (
+        pa.large_list(pa.int32())
+        if not per_sequence and pa.types.is_null(kind.value_type)
+        else kind
+    )
 
 
 def _common_schema(filled: list[tuple[Part, Facts]]) -> tuple[pa.Schema, set[str]]:
@@ -116,16 +153,24 @@ def _common_schema(filled: list[tuple[Part, Facts]]) -> tuple[pa.Schema, set[str
             merged = pa.unify_schemas([merged or schema, schema], promote_options="permissive")
         except (ValueError, pa.ArrowException) as error:
             cause = f"its columns disagree with those of {first}: {brief(error, 300)}"
-            raise MlpackError(cause, "Give shards with the same columns and types.", paths[encoded]) from None
+            raise MlpackError(
+                cause, "Give shards with the same columns and types.", paths[encoded]
+            ) from None
     return merged, with_gaps
 
 
 def _layout(
-    schema: pa.Schema, stored: list[str], with_gaps: set[str], filled: list[tuple[Part, Facts]], settings: Settings
+    schema: pa.Schema,
+    stored: list[str],
+    with_gaps: set[str],
+    filled: list[tuple[Part, Facts]],
+    settings: Settings,
 ) -> Layout:
     for name in {*settings.per_token, *settings.per_sequence} - set(schema.names):
         cause = f"there is no column {name!r}"
-        raise MlpackError(cause, f"Choose from: {brief(', '.join(schema.names), 300)}.", filled[0][0].path)
+        raise MlpackError(
+            cause, f"Choose from: {brief(', '.join(schema.names), 300)}.", filled[0][0].path
+        )
     masked_lm = names.has_masked_lm(stored)
     special = (settings.tokens, *((names.MASKED_POSITIONS, names.MASKED_IDS) if masked_lm else ()))
     others = [name for name in stored if name not in special]

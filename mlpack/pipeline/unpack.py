@@ -10,20 +10,29 @@ from typing import Any
 import numpy as np
 
 from mlpack.arrays import Array, offsets_from
-from mlpack.data import layout as names
-from mlpack.data import packs, parquet, ragged
-from mlpack.data.hashing import digest_of, format_digest, hash_sequences
-from mlpack.data.manifest import render
-from mlpack.data.packed import REPACK, PackedData
-from mlpack.data.part import batch_bounds
-from mlpack.data.ragged import Batch
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, explaining_os_errors, written_whole
+from mlpack.formats.containers import parquet
+from mlpack.formats.part import batch_bounds
 from mlpack.pipeline.executors import LocalExecutor, Progress, Tick
 from mlpack.pipeline.output import OutputFolder, require_space
 from mlpack.pipeline.settings import parse_memory
-from mlpack.pipeline.shuffle import Cursor, DiskShuffle, MemoryShuffle, Placed, Shuffle, buffer_size, fits_in_memory
+from mlpack.pipeline.shuffle import (
+    Cursor,
+    DiskShuffle,
+    MemoryShuffle,
+    Placed,
+    Shuffle,
+    buffer_size,
+    fits_in_memory,
+)
 from mlpack.results import UnpackSummary
+from mlpack.sequences import layout as names
+from mlpack.sequences import packs, ragged
+from mlpack.sequences.hashing import digest_of, format_digest, hash_sequences
+from mlpack.sequences.ragged import Batch
+from mlpack.sources.manifest import render
+from mlpack.sources.packed import REPACK, PackedData
 
 _MARKER = "_unpacked.json"
 _BLOCKS_A_FILE = 64
@@ -45,7 +54,9 @@ def unpack(
         data.require_whole()
         with OutputFolder(Path(output), _MARKER, data.files) as target:
             if target.is_finished and not overwrite:
-                raise MlpackError("it already holds unpacked data", "Pass --overwrite to replace it.", output)
+                raise MlpackError(
+                    "it already holds unpacked data", "Pass --overwrite to replace it.", output
+                )
             target.clear_work()
             target.staged.mkdir()
             try:
@@ -53,10 +64,20 @@ def unpack(
             except BaseException:
                 target.clear_work()
                 raise
-            target.publish(render({"format_version": 1, "shards": [{"name": name} for name in files], "sidecars": []}))
+            target.publish(
+                render(
+                    {
+                        "format_version": 1,
+                        "shards": [{"name": name} for name in files],
+                        "sidecars": [],
+                    }
+                )
+            )
     index = data.index
     tokens = int(index.lengths.sum(dtype=np.int64))
-    return UnpackSummary(len(index.ids), tokens, index.packs, data.format, data.has_ids, str(output))
+    return UnpackSummary(
+        len(index.ids), tokens, index.packs, data.format, data.has_ids, str(output)
+    )
 
 
 class _Unpacking:
@@ -66,7 +87,11 @@ class _Unpacking:
         sizes = np.empty(len(self.places), np.int32)
         sizes[self.places] = data.index.lengths if data.layout.tokens else 4
         first = next(batch for file in data.files for _, batch in data.batches(file))
-        sample_tokens = ragged.split_numbers(first.column(names.SEQ_LENGTHS))[0].sum() if data.layout.tokens else 0
+        sample_tokens = (
+            ragged.split_numbers(first.column(names.SEQ_LENGTHS))[0].sum()
+            if data.layout.tokens
+            else 0
+        )
         bytes_a_token = first.nbytes / max(int(sample_tokens), 4 * first.num_rows)
         ends = offsets_from(sizes)
         block_tokens = int(ragged.BATCH_VALUES * min(1, 8 / bytes_a_token)) + 1
@@ -76,16 +101,33 @@ class _Unpacking:
         if not fits_in_memory(content, memory):
             size = buffer_size(content, memory)
             stride = max(1, size * (len(self.blocks) - 1) // content)
-            self.shuffle = DiskShuffle(target.work, np.append(self.blocks[:-1:stride], len(sizes)), 1, size)
+            self.shuffle = DiskShuffle(
+                target.work, np.append(self.blocks[:-1:stride], len(sizes)), 1, size
+            )
             stored = sum(file.stat().st_size for file in data.files)
-            require_space({target.work: content + stored}, "Free some, or choose another disk with -o.")
+            require_space(
+                {target.work: content + stored}, "Free some, or choose another disk with -o."
+            )
 
     def run(self, executor: LocalExecutor) -> list[str]:
-        executor.run("read", lambda *args: self.shuffle.scatter(0, self._placed(args[2])), None, {0: len(self.places)})
+        executor.run(
+            "read",
+            lambda *args: self.shuffle.scatter(0, self._placed(args[2])),
+            None,
+            {0: len(self.places)},
+        )
         manifest = self.data.manifest
-        if manifest and self.data.layout.tokens and format_digest(self.digest) != manifest["packed_digest"]:
-            raise MlpackError("its content does not match the digest in the manifest", REPACK, self.data.name)
-        files = {n: f"part-{n:05}.parquet" for n in range(-(-(len(self.blocks) - 1) // _BLOCKS_A_FILE))}
+        if (
+            manifest
+            and self.data.layout.tokens
+            and format_digest(self.digest) != manifest["packed_digest"]
+        ):
+            raise MlpackError(
+                "its content does not match the digest in the manifest", REPACK, self.data.name
+            )
+        files = {
+            n: f"part-{n:05}.parquet" for n in range(-(-(len(self.blocks) - 1) // _BLOCKS_A_FILE))
+        }
         executor.run("write", self._write, files, dict.fromkeys(files, _BLOCKS_A_FILE))
         return list(files.values())
 
@@ -102,7 +144,9 @@ class _Unpacking:
     def _write(self, files: dict[int, str], number: int, tick: Tick) -> None:
         def blocks() -> Iterator[Batch]:
             cursor = Cursor(self.shuffle)
-            for start, stop in pairwise(self.blocks[number * _BLOCKS_A_FILE :][: _BLOCKS_A_FILE + 1].tolist()):
+            for start, stop in pairwise(
+                self.blocks[number * _BLOCKS_A_FILE :][: _BLOCKS_A_FILE + 1].tolist()
+            ):
                 yield self._restored(cursor.rows(start, stop))
                 tick(1)
 
@@ -113,7 +157,9 @@ class _Unpacking:
         """Put back the columns of ones that packing left out."""
         restored: dict[str, Any] = self.data.manifest["restored"] if self.data.manifest else {}
         for name, kind in restored.items():
-            like = names.MASKED_POSITIONS if name == names.MASKED_WEIGHTS else self.data.layout.tokens
+            like = (
+                names.MASKED_POSITIONS if name == names.MASKED_WEIGHTS else self.data.layout.tokens
+            )
             offsets = ragged.split(batch.column(like))[1]
             batch = batch.append_column(name, ragged.join(np.ones(offsets[-1], kind), offsets))
         return batch

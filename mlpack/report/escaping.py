@@ -25,4 +25,8 @@ def markdown(text: object) -> str:
 
 def annotation(text: object, is_property: bool = False) -> str:
     escaped = printable(text).replace("%", "%25")
-    return escaped.replace(":", "%3A").replace(",", "%2C") if is_property else escaped.replace("::", ":\\:")
+    return (
+        escaped.replace(":", "%3A").replace(",", "%2C")
+        if is_property
+        else escaped.replace("::", ":\\:")
+    )

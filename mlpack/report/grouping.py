@@ -10,7 +10,10 @@ from typing import Any
 from mlpack.results import STATUSES, Finding, Report, ResultSetVerdict
 
 _NUMBER = re.compile(r"(?<![\w.])[-+]?[0-9][0-9,]*(\.[0-9]+)?(e[-+]?[0-9]+)?|result_\w+\.txt")
-_STANDINGS = {"proposed": "only a proposal, not a binding rule", "practice": "a practice, not a binding rule"}
+_STANDINGS = {
+    "proposed": "only a proposal, not a binding rule",
+    "practice": "a practice, not a binding rule",
+}
 _PLACES_SHOWN = 3
 
 
@@ -31,13 +34,14 @@ class Group:
         others = [place_of(finding) for finding in self.findings[1:]]
         folder = os.path.dirname(self.first.path or "")
         shown = [
-            os.path.basename(place) if os.path.dirname(place) == folder else place for place in others[:_PLACES_SHOWN]
+            os.path.basename(place) if os.path.dirname(place) == folder else place
+            for place in others[:_PLACES_SHOWN]
         ]
         if self.first.status == "skip" and len(others) > _PLACES_SHOWN:
             return f"{len(self.findings):,} places"
-        return ", ".join([place_of(self.first), *shown]) + f" and {len(others) - len(shown):,} more" * (
-            len(others) > len(shown)
-        )
+        return ", ".join(
+            [place_of(self.first), *shown]
+        ) + f" and {len(others) - len(shown):,} more" * (len(others) > len(shown))
 
     @property
     def details(self) -> list[str]:
@@ -57,9 +61,12 @@ def grouped(report: Report) -> list[Group]:
             continue
         shape = "" if finding.status == "pass" else _NUMBER.sub("#", finding.message)
         folder = os.path.dirname(finding.path or "") if finding.status in ("fail", "warn") else ""
-        groups.setdefault((finding.status, finding.rule, finding.waiver_reason, folder, shape), []).append(finding)
+        groups.setdefault(
+            (finding.status, finding.rule, finding.waiver_reason, folder, shape), []
+        ).append(finding)
     return sorted(
-        map(Group, groups.values()), key=lambda group: (not group.first.blocking, STATUSES.index(group.first.status))
+        map(Group, groups.values()),
+        key=lambda group: (not group.first.blocking, STATUSES.index(group.first.status)),
     )
 
 
@@ -74,7 +81,9 @@ def full_message(finding: Finding) -> str:
 def verdict_line(report: Report) -> str:
     counts = report.counts
     words = {"fail": "failed", "warn": "warned", "skip": "skipped", "pass": "passed"}
-    tally = ", ".join(f"{counts[status]:,} {words[status]}" for status in STATUSES if counts[status])
+    tally = ", ".join(
+        f"{counts[status]:,} {words[status]}" for status in STATUSES if counts[status]
+    )
     parts = [f"{report.verdict.upper()}: {tally}", *report.unchecked]
     if waived := sum(finding.waived for finding in report.findings):
         parts.append(f"{waived:,} waived")
@@ -85,7 +94,9 @@ def verdict_line(report: Report) -> str:
 
 def result_rows(report: Report) -> list[list[str]]:
     """A header and one row a result set."""
-    blocked = {path for f in report.findings if f.blocking and f.path for path in _self_and_parents(f.path)}
+    blocked = {
+        path for f in report.findings if f.blocking and f.path for path in _self_and_parents(f.path)
+    }
     compliant: dict[str, int] = {}
     for log in report.logs:
         folder = os.path.dirname(log.path) or "."
@@ -93,9 +104,16 @@ def result_rows(report: Report) -> list[list[str]]:
 
     def row(result: ResultSetVerdict) -> list[str]:
         system = os.path.normpath(
-            os.path.join(result.path, "../../../systems", os.path.basename(os.path.dirname(result.path)) + ".json")
+            os.path.join(
+                result.path,
+                "../../../systems",
+                os.path.basename(os.path.dirname(result.path)) + ".json",
+            )
         )
-        official = ["-" if value is None else "ok" if value else "no" for value in (result.seeds_ok, result.rcp_ok)]
+        official = [
+            "-" if value is None else "ok" if value else "no"
+            for value in (result.seeds_ok, result.rcp_ok)
+        ]
         minutes = "-" if result.minutes is None else f"{result.minutes:.3f}"
         logs = f"{compliant.get(result.path, 0)}/{result.runs}"
         return [
@@ -108,7 +126,16 @@ def result_rows(report: Report) -> list[list[str]]:
             result.path,
         ]
 
-    header = ["verdict", "benchmark", "division", "logs ok", "seeds", "RCP", "minutes", "result set"]
+    header = [
+        "verdict",
+        "benchmark",
+        "division",
+        "logs ok",
+        "seeds",
+        "RCP",
+        "minutes",
+        "result set",
+    ]
     return [header, *map(row, report.results)] if report.results else []
 
 
@@ -145,10 +172,19 @@ def figure_rows(figures: dict[str, Any]) -> list[tuple[str, str]]:
             ("Efficiency", f"{figures['efficiency']:.2%}"),
         ]
     if bound:
-        gain = f"{packs - bound:,} fewer" if packs >= bound else "more than there are, so the packs break the limits"
+        gain = (
+            f"{packs - bound:,} fewer"
+            if packs >= bound
+            else "more than there are, so the packs break the limits"
+        )
         rows.append(("Best possible", f"{bound:,} packs at the least ({gain})"))
     if content := figures["content"]:
-        rows.append(("Content", ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in content.items())))
+        rows.append(
+            (
+                "Content",
+                ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in content.items()),
+            )
+        )
     for name, rates in figures.get("throughput", {}).items():
         shown = (
             f"{kind.replace('_', ' ')} {rate['tokens_per_second']:,.0f} tokens/s, "

@@ -32,7 +32,8 @@ svg{width:100%}svg text{font-size:14px;fill:#566170}.grid{stroke:#dfe4ea}.data{f
 def render(report: Report) -> str:
     groups, tally = grouped(report), verdict_line(report).partition(": ")[2]
     figures = "".join(
-        f"<tr><th>{_text(label)}</th><td>{_text(value)}</td></tr>" for label, value in figure_rows(report.figures)
+        f"<tr><th>{_text(label)}</th><td>{_text(value)}</td></tr>"
+        for label, value in figure_rows(report.figures)
     )
     sections = [
         _table("Figures", [figures]),
@@ -43,8 +44,15 @@ def render(report: Report) -> str:
         ),
         f'<h2>Pictures</h2><div class="charts">{_within(map(_figure, report.charts), _CHART_BYTES)}</div>'
         * bool(report.charts),
-        _table("Result sets", (_row(row, "td" if index else "th") for index, row in enumerate(result_rows(report)))),
-        _table("What passed", (_finding(group) for group in groups if group.first.status == "pass"), _TABLE_BYTES // 4),
+        _table(
+            "Result sets",
+            (_row(row, "td" if index else "th") for index, row in enumerate(result_rows(report))),
+        ),
+        _table(
+            "What passed",
+            (_finding(group) for group in groups if group.first.status == "pass"),
+            _TABLE_BYTES // 4,
+        ),
         *(f"<p>Note: {_text(note)}</p>" for note in report.notes[:20]),
     ]
     return (
@@ -81,7 +89,8 @@ def _row(cells: Sequence[str], tag: str) -> str:
 
 def _finding(group: Group) -> str:
     notes = "".join(
-        f"<small>{_text(line)}</small>" for line in [group.places] * (group.label != "pass") + group.details
+        f"<small>{_text(line)}</small>"
+        for line in [group.places] * (group.label != "pass") + group.details
     )
     status = f'<td><b class="status {group.label}">{group.label}</b></td>'
     return f"<tr>{status}<th>{_text(group.first.rule)}</th><td>{_text(group.first.message)}{notes}</td></tr>"

@@ -17,20 +17,35 @@ def render(report: Report) -> str:
         for finding in findings:
             name = printable(f"{finding.rule} {place_of(finding)}")
             case = ElementTree.SubElement(
-                suite, "testcase", classname=finding.rule, name=name, file=printable(finding.path or "")
+                suite,
+                "testcase",
+                classname=finding.rule,
+                name=name,
+                file=printable(finding.path or ""),
             )
             text = printable(f"{finding.status}: {full_message(finding)}")
             if finding.blocking or finding.status == "skip":
                 ElementTree.SubElement(
-                    case, "failure" if finding.blocking else "skipped", message=printable(finding.message)
+                    case,
+                    "failure" if finding.blocking else "skipped",
+                    message=printable(finding.message),
                 ).text = text
             else:
                 ElementTree.SubElement(case, "system-out").text = text
     ElementTree.indent(root)
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+    return (
+        '<?xml version="1.0" encoding="utf-8"?>\n'
+        + ElementTree.tostring(root, encoding="unicode")
+        + "\n"
+    )
 
 
 def _counts(findings: list[Finding]) -> dict[str, str]:
     failures = sum(finding.blocking for finding in findings)
     skipped = sum(finding.status == "skip" and not finding.blocking for finding in findings)
-    return {"tests": str(len(findings)), "failures": str(failures), "errors": "0", "skipped": str(skipped)}
+    return {
+        "tests": str(len(findings)),
+        "failures": str(failures),
+        "errors": "0",
+        "skipped": str(skipped),
+    }

@@ -11,7 +11,12 @@ from mlpack.results import Report
 
 def render(report: Report) -> str:
     findings = [
-        [group.label, group.first.rule, group.places, ". ".join([group.first.message, *group.details])]
+        [
+            group.label,
+            group.first.rule,
+            group.places,
+            ". ".join([group.first.message, *group.details]),
+        ]
         for group in grouped(report)
     ]
     sections = [

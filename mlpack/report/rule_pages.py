@@ -17,8 +17,11 @@ def explain(rule: dict[str, Any]) -> list[tuple[str, str]]:
         "Severity": rule["severity"] + ", disabled" * (not rule["enabled"]),
         "Standing": rule["standing"],
         "Source": rule["source"],
-        "Applies to": "; ".join(f"{key.replace('_', ' ')}: {_listed(value)}" for key, value in rule["applies"].items()),
-        "Check": rule["check"] + "".join(f", {name} = {value:g}" for name, value in rule["thresholds"].items()),
+        "Applies to": "; ".join(
+            f"{key.replace('_', ' ')}: {_listed(value)}" for key, value in rule["applies"].items()
+        ),
+        "Check": rule["check"]
+        + "".join(f", {name} = {value:g}" for name, value in rule["thresholds"].items()),
         "Passes": rule["examples"].get("pass"),
         "Fails": rule["examples"].get("fail"),
         "Remedy": rule["remedy"],
@@ -36,7 +39,11 @@ def page(rules: list[dict[str, Any]]) -> str:
 
 
 def _listed(value: list[str] | dict[str, str]) -> str:
-    return " ".join(f"{key} {item}" for key, item in value.items()) if isinstance(value, dict) else ", ".join(value)
+    return (
+        " ".join(f"{key} {item}" for key, item in value.items())
+        if isinstance(value, dict)
+        else ", ".join(value)
+    )
 
 
 if __name__ == "__main__":

@@ -22,18 +22,25 @@ class _Axis:
     end: float
 
     def __call__(self, value: float) -> float:
-        return round(self.start + (value - self.low) / (self.high - self.low or 1) * (self.end - self.start), 1)
+        return round(
+            self.start + (value - self.low) / (self.high - self.low or 1) * (self.end - self.start),
+            1,
+        )
 
     def ticks(self) -> list[int]:
         rough = max((self.high - self.low) / 5, 1)
         step = next(
-            m * 10 ** int(math.log10(rough)) for m in (1, 2, 5, 10) if m * 10 ** int(math.log10(rough)) >= rough
+            m * 10 ** int(math.log10(rough))
+            for m in (1, 2, 5, 10)
+            if m * 10 ** int(math.log10(rough)) >= rough
         )
         return list(range(math.ceil(self.low / step) * step, math.floor(self.high) + 1, step))
 
 
 def draw(chart: Chart) -> str:
-    marks = {"bars": _bars, "shares": _shares, "packs": _packs, "line": _line, "scatter": _scatter}[chart.kind](chart)
+    marks = {"bars": _bars, "shares": _shares, "packs": _packs, "line": _line, "scatter": _scatter}[
+        chart.kind
+    ](chart)
     return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(chart.title)}">{"".join(marks)}</svg>'
 
 
@@ -66,17 +73,24 @@ def _frame(chart: Chart, x: _Axis, y: _Axis | None) -> Iterator[str]:
             _LEFT - 6, y(tick) + 4, _short(tick), "end"
         )
     for tick in x.ticks():
-        yield f'<path class="grid" d="M{x(tick)} {_BOTTOM}v5"/>' + _text(x(tick), _BOTTOM + 18, _short(tick))
+        yield f'<path class="grid" d="M{x(tick)} {_BOTTOM}v5"/>' + _text(
+            x(tick), _BOTTOM + 18, _short(tick)
+        )
     yield _text((_LEFT + _RIGHT) / 2, _HEIGHT - 8, chart.x_label[-60:])
     yield _text(-(_TOP + _BOTTOM) / 2, 14, chart.y_label[-30:], extra=' transform="rotate(-90)"')
 
 
 def _bars(chart: Chart) -> Iterator[str]:
     width = chart.x[1] - chart.x[0] if len(chart.x) > 1 else 1
-    x, y = (_Axis(chart.x[0] - 0.5, chart.x[-1] + width - 0.5, _LEFT, _RIGHT), _Axis(0, max(chart.y), _BOTTOM, _TOP))
+    x, y = (
+        _Axis(chart.x[0] - 0.5, chart.x[-1] + width - 0.5, _LEFT, _RIGHT),
+        _Axis(0, max(chart.y), _BOTTOM, _TOP),
+    )
     yield from _frame(chart, x, y)
     for start, count in zip(chart.x, chart.y, strict=True):
-        yield _rect(x(start - 0.5 + 0.08 * width), y(count), x(start - 0.5 + 0.92 * width), _BOTTOM, "data")
+        yield _rect(
+            x(start - 0.5 + 0.08 * width), y(count), x(start - 0.5 + 0.92 * width), _BOTTOM, "data"
+        )
 
 
 def _shares(chart: Chart) -> Iterator[str]:
@@ -86,13 +100,20 @@ def _shares(chart: Chart) -> Iterator[str]:
         yield _rect(x(0), top, x(1), top + 46, "padding") + _rect(
             x(0), top, x(share), top + 46, "data" if share <= 1 else "over"
         )
-        figure = f"{share:.1%} tokens, {1 - share:.1%} padding" if share <= 1 else f"{share:.1%}: more tokens than fit"
+        figure = (
+            f"{share:.1%} tokens, {1 - share:.1%} padding"
+            if share <= 1
+            else f"{share:.1%}: more tokens than fit"
+        )
         yield _text(x(0) - 8, top + 27, label, "end") + _text(x(0), top + 64, figure, "start")
 
 
 def _packs(chart: Chart) -> Iterator[str]:
     limit = chart.level or 1
-    x, height = (_Axis(0, max(limit, *map(sum, chart.y)), _LEFT, _RIGHT), (_BOTTOM - _TOP) / max(len(chart.y), 8))
+    x, height = (
+        _Axis(0, max(limit, *map(sum, chart.y)), _LEFT, _RIGHT),
+        (_BOTTOM - _TOP) / max(len(chart.y), 8),
+    )
     yield from _frame(chart, x, None)
     for row, lengths in enumerate(chart.y):
         top, start = _TOP + row * height, 0

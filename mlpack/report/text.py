@@ -27,7 +27,11 @@ def report_lines(report: Report) -> list[str]:
         skipped.setdefault(first.message, {})[first.rule] = None
     for reason, rules in skipped.items():
         lines += [f"SKIP   {', '.join(rules)}", _INDENT + reason]
-    lines += [f"pass   {group.first.rule:<22} {group.first.message}" for group in groups if group.label == "pass"]
+    lines += [
+        f"pass   {group.first.rule:<22} {group.first.message}"
+        for group in groups
+        if group.label == "pass"
+    ]
     if table := result_rows(report):
         lines += ["", *table_lines(table)]
     return [
@@ -43,11 +47,15 @@ def pack_lines(summary: PackSummary) -> list[str]:
     before = 1 - summary.tokens / (summary.sequences * summary.max_length)
     gap, output = summary.packs - summary.lower_bound_packs, shlex.quote(summary.output)
     rows = [
-        ("Algorithm", f"{summary.algorithm}, max length {summary.max_length:,}, {_cap(summary.max_per_pack)}"),
+        (
+            "Algorithm",
+            f"{summary.algorithm}, max length {summary.max_length:,}, {_cap(summary.max_per_pack)}",
+        ),
         ("Sequences", f"{summary.sequences:,} ({summary.tokens:,} tokens)"),
         (
             "Packs",
-            f"{summary.packs:,}, " + (f"within {gap:,} packs of the best possible" if gap else "the best possible"),
+            f"{summary.packs:,}, "
+            + (f"within {gap:,} packs of the best possible" if gap else "the best possible"),
         ),
         ("Ratio", f"{summary.ratio:.3f} sequences a pack"),
         ("Padding", f"{before:.2%} before, {1 - summary.efficiency:.2%} after"),
@@ -61,20 +69,37 @@ def pack_lines(summary: PackSummary) -> list[str]:
         )
     if summary.dropped:
         rows.append(
-            ("Dropped", f"{summary.dropped - summary.dropped_empty:,} too long, {summary.dropped_empty:,} empty")
+            (
+                "Dropped",
+                f"{summary.dropped - summary.dropped_empty:,} too long, {summary.dropped_empty:,} empty",
+            )
         )
-    ranks = f"; it can feed up to {summary.max_ranks:,} ranks, one file each" if summary.max_ranks else ""
+    ranks = (
+        f"; it can feed up to {summary.max_ranks:,} ranks, one file each"
+        if summary.max_ranks
+        else ""
+    )
     rows += [
         *_strays(summary.passed_over),
         ("Seed", str(summary.seed)),
         ("Output", f"{summary.output} ({summary.format}){ranks}"),
     ]
     rows.append(
-        ("Next", f"mlpack order {output} --ranks {min(8, summary.max_ranks or 8)} --packs-per-rank 48 -o run_0.parquet")
+        (
+            "Next",
+            f"mlpack order {output} --ranks {min(8, summary.max_ranks or 8)} --packs-per-rank 48 -o run_0.parquet",
+        )
     )
     if summary.has_tokens and not summary.bert:
-        rows.append(("To train", "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md"))
-    done = [f"{summary.output} is already finished, from this source and these settings. Pass --overwrite to redo it."]
+        rows.append(
+            (
+                "To train",
+                "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md",
+            )
+        )
+    done = [
+        f"{summary.output} is already finished, from this source and these settings. Pass --overwrite to redo it."
+    ]
     return [_GENERATED] * summary.generated + done * summary.already_done + table_lines(rows)
 
 
@@ -97,13 +122,29 @@ def plan_lines(summary: PlanSummary) -> list[str]:
     head += f"; {summary.truncated:,} truncated, {summary.dropped:,} dropped" * bool(
         summary.truncated or summary.dropped
     )
-    seed = [("Seed", f"{summary.seed} (for first-fit)")] * any(plan.algorithm == "first-fit" for plan in summary.plans)
-    tail = [("Lower bound", f"{summary.lower_bound_packs:,} packs"), *seed, *_strays(summary.passed_over)]
-    return [_GENERATED] * summary.generated + [head, "", *table_lines(rows, right_from=1), "", *table_lines(tail)]
+    seed = [("Seed", f"{summary.seed} (for first-fit)")] * any(
+        plan.algorithm == "first-fit" for plan in summary.plans
+    )
+    tail = [
+        ("Lower bound", f"{summary.lower_bound_packs:,} packs"),
+        *seed,
+        *_strays(summary.passed_over),
+    ]
+    return [_GENERATED] * summary.generated + [
+        head,
+        "",
+        *table_lines(rows, right_from=1),
+        "",
+        *table_lines(tail),
+    ]
 
 
 def unpack_lines(summary: UnpackSummary) -> list[str]:
-    order = "source order" if summary.source_order else "stored order, since this data has no sample ids"
+    order = (
+        "source order"
+        if summary.source_order
+        else "stored order, since this data has no sample ids"
+    )
     return [
         f"Unpacked {summary.sequences:,} sequences ({summary.tokens:,} tokens) "
         f"from {summary.packs:,} packs to {summary.output}, in {order}."
@@ -135,9 +176,14 @@ def order_lines(summary: OrderSummary, packed: str) -> list[str]:
 
 def table_lines(rows: Sequence[Sequence[str]], right_from: int | None = None) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligned = [str.ljust if right_from is None or index < right_from else str.rjust for index in range(len(widths))]
+    aligned = [
+        str.ljust if right_from is None or index < right_from else str.rjust
+        for index in range(len(widths))
+    ]
     return [
-        "  ".join(align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)).rstrip()
+        "  ".join(
+            align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)
+        ).rstrip()
         for row in rows
     ]
 
@@ -147,5 +193,7 @@ def _cap(max_per_pack: int) -> str:
 
 
 def _strays(names: list[str]) -> list[tuple[str, str]]:
-    more = f" and {len(names) - _STRAYS_SHOWN:,} more (--json lists all)" * (len(names) > _STRAYS_SHOWN)
+    more = f" and {len(names) - _STRAYS_SHOWN:,} more (--json lists all)" * (
+        len(names) > _STRAYS_SHOWN
+    )
     return [("Passed over", ", ".join(names[:_STRAYS_SHOWN]) + more)] * bool(names)

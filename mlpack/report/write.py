@@ -9,7 +9,12 @@ from mlpack.files import PathLike, explaining_os_errors, write_whole
 from mlpack.report import html, junit, markdown, sarif
 from mlpack.results import Report
 
-_RENDERERS = {"html": html.render, "junit": junit.render, "sarif": sarif.render, "markdown": markdown.render}
+_RENDERERS = {
+    "html": html.render,
+    "junit": junit.render,
+    "sarif": sarif.render,
+    "markdown": markdown.render,
+}
 
 
 def write_report(report: Report, path: PathLike, format: str) -> None:

@@ -27,11 +27,18 @@ def violations_of(log: Log, ruleset: str) -> list[Violation]:
     for name in queue:
         if (rules := official.rule_file(name)) is None:
             found.append(
-                Violation("values", f"the log asks for rules that round {ruleset} does not have: {brief(name)!r}")
+                Violation(
+                    "values",
+                    f"the log asks for rules that round {ruleset} does not have: {brief(name)!r}",
+                )
             )
             continue
-        state = official.fresh_state(lambda wanted: None if wanted in queue else queue.append(wanted))
-        found = [violation for violation in found if violation.key not in rules.keys] + _Pass(rules, state).run(events)
+        state = official.fresh_state(
+            lambda wanted: None if wanted in queue else queue.append(wanted)
+        )
+        found = [violation for violation in found if violation.key not in rules.keys] + _Pass(
+            rules, state
+        ).run(events)
     return found
 
 
@@ -60,7 +67,11 @@ class _Pass:
         names, first = {"ll": event, "v": event.value}, not self.seen[event.key]
         self.seen[event.key].append(event)
         if first or "submission_" not in event.key:
-            for snippets, checking in ((rule.before, False), (rule.checks, True), (rule.after, False)):
+            for snippets, checking in (
+                (rule.before, False),
+                (rule.checks, True),
+                (rule.after, False),
+            ):
                 for snippet in snippets:
                     self._run(snippet, event, names, checking)
         for snippet in rule.first_checks if first else ():
@@ -70,7 +81,12 @@ class _Pass:
                 self.reached.add(event.key)
 
     def _run(
-        self, snippet: Snippet, event: Event, names: dict[str, Any], checking: bool, replaceable: bool = True
+        self,
+        snippet: Snippet,
+        event: Event,
+        names: dict[str, Any],
+        checking: bool,
+        replaceable: bool = True,
     ) -> Any:
         try:
             if (result := snippet.run(self.state, names)) or not checking:
@@ -79,14 +95,22 @@ class _Pass:
         except Exception as error:  # a snippet may raise anything on a value of the wrong type
             failure = f", which raised {type(error).__name__}"
         if (event.key, snippet.text) not in self.found:
-            shown = {key: value for key, value in event.metadata.items() if key not in ("file", "lineno")}
-            found = _show(event.logged) + (f" with metadata {_show(shown)}" if "metadata" in snippet.text else "")
+            shown = {
+                key: value for key, value in event.metadata.items() if key not in ("file", "lineno")
+            }
+            found = _show(event.logged) + (
+                f" with metadata {_show(shown)}" if "metadata" in snippet.text else ""
+            )
             message = f"{event.key} is {found}; required: {self._requirement(snippet)}{failure}"
             line = event.lineno if event.lineno > 0 else None
-            self.found[event.key, snippet.text] = Violation("values", message, line, event.key if replaceable else None)
+            self.found[event.key, snippet.text] = Violation(
+                "values", message, line, event.key if replaceable else None
+            )
         return None
 
-    def _run_block(self, snippets: list[Snippet], names: dict[str, Any] | None, checking: bool = False) -> None:
+    def _run_block(
+        self, snippets: list[Snippet], names: dict[str, Any] | None, checking: bool = False
+    ) -> None:
         for snippet in snippets:
             try:
                 if snippet.run(self.state, names) or not checking:
@@ -100,7 +124,11 @@ class _Pass:
 
     def _requirement(self, snippet: Snippet) -> str:
         text = re.sub(r"\bv\['(value|metadata)'\]", r"\1", brief(snippet.text, 300))
-        used = [name for name in dict.fromkeys(re.findall(r"\bs\['(\w+)'\]", text)) if name in self.state["s"]]
+        used = [
+            name
+            for name in dict.fromkeys(re.findall(r"\bs\['(\w+)'\]", text))
+            if name in self.state["s"]
+        ]
         where = ", ".join(f"{name} is {_show(self.state['s'][name])}" for name in used)
         return re.sub(r"\bs\['(\w+)'\]", r"\1", text) + (f" (where {where})" if where else "")
 
@@ -112,7 +140,9 @@ class _Pass:
                 self.found[None, str(choices)] = Violation(
                     "keys", f"none of {', '.join(choices)} is logged; required: at least one"
                 )
-        elif kind in ("EXACTLY_ONE", "AT_LEAST_ONE", "AT_LEAST") and len(events) < int(argument or 1):
+        elif kind in ("EXACTLY_ONE", "AT_LEAST_ONE", "AT_LEAST") and len(events) < int(
+            argument or 1
+        ):
             wanted = "exactly one" if kind == "EXACTLY_ONE" else f"at least {argument or 'one'}"
             self.found[key, kind] = Violation(
                 "keys", f"{key} is logged {len(events)} times; required: {wanted}", None, key
@@ -120,7 +150,12 @@ class _Pass:
         elif kind == "EXACTLY_ONE":  # the same value again, as from another rank, is let through
             first = events[0].logged
             if other := next(
-                (event for event in events[1:] if event.logged is not first and event.logged != first), None
+                (
+                    event
+                    for event in events[1:]
+                    if event.logged is not first and event.logged != first
+                ),
+                None,
             ):
                 message = (
                     f"{key} is logged {len(events)} times, "
@@ -130,13 +165,17 @@ class _Pass:
 
     def _note_unreached(self, key: str, snippet: Snippet) -> None:
         last = self.seen[key][-1]
-        numbers = [found for event in self.seen[key] if (found := as_number(event.logged)) is not None]
+        numbers = [
+            found for event in self.seen[key] if (found := as_number(event.logged)) is not None
+        ]
         best = f" (from {min(numbers):.6g} to {max(numbers):.6g})" if numbers else ""
         message = (
             f"{key} never meets the target: it ends at {_show(last.logged)}{best}; "
             f"required: {self._requirement(snippet)}"
         )
-        self.found[key, "target"] = Violation("quality", message, last.lineno if last.lineno > 0 else None)
+        self.found[key, "target"] = Violation(
+            "quality", message, last.lineno if last.lineno > 0 else None
+        )
 
 
 def _show(value: object) -> str:

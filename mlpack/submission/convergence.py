@@ -63,7 +63,10 @@ class _Undecidable(Exception):
 
 def judge_convergence(logs: list[Log], ruleset: str, train_samples: bool) -> Verdict:
     try:
-        benchmark, batch_size = _common(logs, "submission_benchmark"), _common(logs, "global_batch_size")
+        benchmark, batch_size = (
+            _common(logs, "submission_benchmark"),
+            _common(logs, "global_batch_size"),
+        )
         if not isinstance(benchmark, str):
             raise _Undecidable("the logs name no benchmark")
         if benchmark in _WITHOUT_RUN_COUNT or not reference_points(ruleset, benchmark):
@@ -71,23 +74,37 @@ def judge_convergence(logs: list[Log], ruleset: str, train_samples: bool) -> Ver
                 f"mlperf-logging has no {'run count' if benchmark == 'dlrm' else 'reference points'} "
                 f"for {brief(benchmark)!r}"
             )
-            return Verdict(None, f"{cause} in its RCP checker, which raises an exception here", logs_at_fault=False)
-        lengths = [_length_of_run(log, benchmark, ruleset, train_samples and benchmark == "bert") for log in logs]
+            return Verdict(
+                None,
+                f"{cause} in its RCP checker, which raises an exception here",
+                logs_at_fault=False,
+            )
+        lengths = [
+            _length_of_run(log, benchmark, ruleset, train_samples and benchmark == "bert")
+            for log in logs
+        ]
     except _Undecidable as cause:
-        return Verdict(None, f"{cause}, so convergence cannot be judged (the official checker raises an exception)")
+        return Verdict(
+            None,
+            f"{cause}, so convergence cannot be judged (the official checker raises an exception)",
+        )
     if as_number(batch_size) is None:
         return Verdict(False, "no log gives global_batch_size as a number")
     dropped = official.tolerated_runs(benchmark)
     if (failed := lengths.count(_NEVER)) > dropped:
         return Verdict(False, f"{failed} runs did not converge, where {dropped} may fail")
-    return _compare(sorted(lengths)[dropped : len(lengths) - dropped], batch_size, benchmark, ruleset)
+    return _compare(
+        sorted(lengths)[dropped : len(lengths) - dropped], batch_size, benchmark, ruleset
+    )
 
 
 def _compare(counted: list[float], batch_size: float, benchmark: str, ruleset: str) -> Verdict:
     point = select_point(ruleset, benchmark, batch_size)
     if point is None:
         return Verdict(
-            False, f"batch size {batch_size:,} is above every reference point: one must be added", bypassable=True
+            False,
+            f"batch size {batch_size:,} is above every reference point: one must be added",
+            bypassable=True,
         )
     if not counted:
         return Verdict(False, "there are too few runs for an olympic mean", bypassable=True)
@@ -112,7 +129,13 @@ def reference_points(ruleset: str, benchmark: str) -> list[Point]:
         lengths = sorted(record.get("samples to converge") or record["Epochs to converge"])
         middle = lengths[dropped : len(lengths) - dropped]
         points.append(
-            Point(record["BS"], fmean(middle), pstdev(lengths), len(middle), f"the RCP at batch size {record['BS']:,}")
+            Point(
+                record["BS"],
+                fmean(middle),
+                pstdev(lengths),
+                len(middle),
+                f"the RCP at batch size {record['BS']:,}",
+            )
         )
     points.sort(key=lambda point: point.batch_size)
     start = min(points, key=lambda point: point.mean).batch_size if points else 0
@@ -129,7 +152,11 @@ def select_point(ruleset: str, benchmark: str, batch_size: float) -> Point | Non
     """A batch size below every point is held to the smallest."""
     points = reference_points(ruleset, benchmark)
     above = next((point for point in points if point.batch_size >= batch_size), None)
-    below = max((point for point in points if point.batch_size < batch_size), key=lambda p: p.batch_size, default=None)
+    below = max(
+        (point for point in points if point.batch_size < batch_size),
+        key=lambda p: p.batch_size,
+        default=None,
+    )
     if above is None or below is None or above.batch_size == batch_size:
         return above
     return _between(below, above, batch_size, 2 * (official.required_runs(benchmark) or 0))
@@ -160,7 +187,10 @@ def _least_mean(point: Point, submission_runs: int) -> float:
 
 def _common(logs: list[Log], word: str) -> Any:
     """The official reader takes the last line that has the word anywhere in it."""
-    values = [next((event.logged for event in reversed(log.events) if word in event.full_string), None) for log in logs]
+    values = [
+        next((event.logged for event in reversed(log.events) if word in event.full_string), None)
+        for log in logs
+    ]
     for log, value in zip(logs, values, strict=True):
         if value != values[0]:
             raise _Undecidable(

@@ -17,7 +17,11 @@ def log_packing(seed: int, batch_size: float, ratio: float, file: IO[str] | None
     The lines name the caller's file and line, which the seed rule goes by. Call it on one rank only.
     """
     caller = sys._getframe(1)
-    for key, value in (("seed", int(seed)), ("global_batch_size", round(batch_size)), ("packing_ratio", float(ratio))):
+    for key, value in (
+        ("seed", int(seed)),
+        ("global_batch_size", round(batch_size)),
+        ("packing_ratio", float(ratio)),
+    ):
         print(_line(key, value, caller), file=file or sys.stdout, flush=True)
 
 

@@ -68,15 +68,24 @@ class Log:
         return self._by_key.get(key, [])
 
     def text(self, key: str) -> str | None:
-        return next((event.logged for event in self.all(key) if isinstance(event.logged, str)), None)
+        return next(
+            (event.logged for event in self.all(key) if isinstance(event.logged, str)), None
+        )
 
     def number(self, key: str) -> float | None:
-        return next((found for event in self.all(key) if (found := as_number(event.logged)) is not None), None)
+        return next(
+            (found for event in self.all(key) if (found := as_number(event.logged)) is not None),
+            None,
+        )
 
 
 def as_number(value: object) -> float | None:
     """Finite and of a plausible size, or None."""
-    return value if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e18 else None
+    return (
+        value
+        if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e18
+        else None
+    )
 
 
 def looks_like_log(path: Path) -> bool:
@@ -90,7 +99,9 @@ def read_log(path: Path, ruleset: str) -> Log:
     log = Log(path)
     try:
         if not path.is_file() or path.stat().st_size > MAX_LOG_BYTES:
-            raise OSError(0, f"it is a broken or looping link, no plain file, or over {MAX_LOG_BYTES:,} bytes")
+            raise OSError(
+                0, f"it is a broken or looping link, no plain file, or over {MAX_LOG_BYTES:,} bytes"
+            )
         content = path.read_bytes()
     except OSError as error:
         log.broken.append(BrokenLine(None, f"the log cannot be read: {error.strerror}"))
@@ -106,7 +117,9 @@ def read_log(path: Path, ruleset: str) -> Log:
             if b"\0" in content[:4096]
             else None
         )
-        log.broken.append(BrokenLine(None, "it has no MLLOG line" + (f": the file is {kind}" if kind else "")))
+        log.broken.append(
+            BrokenLine(None, "it has no MLLOG line" + (f": the file is {kind}" if kind else ""))
+        )
     for sign in _PACKING_SIGN.finditer(content):
         if content[max(0, sign.start() - 2) : sign.start()] != b"un":
             log.packing_sign = content.count(newline, 0, sign.start()) + 1, sign[0].decode()
@@ -126,7 +139,11 @@ def _parse(content: bytes, newline: bytes, log: Log, old: bool) -> None:
             log.events.append(_old_event(text, line) if old else _event(text, line))
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             log.broken.append(
-                BrokenLine(line, f"the MLLOG line cannot be read: {brief(getattr(error, 'msg', error))}", text[:1000])
+                BrokenLine(
+                    line,
+                    f"the MLLOG line cannot be read: {brief(getattr(error, 'msg', error))}",
+                    text[:1000],
+                )
             )
         except KeyError as error:
             log.broken.append(BrokenLine(line, f"the MLLOG line has no field {error}"))
@@ -155,7 +172,9 @@ def _require_modest(text: str) -> None:
     if len(text) > MAX_EVENT_BYTES:
         raise ValueError(f"it is over the limit of {MAX_EVENT_BYTES:,} bytes")
     depth = 0
-    for piece in _STRING_OR_BRACKET.finditer(text) if text.count("[") + text.count("{") > MAX_DEPTH else ():
+    for piece in (
+        _STRING_OR_BRACKET.finditer(text) if text.count("[") + text.count("{") > MAX_DEPTH else ()
+    ):
         depth += {"[": 1, "{": 1, "]": -1, "}": -1}.get(piece[0], 0)
         if depth > MAX_DEPTH:
             raise ValueError(f"it nests deeper than the limit of {MAX_DEPTH} levels")

@@ -56,7 +56,10 @@ class RuleFile:
 
 @cache
 def rulesets() -> list[str]:
-    names = (re.fullmatch(r"training_(\d+\.\d+\.\d+)", path.name) for path in (_ROOT / "compliance_checker").iterdir())
+    names = (
+        re.fullmatch(r"training_(\d+\.\d+\.\d+)", path.name)
+        for path in (_ROOT / "compliance_checker").iterdir()
+    )
     return sorted((name[1] for name in names if name), key=version)
 
 
@@ -79,7 +82,10 @@ def tolerated_runs(benchmark: str | None) -> int:
 
 def fresh_state(enqueue: Callable[[str], None]) -> dict[str, Any]:
     """The names that snippets expect. Old ones print, which must not reach our output."""
-    helpers = {"is_integer": lambda value: abs(round(value) - value) < 1e-5, "print": lambda *_: None}
+    helpers = {
+        "is_integer": lambda value: abs(round(value) - value) < 1e-5,
+        "print": lambda *_: None,
+    }
     return {"s": {}, "enqueue_config": enqueue, "math": math, **helpers}
 
 
@@ -95,7 +101,10 @@ def reference_table(ruleset: str, benchmark: str) -> dict[str, Any] | None:
 
 @cache
 def _listed(folder: str, pattern: str) -> dict[str, Path]:
-    return {f"{path.parent.name}/{path.name}": path for path in (_ROOT / folder).glob(f"training_*/{pattern}")}
+    return {
+        f"{path.parent.name}/{path.name}": path
+        for path in (_ROOT / folder).glob(f"training_*/{pattern}")
+    }
 
 
 @cache
@@ -125,7 +134,10 @@ def _load(name: str, path: Path) -> RuleFile:
 
 
 def _snippets(source: str | list[str] | None, mode: str) -> list[Snippet]:
-    return [_compile(text.strip(), mode) for text in ([source] if isinstance(source, str) else source or [])]
+    return [
+        _compile(text.strip(), mode)
+        for text in ([source] if isinstance(source, str) else source or [])
+    ]
 
 
 @cache

@@ -37,7 +37,9 @@ class ResultSet:
 
     @cached_property
     def violations(self) -> dict[Path, list[Violation]]:
-        return {log.path: violations_of(log, self.ruleset) if log.events else [] for log in self.logs}
+        return {
+            log.path: violations_of(log, self.ruleset) if log.events else [] for log in self.logs
+        }
 
     def is_compliant(self, log: Log) -> bool:
         return not log.broken and not self.violations[log.path]
@@ -57,7 +59,9 @@ class ResultSet:
 
     @cached_property
     def batch_size(self) -> float | None:
-        return _most_common([size for log in self.logs if (size := log.number("global_batch_size")) and size > 0])
+        return _most_common(
+            [size for log in self.logs if (size := log.number("global_batch_size")) and size > 0]
+        )
 
     @cached_property
     def system(self) -> System | None:
@@ -66,7 +70,10 @@ class ResultSet:
 
     @cached_property
     def bypasses(self) -> dict[str, Path]:
-        folders = [self.location.folder, *([self.location.folder / ".."] if self.location.system_path else [])]
+        folders = [
+            self.location.folder,
+            *([self.location.folder / ".."] if self.location.system_path else []),
+        ]
         paths = [Path(os.path.normpath(folder / PARAMS)) for folder in folders]
         found: dict[str, Path] = {}
         for path in filter(os.path.isfile, paths):
@@ -89,7 +96,11 @@ class ResultSet:
         for log in self.logs:
             if log.broken:
                 unusable.append(
-                    ("its seeds cannot be trusted, since part of the log cannot be read", log.path, log.broken[0].line)
+                    (
+                        "its seeds cannot be trusted, since part of the log cannot be read",
+                        log.path,
+                        log.broken[0].line,
+                    )
                 )
             elif not log.all("seed"):
                 unusable.append(("no seed is logged", log.path, None))
@@ -121,7 +132,11 @@ class ResultSet:
         """The factor in `scaling.json`; 1 without that file, and None if it is unusable."""
         path = self.location.folder / SCALING
         try:
-            factor = as_number(json.loads(read_small(path, 1 << 16))["scaling_factor"]) if path.exists() else 1.0
+            factor = (
+                as_number(json.loads(read_small(path, 1 << 16))["scaling_factor"])
+                if path.exists()
+                else 1.0
+            )
         except (ValueError, KeyError, TypeError, RecursionError, OSError):
             return None
         return factor if factor and factor > 0 else None

@@ -10,15 +10,21 @@ import numpy as np
 import torch
 
 from mlpack.arrays import Array, offsets_from, place_in_row, row_of_value, row_sums, starts_in_row
-from mlpack.data import layout as names
-from mlpack.data.layout import IGNORED_LABEL
 from mlpack.errors import MlpackError
+from mlpack.sequences import layout as names
+from mlpack.sequences.layout import IGNORED_LABEL
 from mlpack.training.expand import sequence_expand
 from mlpack.training.ranks import gather
 from mlpack.training.rows import Rows
 
 INFO = "packing"
-_LABEL_COLUMNS = (names.TOKENS, names.LABELS, names.MASKED_POSITIONS, names.MASKED_IDS, *names.LOSS_MASKS)
+_LABEL_COLUMNS = (
+    names.TOKENS,
+    names.LABELS,
+    names.MASKED_POSITIONS,
+    names.MASKED_IDS,
+    *names.LOSS_MASKS,
+)
 
 
 @dataclass(frozen=True)
@@ -33,13 +39,23 @@ class PackInfo:
     @classmethod
     def of(cls, rows: Rows, labels: Array | None = None) -> PackInfo:
         lengths, offsets = rows.columns[names.SEQ_LENGTHS]
-        ids = rows.columns[names.SAMPLE_IDS][0] if names.SAMPLE_IDS in rows.columns else np.full(len(lengths), -1)
-        counts = np.zeros_like(lengths) if labels is None else row_sums(labels != IGNORED_LABEL, offsets_from(lengths))
+        ids = (
+            rows.columns[names.SAMPLE_IDS][0]
+            if names.SAMPLE_IDS in rows.columns
+            else np.full(len(lengths), -1)
+        )
+        counts = (
+            np.zeros_like(lengths)
+            if labels is None
+            else row_sums(labels != IGNORED_LABEL, offsets_from(lengths))
+        )
         return cls(ids, sequence_expand(rows.packs, offsets), lengths, counts)
 
     def token_weights(self) -> torch.Tensor:
         """For each real token, in order, 1 over its sequence's labels: sums with these weigh sequences alike."""
-        return torch.from_numpy(sequence_expand(1 / np.maximum(self.labels, 1), offsets_from(self.lengths)))
+        return torch.from_numpy(
+            sequence_expand(1 / np.maximum(self.labels, 1), offsets_from(self.lengths))
+        )
 
 
 class StepCounts(NamedTuple):
@@ -56,7 +72,9 @@ def step_counts(batches: Iterable[Mapping[str, Any]], group: Any = None) -> Step
     averaged, as `DistributedDataParallel` does.
     """
     infos = [batch[INFO] for batch in batches]
-    own = np.array([[len(i.lengths), (i.labels > 0).sum(), i.labels.sum(), i.lengths.sum()] for i in infos]).sum(axis=0)
+    own = np.array(
+        [[len(i.lengths), (i.labels > 0).sum(), i.labels.sum(), i.lengths.sum()] for i in infos]
+    ).sum(axis=0)
     return StepCounts(*np.sum(gather(own.tolist(), group), axis=0).tolist())
 
 
@@ -76,19 +94,27 @@ class BertCollator:
         rows = Rows.of(packs, (*_LABEL_COLUMNS, names.SEGMENTS, names.NEXT_SENTENCE))
         (tokens, ends), (lengths, offsets) = _checked_tokens(rows), rows.columns[names.SEQ_LENGTHS]
         if np.diff(ends).max() > self.max_length:
-            raise MlpackError(f"a pack has {np.diff(ends).max()} tokens", f"Raise max_length from {self.max_length}.")
+            raise MlpackError(
+                f"a pack has {np.diff(ends).max()} tokens",
+                f"Raise max_length from {self.max_length}.",
+            )
         slots, labels = (
             max(self.max_per_pack, int(np.diff(offsets).max())),
             _labels(rows, np.full_like(tokens, IGNORED_LABEL)),
         )
         number = _padded(
-            sequence_expand(place_in_row(np.diff(offsets)) + 1, offsets_from(lengths)), ends, self.max_length, 0
+            sequence_expand(place_in_row(np.diff(offsets)) + 1, offsets_from(lengths)),
+            ends,
+            self.max_length,
+            0,
         )
         # Padding has the number 0 and attends to itself, so that no row of the softmax is empty.
         open_and_shut = torch.tensor([0, torch.finfo(self.mask_dtype).min], dtype=self.mask_dtype)
         mask = torch.where(number[:, None, :, None] == number[:, None, None, :], *open_and_shut)
         segments = rows.columns.get(names.SEGMENTS, (np.zeros_like(tokens),))[0]
-        next_sentence = rows.columns.get(names.NEXT_SENTENCE, (np.full(len(lengths), IGNORED_LABEL),))[0]
+        next_sentence = rows.columns.get(
+            names.NEXT_SENTENCE, (np.full(len(lengths), IGNORED_LABEL),)
+        )[0]
         return {
             "input_ids": _padded(tokens, ends, self.max_length, self.pad_id),
             "token_type_ids": _padded(segments, ends, self.max_length, 0),
@@ -116,10 +142,16 @@ class FlatCollator:
         rows = Rows.of(packs, _LABEL_COLUMNS)
         tokens, lengths = _checked_tokens(rows)[0], rows.columns[names.SEQ_LENGTHS][0]
         labels = _labels(rows, tokens)
-        labels[offsets_from(lengths)[:-1]] = IGNORED_LABEL  # or the sequence before would learn to predict it
+        labels[offsets_from(lengths)[:-1]] = (
+            IGNORED_LABEL  # or the sequence before would learn to predict it
+        )
         info = PackInfo.of(rows, labels)
         if not len(tokens):  # a model needs some input, even where it adds nothing to the loss
-            tokens, labels, lengths = np.array([self.pad_id]), np.array([IGNORED_LABEL]), np.array([1])
+            tokens, labels, lengths = (
+                np.array([self.pad_id]),
+                np.array([IGNORED_LABEL]),
+                np.array([1]),
+            )
         boundaries = torch.from_numpy(offsets_from(lengths).astype(np.int32))
         return {
             "input_ids": torch.from_numpy(tokens)[None],
@@ -139,7 +171,8 @@ def _checked_tokens(rows: Rows) -> tuple[Array, Array]:
     tokens, ends = rows.columns[names.TOKENS]
     if not np.array_equal(row_sums(*rows.columns[names.SEQ_LENGTHS]), np.diff(ends)):
         raise MlpackError(
-            "a row's seq_lengths do not sum to its tokens", "Turn off any truncation or padding before the collator."
+            "a row's seq_lengths do not sum to its tokens",
+            "Turn off any truncation or padding before the collator.",
         )
     return tokens.astype(np.int64), ends
 
@@ -148,7 +181,9 @@ def _labels(rows: Rows, default: Array) -> Array:
     ends = rows.columns[names.TOKENS][1]
     stored = rows.columns.get(names.LABELS)
     if stored is not None and not np.array_equal(stored[1], ends):
-        raise MlpackError("labels has one value a sequence, not one a token", "Write a collator for that task.")
+        raise MlpackError(
+            "labels has one value a sequence, not one a token", "Write a collator for that task."
+        )
     labels = (default if stored is None else stored[0]).astype(np.int64)
     if names.has_masked_lm(rows.columns):
         positions, offsets = rows.columns[names.MASKED_POSITIONS]

@@ -10,10 +10,17 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from mlpack.arrays import Array, offsets_from, ranges, starts_in_row
-from mlpack.data import layout as names
-from mlpack.data.packed import PackedData
 from mlpack.files import PathLike, explaining_os_errors
-from mlpack.training.cache import MASKED_OFFSETS, PACK_OFFSETS, TOKEN_OFFSETS, cache_of, cache_root, open_cache
+from mlpack.sequences import layout as names
+from mlpack.sources.packed import PackedData
+from mlpack.training.cache import (
+    MASKED_OFFSETS,
+    PACK_OFFSETS,
+    TOKEN_OFFSETS,
+    cache_of,
+    cache_root,
+    open_cache,
+)
 from mlpack.training.expand import sequence_expand
 from mlpack.training.rows import EMPTY, Rows
 
@@ -31,7 +38,9 @@ class PackedDataset(Dataset):
     The first use builds a memory-mapped cache under `cache_dir`, by default `~/.cache/mlpack`.
     """
 
-    def __init__(self, packed: PathLike, *, cache_dir: PathLike | None = None, column: str | None = None) -> None:
+    def __init__(
+        self, packed: PathLike, *, cache_dir: PathLike | None = None, column: str | None = None
+    ) -> None:
         with explaining_os_errors(packed):
             data = PackedData(packed, column)
             data.require_whole()
@@ -69,13 +78,24 @@ class PackedDataset(Dataset):
             names.SEQ_LENGTHS: (lengths, offsets),
             names.SAMPLE_IDS: (arrays[names.SAMPLE_IDS][members], offsets),
         }
-        columns |= {name: (arrays[name][tokens], token_offsets) for name in layout["per_token"] if name in arrays}
-        columns |= {name: (arrays[name][members], offsets) for name in layout["per_sequence"] if name in arrays}
+        columns |= {
+            name: (arrays[name][tokens], token_offsets)
+            for name in layout["per_token"]
+            if name in arrays
+        }
+        columns |= {
+            name: (arrays[name][members], offsets)
+            for name in layout["per_sequence"]
+            if name in arrays
+        }
         columns[names.TOKENS] = columns[layout["tokens"]]
         if layout["masked_lm"]:
             counts, slots, slot_offsets = _gather(arrays[MASKED_OFFSETS], members, offsets)
             shifts = sequence_expand(starts_in_row(lengths, offsets), offsets_from(counts))
-            columns[names.MASKED_POSITIONS] = arrays[names.MASKED_POSITIONS][slots] + shifts, slot_offsets
+            columns[names.MASKED_POSITIONS] = (
+                arrays[names.MASKED_POSITIONS][slots] + shifts,
+                slot_offsets,
+            )
             columns[names.MASKED_IDS] = arrays[names.MASKED_IDS][slots], slot_offsets
             columns[names.MASKED_LENGTHS] = counts, offsets
         return Rows(packs, columns)
@@ -95,7 +115,11 @@ class PackedDataset(Dataset):
     def _members(self, indices: Sequence[Any]) -> tuple[Array, Array, Array]:
         if len(indices) and isinstance(indices[0], OnlinePack):
             numbers, members = zip(*indices, strict=True)
-            return np.array(numbers), np.concatenate(members), offsets_from(np.array(list(map(len, members))))
+            return (
+                np.array(numbers),
+                np.concatenate(members),
+                offsets_from(np.array(list(map(len, members)))),
+            )
         packs, stored = np.asarray(indices, np.int64), self._arrays[PACK_OFFSETS]
         if len(packs) and not EMPTY <= packs.min() <= packs.max() < len(self):
             raise IndexError(f"packs are numbered from 0 to {len(self) - 1}")

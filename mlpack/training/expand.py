@@ -21,7 +21,9 @@ def sequence_expand(x: Any, reference_offsets: Any, x_offsets: Any = None) -> An
     own = np.arange(len(x) + 1) if x_offsets is None else _offsets(x_offsets, "x_offsets")
     if len(own) != len(reference) or own[-1] != len(x):
         cause = f"x has {len(x)} rows, which its offsets put in {len(own) - 1} sequences ending at {own[-1]}"
-        raise MlpackError(f"{cause}, and the reference has {len(reference) - 1} sequences", "Make these agree.")
+        raise MlpackError(
+            f"{cause}, and the reference has {len(reference) - 1} sequences", "Make these agree."
+        )
     rows = row_of_value(reference)
     if x_offsets is not None:
         rows = ranges(own[rows], own[rows + 1] - own[rows])
@@ -32,5 +34,7 @@ def _offsets(given: Any, name: str) -> Array:
     offsets = np.asarray(given.cpu() if hasattr(given, "cpu") else given)
     sound = offsets.ndim == 1 and offsets.dtype.kind in "iu" and len(offsets) and offsets[0] == 0
     if not sound or (offsets[1:] < offsets[:-1]).any():
-        raise MlpackError(f"{name} are not offsets", "Give whole numbers that start at 0 and never fall.")
+        raise MlpackError(
+            f"{name} are not offsets", "Give whole numbers that start at 0 and never fall."
+        )
     return offsets.astype(np.int64)

@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader
 
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike
+from mlpack.traces.recorder import TraceRecorder
 from mlpack.training.collate import INFO, PackInfo
-from mlpack.training.recorder import TraceRecorder
 from mlpack.training.sampler import PackSampler
 
 
@@ -22,11 +22,20 @@ class PackLoader(DataLoader):
     """
 
     def __init__(
-        self, sampler: PackSampler, collate_fn: Callable[[Any], Any], *, trace: PathLike | None = None, **options: Any
+        self,
+        sampler: PackSampler,
+        collate_fn: Callable[[Any], Any],
+        *,
+        trace: PathLike | None = None,
+        **options: Any,
     ):
         if not options.get("in_order", True):
-            raise MlpackError("in_order=False would make the order depend on the workers", "Leave it out.")
-        super().__init__(sampler.dataset, batch_sampler=sampler, collate_fn=_WithInfo(collate_fn), **options)
+            raise MlpackError(
+                "in_order=False would make the order depend on the workers", "Leave it out."
+            )
+        super().__init__(
+            sampler.dataset, batch_sampler=sampler, collate_fn=_WithInfo(collate_fn), **options
+        )
         self.packs, self._trace = sampler, trace
         self._recorder: TraceRecorder | None = None
         self._traced_steps = 0
@@ -38,12 +47,18 @@ class PackLoader(DataLoader):
         if self._trace is not None:
             self._recorder = self._recorder or TraceRecorder(self._trace, sampler.rank)
             if first < self._traced_steps:
-                raise MlpackError("these steps have been served already", "Call set_epoch before each epoch.")
+                raise MlpackError(
+                    "these steps have been served already", "Call set_epoch before each epoch."
+                )
         for count, (batch, info) in enumerate(super().__iter__()):
             sampler.consumed, step = count + 1, first + count // sampler.accumulation
             if self._recorder is not None:
                 self._recorder.record(
-                    step, info.sample_ids, epoch=sampler.epoch, packs=info.pack_ids, lengths=info.lengths
+                    step,
+                    info.sample_ids,
+                    epoch=sampler.epoch,
+                    packs=info.pack_ids,
+                    lengths=info.lengths,
                 )
                 self._traced_steps = step + 1
             yield batch
@@ -82,4 +97,6 @@ class _WithInfo:
 
     def __call__(self, rows: Any) -> tuple[Any, PackInfo]:
         batch = self._collate(rows)
-        return batch, batch[INFO] if isinstance(batch, dict) and INFO in batch else PackInfo.of(rows)
+        return batch, batch[INFO] if isinstance(batch, dict) and INFO in batch else PackInfo.of(
+            rows
+        )

@@ -29,7 +29,11 @@ def gather(values: Sequence[int], group: Any) -> list[list[int]]:
     """Every rank's `values`. They travel as a tensor, so nothing is pickled."""
     if not is_distributed():
         return [list(values)]
-    device = torch.device("cuda", torch.cuda.current_device()) if dist.get_backend(group) == "nccl" else "cpu"
+    device = (
+        torch.device("cuda", torch.cuda.current_device())
+        if dist.get_backend(group) == "nccl"
+        else "cpu"
+    )
     own = torch.tensor(values, dtype=torch.int64, device=device)
     everyone = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
     dist.all_gather(everyone, own, group=group)

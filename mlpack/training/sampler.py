@@ -13,8 +13,8 @@ from mlpack.arrays import Array
 from mlpack.errors import MlpackError, require_range
 from mlpack.packing.problem import Packs
 from mlpack.seeds import seed_or_fresh
+from mlpack.traces.order import permutation, places_of_rank, steps_in_epoch
 from mlpack.training.dataset import OnlinePack, PackedDataset
-from mlpack.training.order import permutation, places_of_rank, steps_in_epoch
 from mlpack.training.ranks import gather, is_distributed, rank_and_size, require_agreement
 from mlpack.training.rows import EMPTY
 
@@ -42,10 +42,17 @@ class PackSampler(Sampler[list]):
     ) -> None:
         require_range("packs_per_batch", packs_per_batch, 1)
         require_range("accumulation", accumulation, 1)
-        self.dataset, self.packs_per_batch, self.accumulation = dataset, packs_per_batch, accumulation
+        self.dataset, self.packs_per_batch, self.accumulation = (
+            dataset,
+            packs_per_batch,
+            accumulation,
+        )
         self.rank, self.ranks = rank_and_size(rank, ranks, group)
         if seed is None and self.ranks > 1 and not is_distributed():
-            raise MlpackError("the ranks cannot agree on a seed", "Initialise torch.distributed first, or give a seed.")
+            raise MlpackError(
+                "the ranks cannot agree on a seed",
+                "Initialise torch.distributed first, or give a seed.",
+            )
         self._given_seed, self._seed_group = seed, seed_group
         drawn = gather([seed_or_fresh(seed)], seed_group)[0][0]
         self.seed = drawn if seed is None else int(seed)
@@ -75,7 +82,8 @@ class PackSampler(Sampler[list]):
         """The optimizer steps, over all epochs, whose batches a `PackLoader` has handed out."""
         if self.consumed is None:
             raise MlpackError(
-                "a plain DataLoader fetches ahead, so its place is unknown", "Pass steps_done, or use PackLoader."
+                "a plain DataLoader fetches ahead, so its place is unknown",
+                "Pass steps_done, or use PackLoader.",
             )
         return self._epoch_start + self._skipped + self.consumed // self.accumulation
 
@@ -100,29 +108,53 @@ class PackSampler(Sampler[list]):
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """The same on every rank. `steps_done` counts over all epochs; a `PackLoader` knows it by itself."""
         steps_done = self.step if steps_done is None else steps_done
-        require_range("steps_done", steps_done, self._epoch_start, self._epoch_start + self._steps(self.epoch))
+        require_range(
+            "steps_done", steps_done, self._epoch_start, self._epoch_start + self._steps(self.epoch)
+        )
         place = {"epoch": self.epoch, "epoch_start": self._epoch_start, "step": int(steps_done)}
-        return {"version": _STATE_VERSION, "seed": self.seed, **place, **self._settings(), "checksum": self._checksum()}
+        return {
+            "version": _STATE_VERSION,
+            "seed": self.seed,
+            **place,
+            **self._settings(),
+            "checksum": self._checksum(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The number of ranks may differ from the saved run's, as long as the packs in a step do not."""
         if state.get("version") != _STATE_VERSION:
             raise MlpackError(
-                f"the sampler state has version {state.get('version')!r}", "Upgrade mlpack, if it wrote that."
+                f"the sampler state has version {state.get('version')!r}",
+                "Upgrade mlpack, if it wrote that.",
             )
-        expected = self._settings() | ({} if self._given_seed is None else {"seed": self._given_seed})
+        expected = self._settings() | (
+            {} if self._given_seed is None else {"seed": self._given_seed}
+        )
         for name, value in expected.items():
             if state[name] != value:
-                raise MlpackError(f"{name} is {value}, but was {state[name]} in the saved run", "Resume with the same.")
-        require_agreement({name: state[name] for name in ("seed", "epoch", "step")}, self._seed_group)
-        self.seed, self.epoch, self._epoch_start = state["seed"], state["epoch"], state["epoch_start"]
+                raise MlpackError(
+                    f"{name} is {value}, but was {state[name]} in the saved run",
+                    "Resume with the same.",
+                )
+        require_agreement(
+            {name: state[name] for name in ("seed", "epoch", "step")}, self._seed_group
+        )
+        self.seed, self.epoch, self._epoch_start = (
+            state["seed"],
+            state["epoch"],
+            state["epoch_start"],
+        )
         self._skipped, self.consumed = state["step"] - state["epoch_start"], 0
         if self._checksum() != state["checksum"]:
             remedy = "Resume with the same packed data, and the same version of NumPy."
             raise MlpackError("this sampler would not continue the saved run's order", remedy)
 
     def _settings(self) -> dict[str, int]:
-        return {"packs_per_step": self.packs_per_step, "sequences": self.dataset.sequences, "window": 0}
+        return {
+            "packs_per_step": self.packs_per_step,
+            "sequences": self.dataset.sequences,
+            "window": 0,
+        }
 
     def _steps(self, epoch: int) -> int:
         return steps_in_epoch(self._packs(epoch), self.packs_per_step)
@@ -183,11 +215,16 @@ class OnlinePackSampler(PackSampler):
         from mlpack.packing.window import pack_as_they_come
 
         arrivals = permutation(len(self._lengths), self.seed, epoch)
-        return pack_as_they_come(arrivals, self._lengths, self.max_length, self.max_per_pack, self.window)
+        return pack_as_they_come(
+            arrivals, self._lengths, self.max_length, self.max_per_pack, self.window
+        )
 
     def _indices(self, order: Packs, places: Array) -> list:
         count = len(order.offsets) - 1
-        starts, stops = order.offsets[places.clip(max=count)], order.offsets[(places + 1).clip(max=count)]
+        starts, stops = (
+            order.offsets[places.clip(max=count)],
+            order.offsets[(places + 1).clip(max=count)],
+        )
         members = map(order.ids.__getitem__, map(slice, starts, stops))
         return list(map(OnlinePack, np.where(places < count, places, EMPTY).tolist(), members))
 

@@ -1,0 +1,1 @@
+"""The checks, by family. They judge evidence, and open no file."""

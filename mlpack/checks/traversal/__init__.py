@@ -1,1 +1,0 @@
-"""Measurements of traces. They hold no thresholds: the checks judge them."""

@@ -1,1 +1,0 @@
-"""Readers and writers: ragged Arrow columns, the manifest, and one module per format."""

@@ -1,0 +1,1 @@
+"""Measurements, as frozen data. They hold no verdicts and no advice."""

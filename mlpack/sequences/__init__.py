@@ -1,0 +1,1 @@
+"""Ragged columns and their roles: unpad, cut, join and hash sequences."""

@@ -1,0 +1,1 @@
+"""Find data, and open packed data with its manifest."""

@@ -1,0 +1,147 @@
+"""Packed and unpacked runs must compute the same thing. The unpacked side uses transformers alone."""
+
+import pytest
+import torch
+from bert_pretraining import PackedBert
+from chat_sft import generate_chats, make_trainer, tiny_model
+from helpers import read_rows
+
+import mlpack
+from mlpack.torch import BertCollator, FlatCollator, PackedDataset, step_counts
+
+
+def gradients(model, loss):
+    model.zero_grad()
+    loss.backward()
+    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+
+
+def same(model, packed_losses, unpacked_losses):
+    pairs = [
+        (torch.stack(losses).detach(), gradients(model, sum(losses)))
+        for losses in (packed_losses, unpacked_losses)
+    ]
+    return all(
+        torch.allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+        for ours, theirs in zip(*pairs, strict=True)
+    )
+
+
+def source_rows(folder):
+    mlpack.unpack(folder, "back")
+    return read_rows("back")
+
+
+def unpacked_bert_losses(model, rows):
+    words = next_sentence = 0
+    for row in rows:
+        output = model(
+            input_ids=torch.tensor([row["input_ids"]]),
+            token_type_ids=torch.tensor([row["segment_ids"]]),
+        )
+        logits = output.prediction_logits[0, row["masked_lm_positions"]]
+        words += torch.nn.functional.cross_entropy(
+            logits, torch.tensor(row["masked_lm_ids"]), reduction="sum"
+        )
+        next_sentence += torch.nn.functional.cross_entropy(
+            output.seq_relationship_logits, torch.tensor([row["next_sentence_labels"]])
+        )
+    return [words / sum(len(row["masked_lm_ids"]) for row in rows), next_sentence / len(rows)]
+
+
+def unpacked_causal_losses(model, rows):
+    """Each sequence's mean loss, and its number of labels."""
+    losses = [
+        model(input_ids=torch.tensor([row["input_ids"]]), labels=torch.tensor([row["labels"]])).loss
+        for row in rows
+    ]
+    return torch.stack(losses), torch.tensor(
+        [sum(label != -100 for label in row["labels"][1:]) for row in rows]
+    )
+
+
+@pytest.mark.parametrize("removed", [None, "mask", "positions"])
+def test_bert_on_real_examples(data, removed):
+    mlpack.pack(data / "wiki_512_tfrecord", "packed", seed=0)
+    dataset, source = PackedDataset("packed"), source_rows("packed")
+    torch.manual_seed(0)
+    model = PackedBert(hidden=16, initializer_range=0.2).eval()
+    crowded = [index for index in range(40) if len(dataset[index]["seq_lengths"]) > 1][:2]
+    batches = [BertCollator()([dataset[index], dataset[-1]]) for index in crowded]
+    for batch in batches:
+        if removed == "mask":
+            batch["attention_mask"] = (batch["sequence_numbers"] > 0).long()
+        elif removed == "positions":
+            batch["position_ids"] = None
+    counts = step_counts(batches)
+    words, next_sentence = map(sum, zip(*map(model, batches), strict=True))
+    rows = [source[sample] for batch in batches for sample in batch["packing"].sample_ids]
+    packed_losses = [words / counts.labels, next_sentence / counts.sequences]
+    assert same(model, packed_losses, unpacked_bert_losses(model.model, rows)) == (removed is None)
+
+
+@pytest.fixture
+def chats(tmp_path):
+    generate_chats(tmp_path / "chats.jsonl", 60)
+    mlpack.pack("chats.jsonl", "packed", max_length=128, seed=0)
+    torch.manual_seed(0)
+    return source_rows("packed")
+
+
+@pytest.mark.parametrize("removed", [None, "mask", "positions"])
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+def test_a_causal_model_per_token_and_per_sequence(chats, removed, attention):
+    model = tiny_model().eval()
+    model.set_attn_implementation(attention)
+    batch = FlatCollator()(PackedDataset("packed").__getitems__([0, 1, -1]))
+    info = batch.pop("packing")
+    if removed == "mask":
+        batch["attention_mask"] = torch.ones_like(batch["input_ids"])
+    elif removed == "positions":
+        del batch["position_ids"]
+    output = model(**batch)
+    each = torch.nn.functional.cross_entropy(
+        output.logits[0, :-1], batch["labels"][0, 1:], reduction="none"
+    )
+    packed_losses = [
+        output.loss,
+        (each * info.token_weights()[1:]).sum().float() / len(info.lengths),
+    ]
+    losses, labels = unpacked_causal_losses(model, [chats[sample] for sample in info.sample_ids])
+    assert same(model, packed_losses, [(losses * labels).sum() / labels.sum(), losses.mean()]) == (
+        removed is None
+    )
+
+
+def test_the_flat_form_is_that_of_transformers_own_collator():
+    from transformers import DataCollatorWithFlattening
+
+    theirs = DataCollatorWithFlattening(return_flash_attn_kwargs=True)(
+        [{"input_ids": [1, 2, 3]}, {"input_ids": [4, 5]}]
+    )
+    ours = FlatCollator()([{"input_ids": [1, 2, 3, 4, 5], "seq_lengths": [3, 2]}])
+    assert set(ours) - set(theirs) == {"packing", "use_cache"}
+    for name, value in theirs.items():
+        torch.testing.assert_close(ours[name], value, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("use_trl", [False, True])
+def test_a_trainers_first_loss_is_the_unpacked_one(chats, use_trl, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", "cache")
+    model, untrained = tiny_model(), tiny_model()
+    for parameter in model.parameters():
+        parameter.data.normal_(0, 0.3)  # large enough for attention across sequences to show
+    untrained.load_state_dict(model.state_dict())
+    trainer = make_trainer(model, "packed", "run", use_trl)
+    trainer.train()
+    first_step = [
+        line.split(",")
+        for line in trainer.recorder.path.read_text().splitlines()
+        if line.startswith("0,")
+    ]
+    losses, labels = unpacked_causal_losses(
+        untrained, [chats[int(cells[2])] for cells in first_step]
+    )
+    assert trainer.state.log_history[0]["loss"] == pytest.approx(
+        ((losses * labels).sum() / labels.sum()).item(), rel=1e-4
+    )
