@@ -36,7 +36,7 @@ general_rules = cache(partial(load_rules, "general"))
 def failures(loader, setup, runs, rng, **columns):
     traces = (make_trace(loader, setup, rng, run, **columns) for run in range(runs))
     findings = apply_rules(
-        general_rules(), Scope(), "traces", Experiment.of(traces, Population(setup.size)), ""
+        general_rules(), Scope(), Experiment.of(traces, Population(setup.size)), ""
     )
     return [finding for finding in findings if finding.status == "fail"]
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from mlpack.checks import charts
 from mlpack.checks.judge import Policy, apply_rules
 from mlpack.checks.rule_files import MLPERF, Scope, load_rules
 from mlpack.checks.rules.audit_rules import Audit
 from mlpack.errors import MlpackError, require_choice
+from mlpack.evidence.packed.charts import charts_of_packed
 from mlpack.evidence.packed.content import Comparison, Content
 from mlpack.evidence.packed.inspection import Inspection
 from mlpack.files import PathLike, explaining_os_errors
@@ -67,8 +67,8 @@ def audit(
         )
         findings = [
             finding
-            for subject, about in (("packed", inspection), ("audit", evidence))
-            for finding in apply_rules(rule_set, Scope(), subject, about, str(packed))
+            for about in (inspection, evidence)
+            for finding in apply_rules(rule_set, Scope(), about, str(packed))
         ]
     findings, notes = policy.decide(findings, str(packed))
     figures = _figures(evidence, packs_per_step)
@@ -87,7 +87,7 @@ def audit(
         findings,
         [rule_set.name],
         figures,
-        charts=charts.of_packed(inspection),
+        charts=charts_of_packed(inspection),
         unchecked=unchecked,
         notes=notes,
     )

@@ -1,12 +1,9 @@
-"""The checks that a rule may call. A check's thresholds are its keyword-only parameters."""
+"""Every check that a rule file may call, and every class of evidence that a check may take."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
-from typing import NamedTuple
-
-from mlpack.checks.rules import (
+# Importing a family's module registers its checks.
+from mlpack.checks.rules import (  # noqa: F401
     audit_rules,
     batch,
     coverage,
@@ -18,37 +15,19 @@ from mlpack.checks.rules import (
     packs,
     result_sets,
 )
-from mlpack.checks.rules.outcome import Outcomes
+from mlpack.checks.rules.registry import REGISTERED
+from mlpack.evidence.packed.inspection import Inspection
+from mlpack.evidence.runs.experiment import Experiment
+from mlpack.submission.result_set import ResultSet
 
+CHECKS = REGISTERED
 
-class Check(NamedTuple):
-    function: Callable[..., Outcomes]
-    subject: str  # the evidence that it takes
-
-    @property
-    def thresholds(self) -> set[str]:
-        parameters = inspect.signature(self.function).parameters
-        return {
-            name
-            for name, parameter in parameters.items()
-            if parameter.kind is parameter.KEYWORD_ONLY
-        }
-
-
-CHECKS = {
-    function.__name__: Check(function, subject)
-    for module in (
-        order,
-        order_blocks,
-        order_lengths,
-        coverage,
-        batch,
-        packs,
-        audit_rules,
-        logs,
-        result_sets,
-        packing_signs,
-    )
-    for subject, functions in module.CHECKS.items()
-    for function in functions
-}
+Evidence = (
+    Experiment
+    | coverage.Evaluation
+    | Inspection
+    | audit_rules.Audit
+    | ResultSet
+    | packing_signs.Declared
+    | result_sets.SystemInRound
+)

@@ -9,14 +9,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from mlpack.checks import charts
+from mlpack.checks.catalogue import Evidence
 from mlpack.checks.inputs import expand, sort_inputs, traces_in
 from mlpack.checks.judge import Policy, apply_rules
 from mlpack.checks.rule_files import RuleSet, Scope, load_rules, shipped_name
 from mlpack.checks.rules.coverage import Evaluation
 from mlpack.checks.rules.packing_signs import Declared
+from mlpack.checks.rules.result_sets import SystemInRound
 from mlpack.errors import MlpackError, require_choice, require_range
+from mlpack.evidence.packed.charts import charts_of_packed
 from mlpack.evidence.packed.inspection import Inspection
+from mlpack.evidence.runs.charts import charts_of_experiment
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.population import Population
 from mlpack.files import PathLike, explaining_os_errors
@@ -74,8 +77,8 @@ def check(
             job.benchmark, division or "closed", ruleset and ruleset_for(Path(where), ruleset)
         )
         if job.inspection is not None:
-            job.apply(scope, "packed", job.inspection, str(packed))
-            job.charts += charts.of_packed(job.inspection)
+            job.apply(scope, job.inspection, str(packed))
+            job.charts += charts_of_packed(job.inspection)
         for location, this_round in zip(inputs.sets, rounds, strict=True):
             job.check_set(location, this_round, inputs.traces + traces_in(location))
         for path in inputs.systems:
@@ -83,7 +86,7 @@ def check(
         if not inputs.sets and (inputs.traces or packed):
             job.check_traces(inputs.traces, scope, batch_size, where)
         for path in evaluations:
-            job.apply(scope, "evaluation", Evaluation.of(read_trace(path), eval_samples), str(path))
+            job.apply(scope, Evaluation.of(read_trace(path), eval_samples), str(path))
     findings, notes = policy.decide(job.findings, where)
     names = [rule_set.name for rule_set in job.rule_sets.values()]
     return Report(
@@ -156,12 +159,12 @@ class _Job:
             )
         return population
 
-    def apply(self, scope: Scope, subject: str, evidence: object, path: str) -> None:
+    def apply(self, scope: Scope, evidence: Evidence, path: str) -> None:
         mlperf = scope.benchmark or scope.round or self.division
         name = self.rules or shipped_name(scope.benchmark, scope.division if mlperf else None)
         if name not in self.rule_sets:
             self.rule_sets[name] = load_rules(name)
-        self.findings += apply_rules(self.rule_sets[name], scope, subject, evidence, path)
+        self.findings += apply_rules(self.rule_sets[name], scope, evidence, path)
 
     def check_traces(
         self, traces: list[Path], scope: Scope, batch_size: float | None, where: str
@@ -176,10 +179,10 @@ class _Job:
                 self.inspection.ratio,
                 self.inspection.algorithm,
             )
-        self.apply(scope, "traces", experiment, where)
+        self.apply(scope, experiment, where)
         self.untraced += not traces
         if len(self.results) - self.untraced < _CHARTED_SETS:
-            self.charts += charts.of_experiment(experiment)
+            self.charts += charts_of_experiment(experiment)
 
     def check_set(self, location: Location, ruleset: str, traces: list[Path]) -> None:
         results, path = ResultSet(location, ruleset, self.bert_train_samples), str(location.folder)
@@ -192,7 +195,7 @@ class _Job:
             else self.division or "closed"
         )
         scope = Scope(results.benchmark or self.benchmark, division, ruleset)
-        self.apply(scope, "results", results, path)
+        self.apply(scope, results, path)
         declared = Declared(results)
         if self.inspection is not None:
             declared = Declared(
@@ -201,9 +204,9 @@ class _Job:
                 self.inspection.algorithm,
                 self.inspection.limits[1].value,
             )
-        self.apply(scope, "declared", declared, path)
+        self.apply(scope, declared, path)
         if location.system_path is None:
-            self.apply(scope, "system", (None, ruleset), path)
+            self.apply(scope, SystemInRound(None, ruleset), path)
         else:
             self.check_system(location.system_path, ruleset)
         self.logs += results.log_verdicts()
@@ -215,7 +218,7 @@ class _Job:
     def check_system(self, path: Path, ruleset: str) -> None:
         if os.path.abspath(path) not in self.systems:
             self.systems.add(os.path.abspath(path))
-            self.apply(Scope(round=ruleset), "system", (read_system(path), ruleset), str(path))
+            self.apply(Scope(round=ruleset), SystemInRound(read_system(path), ruleset), str(path))
 
     def unchecked(self, sets: int) -> list[str]:
         some = f" for {self.untraced} of {sets} result sets" * (0 < self.untraced < sets)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
-from mlpack.checks.catalogue import CHECKS
+from mlpack.checks.catalogue import CHECKS, Evidence
 from mlpack.checks.rule_files import FAMILIES, RuleSet, Scope
 from mlpack.checks.yaml_files import load_document
 from mlpack.errors import MlpackError, require_choice
@@ -85,13 +85,11 @@ class Policy:
         return replace(finding, blocking=finding.status == "fail" or self.strict or required)
 
 
-def apply_rules(
-    rules: RuleSet, scope: Scope, subject: str, evidence: object, path: str
-) -> Iterator[Finding]:
+def apply_rules(rules: RuleSet, scope: Scope, evidence: Evidence, path: str) -> Iterator[Finding]:
     """`path` stands in for outcomes that name none of their own."""
     for rule in rules.rules:
         check = CHECKS[rule.check]
-        if check.subject != subject or not rule.applies_to(scope):
+        if not isinstance(evidence, check.evidence_class) or not rule.applies_to(scope):
             continue
         for outcome in check.function(evidence, **rule.thresholds):
             yield Finding(

@@ -130,7 +130,8 @@ def _require_callable(rule: dict[str, Any], document: Document, index: int) -> N
         raise document.error([*here, "id"], cause, "Correct the id, or state the whole rule.")
     wanted, given = CHECKS[rule["check"]].thresholds, rule.get("thresholds", {})
     for name in sorted(
-        wanted ^ set(given) | {name for name, value in given.items() if not math.isfinite(value)},
+        set(wanted) ^ set(given)
+        | {name for name, value in given.items() if not math.isfinite(value)},
         key=str,
     ):
         cause = f"the threshold {brief(name)!r} is {'unknown, or not finite' if name in given else 'missing'}"

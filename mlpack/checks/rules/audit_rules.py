@@ -21,6 +21,7 @@ from mlpack.checks.rules.outcome import (
     warned,
 )
 from mlpack.checks.rules.packs import needs_packs
+from mlpack.checks.rules.registry import check
 from mlpack.errors import brief
 from mlpack.evidence.packed.content import Comparison
 from mlpack.evidence.packed.inspection import Inspection
@@ -42,6 +43,7 @@ class Audit:
         return self.inspection.unreadable
 
 
+@check("claimed_ratio")
 @needs_packs
 def claimed_ratio(audit: Audit, *, tolerance: float) -> Outcomes:
     if audit.claim is not None and (ratio := audit.inspection.ratio):
@@ -57,6 +59,7 @@ def claimed_ratio(audit: Audit, *, tolerance: float) -> Outcomes:
         )
 
 
+@check("possible_ratio")
 @needs_packs
 def possible_ratio(audit: Audit, *, tolerance: float) -> Outcomes:
     if audit.lower_bound is None:
@@ -70,11 +73,13 @@ def possible_ratio(audit: Audit, *, tolerance: float) -> Outcomes:
         yield passed(figure)
 
 
+@check("claimed_factor_of_two")
 @needs_packs
 def claimed_factor_of_two(audit: Audit, *, tolerance: float) -> Outcomes:
     yield from claim_of_two(audit.claim or 0, audit.inspection.algorithm, tolerance)
 
 
+@check("same_content")
 @needs_packs
 def same_content(audit: Audit) -> Outcomes:
     if not audit.has_source:
@@ -105,6 +110,7 @@ def same_content(audit: Audit) -> Outcomes:
         )
 
 
+@check("no_copies")
 @needs_packs
 def no_copies(audit: Audit) -> Outcomes:
     inspection, repeated = audit.inspection, audit.comparison.repeated
@@ -128,6 +134,7 @@ def no_copies(audit: Audit) -> Outcomes:
     yield from or_else(found, passed("no shard is a copy of another"))
 
 
+@check("stored_order")
 @needs_packs
 def stored_order(audit: Audit, *, chance: float, rank_share: float, class_share: float) -> Outcomes:
     numbers, sizes, lengths = audit.inspection.order.sample()
@@ -146,15 +153,3 @@ def stored_order(audit: Audit, *, chance: float, rank_share: float, class_share:
     if outcome.status == "fail":
         detail = f"packs or whole files are sorted by length or recipe: {detail}"
     yield outcome._replace(message=detail)
-
-
-CHECKS = {
-    "audit": [
-        claimed_ratio,
-        possible_ratio,
-        claimed_factor_of_two,
-        same_content,
-        no_copies,
-        stored_order,
-    ]
-}

@@ -6,11 +6,13 @@ import math
 
 from mlpack.checks.rules.order import NO_TRACES
 from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, counted, passed, skipped
+from mlpack.checks.rules.registry import check
 from mlpack.evidence.runs.experiment import Experiment, Run
 
 COMMITTEE_FACTOR, COMMITTEE_ALGORITHM = 2, "nnlshp"
 
 
+@check("declared_size")
 def declared_size(
     experiment: Experiment, *, tolerance: float, standard_errors: float, most_noise: float
 ) -> Outcomes:
@@ -77,6 +79,7 @@ def _judge(
     return skipped(f"too few steps to tell: {figure}") if noise > most_noise else passed(figure)
 
 
+@check("factor_of_two")
 def factor_of_two(experiment: Experiment, *, tolerance: float) -> Outcomes:
     per_step = next((run.packs_per_step for run in experiment.runs if run.packs_per_step), None)
     if per_step and experiment.batch_size:
@@ -94,6 +97,3 @@ def claim_of_two(factor: float, algorithm: str | None, tolerance: float) -> Outc
             yield broken(
                 f"a factor of 2 is claimed for {algorithm}, but the committee's practice covers only nnlshp"
             )
-
-
-CHECKS = {"traces": [declared_size, factor_of_two]}

@@ -10,6 +10,7 @@ import numpy as np
 from mlpack.arrays import run_offsets
 from mlpack.checks.rules.order import NO_TRACES
 from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, counted, or_else, passed, skipped
+from mlpack.checks.rules.registry import check
 from mlpack.evidence.runs.experiment import Experiment, Run
 from mlpack.evidence.runs.population import Population
 from mlpack.evidence.runs.tally import Tally, tally_run
@@ -32,6 +33,7 @@ def _joined(faults: list[str]) -> Outcome:
     )
 
 
+@check("no_repeats")
 def no_repeats(experiment: Experiment) -> Outcomes:
     def judge(run: Run) -> Outcome:
         if run.tally.repeats:
@@ -47,6 +49,7 @@ def no_repeats(experiment: Experiment) -> Outcomes:
     return _each_run(experiment, judge)
 
 
+@check("none_missing")
 def none_missing(experiment: Experiment, *, droppable_steps: float) -> Outcomes:
     def judge(run: Run) -> Outcome:
         if faults := [message for message, steps in run.tally.missing if steps >= droppable_steps]:
@@ -60,6 +63,7 @@ def none_missing(experiment: Experiment, *, droppable_steps: float) -> Outcomes:
     return _each_run(experiment, judge)
 
 
+@check("known_ids")
 def known_ids(experiment: Experiment) -> Outcomes:
     def judge(run: Run) -> Outcome:
         if run.tally.unknown:
@@ -75,6 +79,7 @@ def known_ids(experiment: Experiment) -> Outcomes:
     return _each_run(experiment, judge)
 
 
+@check("whole_packs")
 def whole_packs(experiment: Experiment) -> Outcomes:
     if experiment.population.pack_of is not None:
         whole = passed("every traced pack is a real pack, whole")
@@ -83,6 +88,7 @@ def whole_packs(experiment: Experiment) -> Outcomes:
         )
 
 
+@check("unbroken_steps")
 def unbroken_steps(experiment: Experiment) -> Outcomes:
     def judge(run: Run) -> Outcome:
         if run.step_gap is None:
@@ -131,6 +137,7 @@ def _first_descent(trace: Trace) -> int | None:
     return int(trace.step[order[1:]][back].min()) if back.any() else None
 
 
+@check("whole_evaluation")
 def whole_evaluation(evaluation: Evaluation) -> Outcomes:
     tally, size = evaluation.tally, evaluation.size or evaluation.tally.seen
     faults = [
@@ -148,6 +155,7 @@ def whole_evaluation(evaluation: Evaluation) -> Outcomes:
         yield passed(f"each evaluation saw all {size:,} samples once")
 
 
+@check("evaluation_order")
 def evaluation_order(evaluation: Evaluation) -> Outcomes:
     if not evaluation.numbered:
         yield skipped(
@@ -159,9 +167,3 @@ def evaluation_order(evaluation: Evaluation) -> Outcomes:
         )
     else:
         yield passed("each rank reads its share in stored order")
-
-
-CHECKS = {
-    "traces": [no_repeats, none_missing, known_ids, whole_packs, unbroken_steps],
-    "evaluation": [whole_evaluation, evaluation_order],
-}

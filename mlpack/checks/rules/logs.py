@@ -15,6 +15,7 @@ from mlpack.checks.rules.outcome import (
     skipped,
     warned,
 )
+from mlpack.checks.rules.registry import check
 from mlpack.errors import brief
 from mlpack.submission import official
 from mlpack.submission.events import Log, as_number
@@ -29,6 +30,7 @@ def for_all_logs(found: Iterable[Outcome], results: ResultSet, success: str) -> 
         yield from or_else(found, passed(f"{success} in {counted(len(results.logs), 'log')}"))
 
 
+@check("readable")
 def readable(results: ResultSet) -> Outcomes:
     found = [
         broken(
@@ -55,14 +57,17 @@ def _official(results: ResultSet, kind: str, success: str) -> Outcomes:
         yield from for_all_logs(found, results, success)
 
 
+@check("required_keys")
 def required_keys(results: ResultSet) -> Outcomes:
     return _official(results, "keys", "every required key is logged")
 
 
+@check("allowed_values")
 def allowed_values(results: ResultSet) -> Outcomes:
     return _official(results, "values", "every value and the order of events is allowed")
 
 
+@check("target_quality")
 def target_quality(results: ResultSet) -> Outcomes:
     failed = sum(not results.is_compliant(log) for log in results.logs)
     dropped = official.tolerated_runs(results.benchmark)
@@ -75,6 +80,7 @@ def target_quality(results: ResultSet) -> Outcomes:
         yield outcome
 
 
+@check("one_whole_run")
 def one_whole_run(results: ResultSet) -> Outcomes:
     found = []
     for log in results.logs:
@@ -120,6 +126,7 @@ def bert_interval(batch_size: float) -> int:
     return int(0.05 * (230.23 * batch_size + 3_000_000) // 25_000) * 25_000
 
 
+@check("evaluation_schedule")
 def evaluation_schedule(results: ResultSet, *, tolerance: float, widest_gap: float) -> Outcomes:
     judged = [_judge_schedule(log, tolerance, widest_gap) for log in results.logs if log.events]
     if failures := [outcome for outcome in judged if outcome.status == "fail"]:
@@ -153,6 +160,7 @@ def _judge_schedule(log: Log, tolerance: float, widest_gap: float) -> Outcome:
     return passed(figure)
 
 
+@check("different_first_files")
 def different_first_files(results: ResultSet, *, fewest_runs: float) -> Outcomes:
     opened = [log.all("data_file")[0] for log in results.logs if log.all("data_file")]
     names = {repr(event.logged) for event in opened}
@@ -162,16 +170,3 @@ def different_first_files(results: ResultSet, *, fewest_runs: float) -> Outcomes
         yield broken(f"all {len(opened)} runs open the same data_file first, {brief(names.pop())}")
     else:
         yield passed(f"{len(opened)} runs open {len(names)} different files first")
-
-
-CHECKS = {
-    "results": [
-        readable,
-        required_keys,
-        allowed_values,
-        target_quality,
-        one_whole_run,
-        evaluation_schedule,
-        different_first_files,
-    ]
-}

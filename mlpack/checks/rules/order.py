@@ -18,6 +18,7 @@ from mlpack.checks.rules.outcome import (
     skipped,
     warned,
 )
+from mlpack.checks.rules.registry import check
 from mlpack.evidence.runs import chance as odds
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.pairs import FEWEST_STEPS, WHOLE, Pair, common_prefixes
@@ -29,6 +30,7 @@ _TWINS_TRIED = 8  # of the passes that start with the same step
 _BLIND = 0.95  # a limit above this would let a plain copy through
 
 
+@check("consumed")
 def consumed(experiment: Experiment) -> Outcomes:
     for run in experiment.runs:
         if run.planned:
@@ -37,6 +39,7 @@ def consumed(experiment: Experiment) -> Outcomes:
             )
 
 
+@check("distinct_orders")
 def distinct_orders(experiment: Experiment, *, chance: float) -> Outcomes:
     by_first_step: dict[int, list[Pass]] = defaultdict(list)
     found: dict[tuple[int, str], Outcome] = {}
@@ -63,6 +66,7 @@ def _judge_twins(first: Pass, second: Pass, size: int | None, chance: float) -> 
     return too_short if first.run != second.run else None
 
 
+@check("unpredictable")
 def unpredictable(
     experiment: Experiment,
     *,
@@ -105,6 +109,7 @@ def unpredictable(
     )
 
 
+@check("different_samples")
 def different_samples(
     experiment: Experiment,
     *,
@@ -148,6 +153,7 @@ def different_samples(
     yield from or_passed(failures, experiment, message)
 
 
+@check("same_order")
 def same_order(experiment: Experiment) -> Outcomes:
     found, longest = [], max(experiment.passes, key=lambda one: one.rows, default=None)
     for one in experiment.passes:
@@ -202,6 +208,3 @@ def _beyond_chance(
 def or_passed(found: Iterable[Outcome], experiment: Experiment, message: str) -> Outcomes:
     runs = len(experiment.runs)
     return or_else(found, passed(message) if runs > 1 else skipped(_ONE_RUN if runs else NO_TRACES))
-
-
-CHECKS = {"traces": [consumed, distinct_orders, unpredictable, different_samples, same_order]}

@@ -6,11 +6,13 @@ import numpy as np
 
 from mlpack.checks.rules.order import or_passed
 from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, passed, skipped
+from mlpack.checks.rules.registry import check
 from mlpack.evidence.runs import chance as odds
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.pairs import GRID, WHOLE, Pair
 
 
+@check("small_blocks")
 def small_blocks(
     experiment: Experiment, *, chance: float, stretch: float, together: float, block: float
 ) -> Outcomes:
@@ -123,6 +125,3 @@ def _spread_out(experiment: Experiment, stretch: float) -> bool:
         and np.median(found) < stretch / 2
         for found in widths
     )
-
-
-CHECKS = {"traces": [small_blocks]}

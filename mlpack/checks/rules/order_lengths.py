@@ -7,11 +7,13 @@ from collections.abc import Callable
 from mlpack.checks.rules.length_limits import LengthLimits
 from mlpack.checks.rules.order import NO_TRACES
 from mlpack.checks.rules.outcome import Outcome, Outcomes, or_else, skipped
+from mlpack.checks.rules.registry import check
 from mlpack.evidence.runs.experiment import Experiment, Run
 
 
 def _length_check(name: str, over_time: bool) -> Callable[..., Outcomes]:
-    def check(
+    @check(name)
+    def judge(
         experiment: Experiment,
         *,
         chance: float,
@@ -25,8 +27,7 @@ def _length_check(name: str, over_time: bool) -> Callable[..., Outcomes]:
             (_judge_lengths(run, limits, over_time) for run in experiment.runs), skipped(NO_TRACES)
         )
 
-    check.__name__ = name
-    return check
+    return judge
 
 
 def _judge_lengths(run: Run, limits: LengthLimits, over_time: bool) -> Outcome:
@@ -45,6 +46,5 @@ def _judge_lengths(run: Run, limits: LengthLimits, over_time: bool) -> Outcome:
     return worst._replace(path=run.path)
 
 
-CHECKS = {
-    "traces": [_length_check("length_over_time", True), _length_check("length_within_steps", False)]
-}
+_length_check("length_over_time", True)
+_length_check("length_within_steps", False)

@@ -8,6 +8,7 @@ from statistics import median
 from mlpack.checks.rules.batch import COMMITTEE_FACTOR, claim_of_two
 from mlpack.checks.rules.logs import evaluation_marks, for_all_logs
 from mlpack.checks.rules.outcome import Outcomes, broken, passed, skipped, warned
+from mlpack.checks.rules.registry import check
 from mlpack.submission.convergence import select_point
 from mlpack.submission.events import Event, Log, as_number
 from mlpack.submission.result_set import ResultSet
@@ -44,6 +45,7 @@ class _Progress:
         )
 
 
+@check("samples_per_step")
 def samples_per_step(declared: Declared, *, tolerance: float, slack_steps: float) -> Outcomes:
     results, found, measured = declared.results, [], []
     for log in results.logs:
@@ -68,6 +70,7 @@ def samples_per_step(declared: Declared, *, tolerance: float, slack_steps: float
         yield skipped("no log counts both its samples and its steps: log the step in tracked_stats")
 
 
+@check("implied_factor")
 def implied_factor(declared: Declared, *, tolerance: float, most_per_pack: float) -> Outcomes:
     results = declared.results
     if (basis := _rows_per_step(results)) is None:
@@ -107,6 +110,7 @@ def implied_factor(declared: Declared, *, tolerance: float, most_per_pack: float
         )
 
 
+@check("logged_factor_of_two")
 def logged_factor_of_two(declared: Declared, *, tolerance: float) -> Outcomes:
     if (basis := _rows_per_step(declared.results)) is not None:
         yield from claim_of_two(
@@ -114,6 +118,7 @@ def logged_factor_of_two(declared: Declared, *, tolerance: float) -> Outcomes:
         )
 
 
+@check("no_packing")
 def no_packing(declared: Declared) -> Outcomes:
     signs = [(log.path, log.packing_sign) for log in declared.results.logs if log.packing_sign]
     found = (
@@ -175,6 +180,3 @@ def _consequences(results: ResultSet, log: Log, size: float) -> str:
     return "; ".join(
         [f"A batch size of {size:,.0f} selects {point.name if point else 'no RCP'}", *spans]
     )
-
-
-CHECKS = {"declared": [samples_per_step, implied_factor, logged_factor_of_two, no_packing]}

@@ -20,6 +20,7 @@ from mlpack.checks.rules.outcome import (
     skipped,
     warned,
 )
+from mlpack.checks.rules.registry import check
 from mlpack.errors import brief
 from mlpack.evidence.packed.inspection import REPEATED_ID, TOO_LONG, TOO_MANY, Inspection, Located
 from mlpack.files import read_small
@@ -31,13 +32,13 @@ from mlpack.submission.events import as_number
 _Check = Callable[..., Outcomes]
 
 
-def needs_packs(check: _Check) -> _Check:
-    @wraps(check)
+def needs_packs(function: _Check) -> _Check:
+    @wraps(function)
     def guarded(evidence: Inspection, **thresholds: float) -> Outcomes:
         if evidence.unreadable:
             yield skipped(evidence.unreadable)
         else:
-            yield from check(evidence, **thresholds)
+            yield from function(evidence, **thresholds)
 
     return guarded
 
@@ -46,12 +47,14 @@ def _located(found: Located, fault: str) -> Outcome:
     return broken(f"{fault}: {found}", found.places[0][0])
 
 
+@check("checksums")
 def checksums(inspection: Inspection) -> Outcomes:
     if inspection.manifest is not None:
         found = (broken(fault, path) for path, fault in inspection.file_faults)
         yield from or_else(found, passed("every file matches its checksum"))
 
 
+@check("stated_figures")
 @needs_packs
 def stated_figures(inspection: Inspection, *, tolerance: float) -> Outcomes:
     assert inspection.data is not None
@@ -119,6 +122,7 @@ def _habana_metadata(inspection: Inspection, tolerance: float) -> Outcomes:
         )
 
 
+@check("within_limits")
 @needs_packs
 def within_limits(inspection: Inspection) -> Outcomes:
     length, count = inspection.limits
@@ -146,6 +150,7 @@ def within_limits(inspection: Inspection) -> Outcomes:
     )
 
 
+@check("sound")
 @needs_packs
 def sound(inspection: Inspection) -> Outcomes:
     found = (
@@ -156,6 +161,7 @@ def sound(inspection: Inspection) -> Outcomes:
     yield from or_else(found, passed(f"all {inspection.packs:,} packs agree with their lengths"))
 
 
+@check("every_id_once")
 @needs_packs
 def every_id_once(inspection: Inspection) -> Outcomes:
     assert inspection.data is not None
@@ -194,6 +200,7 @@ def every_id_once(inspection: Inspection) -> Outcomes:
     yield from or_else(found, passed(f"each of {present:,} ids appears once"))
 
 
+@check("changes_disclosed")
 @needs_packs
 def changes_disclosed(inspection: Inspection) -> Outcomes:
     if (manifest := inspection.manifest) is None:
@@ -218,8 +225,3 @@ def changes_disclosed(inspection: Inspection) -> Outcomes:
         yield warned("this is generated data with random tokens, not for training")
     else:
         yield passed("no sequence was truncated or dropped")
-
-
-CHECKS = {
-    "packed": [checksums, stated_figures, within_limits, sound, every_id_once, changes_disclosed]
-}

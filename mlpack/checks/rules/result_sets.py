@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
+from typing import NamedTuple
 
 from mlpack.checks.rules.logs import for_all_logs
 from mlpack.checks.rules.outcome import (
@@ -20,12 +21,19 @@ from mlpack.checks.rules.outcome import (
     skipped,
     warned,
 )
+from mlpack.checks.rules.registry import check
 from mlpack.errors import brief
 from mlpack.submission import official
 from mlpack.submission.events import looks_like_log
 from mlpack.submission.result_set import RCP_BYPASS, SEED_BYPASS, Fault, ResultSet
 from mlpack.submission.system import REQUIRED_FIELDS, STATUSES, System
 from mlpack.submission.tree import POWER, SCALING, is_result_name
+
+
+class SystemInRound(NamedTuple):
+    system: System | None
+    ruleset: str
+
 
 _Check = Callable[[ResultSet], Outcomes]
 
@@ -55,10 +63,12 @@ def _seeds(faults: list[Fault], results: ResultSet, success: str) -> Outcomes:
     )
 
 
+@check("seeds_logged")
 def seeds_logged(results: ResultSet) -> Outcomes:
     return _seeds(results.seed_faults[0], results, "an integer seed is logged")
 
 
+@check("seeds_differ")
 @_needs_whole_set
 def seeds_differ(results: ResultSet) -> Outcomes:
     if not results.seed_faults[1] and not any(log.all("seed") for log in results.logs):
@@ -69,6 +79,7 @@ def seeds_differ(results: ResultSet) -> Outcomes:
         )
 
 
+@check("convergence")
 @_needs_whole_set
 def convergence(results: ResultSet) -> Outcomes:
     verdict = results.convergence
@@ -80,6 +91,7 @@ def convergence(results: ResultSet) -> Outcomes:
         )
 
 
+@check("run_count")
 @_needs_whole_set
 def run_count(results: ResultSet) -> Outcomes:
     runs, required = (
@@ -97,6 +109,7 @@ def run_count(results: ResultSet) -> Outcomes:
         yield passed(figure) if runs == required else broken(figure)
 
 
+@check("file_names")
 @_needs_whole_set
 def file_names(results: ResultSet) -> Outcomes:
     misnamed = [log.path for log in results.logs if not is_result_name(log.path)]
@@ -108,6 +121,7 @@ def file_names(results: ResultSet) -> Outcomes:
     yield from or_else(found, passed("every log is named result_*.txt"))
 
 
+@check("one_benchmark")
 def one_benchmark(results: ResultSet) -> Outcomes:
     found = []
     for key, common in (
@@ -147,6 +161,7 @@ def one_benchmark(results: ResultSet) -> Outcomes:
     yield from for_all_logs(found, results, "there is one benchmark and one division")
 
 
+@check("different_runs")
 @_needs_whole_set
 def different_runs(results: ResultSet) -> Outcomes:
     """Two runs never log the same evaluations at the same milliseconds, whatever else was edited."""
@@ -163,6 +178,7 @@ def different_runs(results: ResultSet) -> Outcomes:
     yield from for_all_logs(found, results, "no run is handed in twice")
 
 
+@check("score")
 @_needs_whole_set
 def score(results: ResultSet) -> Outcomes:
     failed, dropped = (
@@ -198,6 +214,7 @@ def score(results: ResultSet) -> Outcomes:
             yield passed(figure)
 
 
+@check("bypasses")
 def bypasses(results: ResultSet) -> Outcomes:
     for bypass, path in results.bypasses.items():
         yield broken(
@@ -206,6 +223,7 @@ def bypasses(results: ResultSet) -> Outcomes:
         )
 
 
+@check("power_files")
 @_needs_whole_set
 def power_files(results: ResultSet) -> Outcomes:
     power = results.location.folder / POWER
@@ -233,7 +251,8 @@ def _power_shape(folder: Path) -> tuple[int, int] | None:
     )
 
 
-def system_description(evidence: tuple[System | None, str]) -> Outcomes:
+@check("system_description")
+def system_description(evidence: SystemInRound) -> Outcomes:
     system, ruleset = evidence
     if system is None:
         yield skipped(
@@ -250,20 +269,3 @@ def system_description(evidence: tuple[System | None, str]) -> Outcomes:
         )
     else:
         yield passed("it has every required field", system.path)
-
-
-CHECKS = {
-    "results": [
-        seeds_logged,
-        seeds_differ,
-        convergence,
-        run_count,
-        file_names,
-        one_benchmark,
-        different_runs,
-        score,
-        bypasses,
-        power_files,
-    ],
-    "system": [system_description],
-}

@@ -1,0 +1,47 @@
+"""`@check("name")` gives a function the stable name by which rule files call it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar, get_type_hints
+
+from mlpack.checks.rules.outcome import Outcomes
+
+CheckFunction = TypeVar("CheckFunction", bound=Callable[..., Outcomes])
+
+
+@dataclass(frozen=True)
+class Check:
+    function: Callable[..., Outcomes]
+    evidence_class: type
+    thresholds: frozenset[str]
+
+
+# Filled as the rule modules are imported. `mlpack.checks.catalogue` imports them all.
+REGISTERED: dict[str, Check] = {}
+
+
+def check(name: str) -> Callable[[CheckFunction], CheckFunction]:
+    """Register a check. Users' rule files hold `name`, so it never changes once released.
+
+        @check("claimed_ratio")
+        def claim_is_measured(audit: Audit, *, tolerance: float) -> Outcomes: ...
+
+    The check runs on evidence of the class that its first parameter is annotated with. Its
+    keyword-only parameters are its thresholds, whose values come from the rule file.
+    """
+
+    def register(function: CheckFunction) -> CheckFunction:
+        if name in REGISTERED:
+            raise ValueError(f"two checks are named {name!r}")
+        evidence, *thresholds = inspect.signature(function).parameters
+        REGISTERED[name] = Check(
+            function,
+            evidence_class=get_type_hints(function)[evidence],
+            thresholds=frozenset(thresholds),
+        )
+        return function
+
+    return register
