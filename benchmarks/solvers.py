@@ -4,8 +4,8 @@ import numpy as np
 import scipy.optimize
 from measure import DATA, MLPACK, best_run, best_seconds, header, histogram, row
 
+from mlpack.packing.algorithms.nnlshp import least_squares_problem
 from mlpack.packing.nnls import solve_nnls
-from mlpack.packing.nnlshp import least_squares_problem
 from mlpack.packing.planner import count_packs
 from mlpack.packing.problem import Histogram, Problem
 

@@ -59,6 +59,7 @@ class Plan:
     max_length: int
     max_per_pack: int
     lower_bound_packs: int
+    depends_on_seed: bool = False  # whether another seed may give another number of packs
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,8 @@ class Report:
     charts: list[Chart] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # The files and folders that were read, which a report file must not replace.
+    inputs: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def verdict(self) -> Literal["pass", "fail"]:

@@ -21,8 +21,9 @@ def check(
     batch_size: Annotated[
         float | None, option(help="The declared global batch size, in samples.")
     ] = None,
-    eval_trace: Annotated[
-        list[str] | None, option(metavar="TRACE", help="An evaluation trace. May be repeated.")
+    eval_traces: Annotated[
+        list[str] | None,
+        option("--eval-trace", metavar="TRACE", help="An evaluation trace. May be repeated."),
     ] = None,
     eval_samples: Annotated[int | None, option(help="The size of the evaluation set.")] = None,
     ruleset: Annotated[
@@ -50,13 +51,13 @@ def check(
 ) -> None:
     """Check traces and MLPerf submissions. Exits 1 if a rule fails."""
     files = {"html": html, "junit": junit, "sarif": sarif, "markdown": markdown}
-    console.require_harmless(files, [*(paths or ()), *(eval_trace or ()), packed, rules, waivers])
+    console.require_harmless(files, [*(paths or ()), *(eval_traces or ()), packed, rules, waivers])
     report = mlpack.check(
         paths or (),
         packed=packed,
         samples=samples,
         batch_size=batch_size,
-        eval_traces=eval_trace or (),
+        eval_traces=eval_traces or (),
         eval_samples=eval_samples,
         ruleset=ruleset,
         rules=rules,

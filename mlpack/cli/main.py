@@ -11,6 +11,7 @@ import typer
 
 import mlpack
 from mlpack.cli import audit, check, order, pack, plan, rules, unpack
+from mlpack.cli.flags import FlagNamingCommand
 from mlpack.errors import MlpackError, brief
 from mlpack.report.escaping import terminal_line
 
@@ -31,7 +32,7 @@ for command in (
     audit.audit,
     rules.rules,
 ):
-    app.command()(command)
+    app.command(cls=FlagNamingCommand)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -14,9 +14,10 @@ def pack(
     output: Annotated[
         Path | None, option("-o", "--output", metavar="DIR", help="Default: <name>_packed.")
     ] = None,
-    algo: Annotated[
+    algorithm: Annotated[
         str | None,
         option(
+            "--algo",
             metavar="nnlshp|optimal|first-fit|lpfhp|spfhp",
             help="Default: nnlshp for BERT data, else optimal.",
         ),
@@ -59,7 +60,7 @@ def pack(
         summary = mlpack.pack(
             data,
             output,
-            algorithm=algo,
+            algorithm=algorithm,
             max_length=max_length,
             max_per_pack=max_per_pack,
             too_long=too_long,

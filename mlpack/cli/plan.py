@@ -9,9 +9,9 @@ from mlpack.report.text import plan_lines
 
 def plan(
     data: console.Data,
-    algo: Annotated[
+    algorithms: Annotated[
         list[str] | None,
-        console.option(metavar="NAME", help="May be repeated. Default: all that apply."),
+        console.option("--algo", metavar="NAME", help="May be repeated. Default: all that apply."),
     ] = None,
     max_length: console.MaxLength = None,
     max_per_pack: console.MaxPerPack = None,
@@ -27,7 +27,7 @@ def plan(
     with console.progress_bars() as progress:
         summary = mlpack.plan(
             data,
-            algo or (),
+            algorithms or (),
             max_length=max_length,
             max_per_pack=max_per_pack,
             too_long=too_long,

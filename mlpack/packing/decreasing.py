@@ -10,24 +10,19 @@ import numpy as np
 
 from mlpack.arrays import Array, row_sums
 from mlpack.compiled import compiled
-from mlpack.packing.problem import Problem, Recipes, Solution
+from mlpack.packing.problem import Problem, Recipes
 
 _PARENT, _LENGTH, _REPEAT, _COUNT, _DEPTH, _BELOW = range(6)
-
-
-def lpfhp(problem: Problem) -> Solution:
-    """Longest pack first: best-fit decreasing on the histogram."""
-    return Solution(best_fit(problem, problem.histogram.counts, Recipes.none()))
-
-
-def spfhp(problem: Problem) -> Solution:
-    """Shortest pack first: worst-fit decreasing on the histogram."""
-    return Solution(_pack(problem, problem.histogram.counts, Recipes.none(), tightest=False))
 
 
 def best_fit(problem: Problem, remaining: Array, started: Recipes) -> Recipes:
     """Add the `remaining` sequences of each length to the `started` packs, and to new ones."""
     return _pack(problem, remaining, started, tightest=True)
+
+
+def worst_fit(problem: Problem, remaining: Array, started: Recipes) -> Recipes:
+    """As `best_fit`, but each sequence goes to the pack with the most room."""
+    return _pack(problem, remaining, started, tightest=False)
 
 
 def _pack(problem: Problem, remaining: Array, started: Recipes, tightest: bool) -> Recipes:

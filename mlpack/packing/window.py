@@ -6,7 +6,7 @@ import numpy as np
 
 from mlpack.arrays import Array, offsets_from, ranges
 from mlpack.compiled import compiled
-from mlpack.packing.first_fit import group_by_pack
+from mlpack.packing.algorithms.first_fit import group_by_pack
 from mlpack.packing.problem import Packs
 
 _REPAIR_WINDOW = 1024
@@ -37,13 +37,15 @@ def pack_as_they_come(
 
 def repack_over_budget(
     packs: Packs,
+    *,
     lengths: Array,
     masked: Array,
-    limits: tuple[int, int, int],
+    max_length: int,
+    max_per_pack: int,
+    budget: int,
     generator: np.random.Generator,
 ) -> Packs:
-    """Break up packs with too many masked positions. `limits` are on tokens, sequences and those positions."""
-    max_length, max_per_pack, budget = limits
+    """Break up the packs that have more than `budget` masked positions, and pack them again."""
     over = np.add.reduceat(masked[packs.ids], packs.offsets[:-1], dtype=np.int32) > budget
     if not over.any():
         return packs

@@ -13,8 +13,7 @@ from mlpack.compiled import compiled
 from mlpack.errors import MlpackError
 from mlpack.files import write_whole, written_whole
 from mlpack.formats.packed.format import FORMATS
-from mlpack.packing.nnlshp import is_tractable
-from mlpack.packing.planner import default_max_per_pack, make_packs
+from mlpack.packing.planner import choose_algorithm, make_packs
 from mlpack.packing.problem import Histogram, Packs, Problem
 from mlpack.packing.window import repack_over_budget
 from mlpack.pipeline import limits
@@ -75,22 +74,28 @@ def load_or_make(work: Path, survey: Survey, settings: Settings, seed: int) -> P
 
 def _make(survey: Survey, settings: Settings, seed: int) -> tuple[Placement, Packs]:
     layout, target = survey.layout, FORMATS[settings.format]
-    algorithm = settings.algorithm or ("nnlshp" if layout.is_bert else "optimal")
-    per_pack = (
-        default_max_per_pack(algorithm, layout.is_bert)
-        if settings.max_per_pack is None
-        else settings.max_per_pack
-    )
     fitted = limits.fit_lengths(survey.lengths, settings, survey.padded_width, survey.locate)
-    if settings.algorithm is None and not is_tractable(fitted.max_length, per_pack):
-        algorithm = "optimal"
+    algorithm = choose_algorithm(
+        settings.algorithm,
+        bert=layout.is_bert,
+        max_length=fitted.max_length,
+        max_per_pack=settings.max_per_pack,
+    )
+    per_pack = algorithm.max_per_pack(settings.max_per_pack, bert=layout.is_bert)
     limits.require_storable(survey, settings, fitted, per_pack)
     problem = Problem(Histogram.of(survey.lengths), fitted.max_length, per_pack, settings.effort)
     generator, slots = packing_generator(seed), limits.masked_slots(survey, fitted.max_length)
-    packs, bound = make_packs(survey.lengths, problem, algorithm, generator)
+    packs, bound = make_packs(survey.lengths, problem, algorithm.name, generator)
     if target.masked_budget is not None:
-        budget = (fitted.max_length, per_pack, target.masked_budget(slots, per_pack))
-        packs = repack_over_budget(packs, survey.lengths, survey.masked, budget, generator)
+        packs = repack_over_budget(
+            packs,
+            lengths=survey.lengths,
+            masked=survey.masked,
+            max_length=fitted.max_length,
+            max_per_pack=per_pack,
+            budget=target.masked_budget(slots, per_pack),
+            generator=generator,
+        )
     count = len(packs.offsets) - 1
     if (settings.shards or 0) > count:
         raise MlpackError(
@@ -103,7 +108,7 @@ def _make(survey: Survey, settings: Settings, seed: int) -> tuple[Placement, Pac
         else 4 * len(packs.ids) // count
     )
     placement = Placement(
-        algorithm=algorithm,
+        algorithm=algorithm.name,
         sequences=len(packs.ids),
         tokens=problem.histogram.tokens,
         packs=count,

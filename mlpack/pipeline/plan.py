@@ -11,8 +11,8 @@ import numpy as np
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.formats import reading as containers
 from mlpack.formats.containers.lengths import read_table
-from mlpack.packing.nnlshp import is_tractable, require_tractable
-from mlpack.packing.planner import ALGORITHMS, count_packs, default_max_per_pack, require_settings
+from mlpack.packing.algorithm import Algorithm
+from mlpack.packing.planner import algorithm_named, all_algorithms, require_settings
 from mlpack.packing.problem import Histogram, Problem
 from mlpack.pipeline.executors import LocalExecutor, Progress
 from mlpack.pipeline.limits import Fitted, fit_lengths
@@ -23,8 +23,6 @@ from mlpack.results import Plan, PlanSummary
 from mlpack.seeds import seed_or_fresh
 from mlpack.sources.discovery import Source, find_source
 
-# Past these an algorithm takes minutes, so it runs only when it is asked for by name.
-_QUICK_FIRST_FIT, _QUICK_NNLSHP = 200_000_000, 1024
 _WARM_UP = Problem(
     Histogram(np.array([3, 4]), np.array([12, 6])), 10, 3
 )  # best fit misses its optimum
@@ -45,9 +43,9 @@ def plan(
     progress: Progress | None = None,
 ) -> PlanSummary:
     """Compare `algorithms` on `data`, as `mlpack plan` does; by default, all that apply."""
-    chosen = list(dict.fromkeys([algorithms] if isinstance(algorithms, str) else algorithms))
-    for algorithm in chosen:
-        require_settings(algorithm, max_length, max_per_pack, effort)
+    names = list(dict.fromkeys([algorithms] if isinstance(algorithms, str) else algorithms))
+    for name in names:
+        require_settings(name, max_length, max_per_pack, effort)
     settings = Settings(
         None, max_length, max_per_pack, too_long, drop_empty, effort, split=split, column=column
     )
@@ -56,15 +54,15 @@ def plan(
         source = find_source(data, split)
         histogram, fitted, bert = _histogram(source, settings, progress)
 
-    def problem_for(algorithm: str) -> Problem:
-        limit = default_max_per_pack(algorithm, bert) if max_per_pack is None else max_per_pack
+    def problem_for(algorithm: Algorithm) -> Problem:
+        limit = algorithm.max_per_pack(max_per_pack, bert=bert)
         return Problem(histogram, fitted.max_length, limit, effort)
 
-    if "nnlshp" in chosen:
-        require_tractable(fitted.max_length, problem_for("nnlshp").max_per_pack)
-    chosen = chosen or [
-        algorithm for algorithm in ALGORITHMS if _applies(algorithm, problem_for(algorithm))
-    ]
+    chosen = [algorithm_named(name) for name in names]
+    for algorithm in chosen:
+        algorithm.require_applicable(fitted.max_length, problem_for(algorithm).max_per_pack)
+    if not chosen:
+        chosen = [each for each in all_algorithms() if _runs_unasked(each, problem_for(each))]
     plans = [_solve(algorithm, problem_for(algorithm), seed) for algorithm in chosen]
     # What one algorithm proves holds for all under the same limits.
     bounds = {
@@ -85,23 +83,20 @@ def plan(
     )
 
 
-def _applies(algorithm: str, problem: Problem) -> bool:
-    if algorithm == "nnlshp":
-        return problem.max_length <= _QUICK_NNLSHP and is_tractable(
-            problem.max_length, problem.max_per_pack
-        )
-    return algorithm != "first-fit" or problem.histogram.sequences <= _QUICK_FIRST_FIT
+def _runs_unasked(algorithm: Algorithm, problem: Problem) -> bool:
+    applies = algorithm.applies(problem.max_length, problem.max_per_pack)
+    return applies and algorithm.is_quick(problem)
 
 
-def _solve(algorithm: str, problem: Problem, seed: int) -> Plan:
+def _solve(algorithm: Algorithm, problem: Problem, seed: int) -> Plan:
     # Loading the compiled loops is no part of solving.
-    count_packs(_WARM_UP, algorithm, seed)
+    algorithm.count(_WARM_UP, seed)
     started = time.perf_counter()
-    packs, bound = count_packs(problem, algorithm, seed)
+    packs, bound = algorithm.count(problem, seed)
     seconds, histogram = time.perf_counter() - started, problem.histogram
     efficiency = histogram.tokens / (packs * problem.max_length)
     return Plan(
-        algorithm,
+        algorithm.name,
         packs,
         histogram.sequences / packs,
         efficiency,
@@ -109,6 +104,7 @@ def _solve(algorithm: str, problem: Problem, seed: int) -> Plan:
         problem.max_length,
         problem.max_per_pack,
         bound,
+        depends_on_seed=algorithm.count_depends_on_seed,
     )
 
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from mlpack.errors import MlpackError, require_choice, require_range
 from mlpack.formats.packed.format import FORMATS
-from mlpack.packing.nnlshp import require_tractable
-from mlpack.packing.planner import BERT_MAX_PER_PACK, require_settings
+from mlpack.packing.planner import require_settings
 from mlpack.sequences.layout import TOKENS
 
 TOO_LONG = ("error", "truncate", "drop")
@@ -34,11 +33,6 @@ class Settings:
 
     def __post_init__(self) -> None:
         require_settings(self.algorithm, self.max_length, self.max_per_pack, self.effort)
-        if self.algorithm == "nnlshp" and self.max_length is not None:  # before hours of scanning
-            require_tractable(
-                self.max_length,
-                BERT_MAX_PER_PACK if self.max_per_pack is None else self.max_per_pack,
-            )
         require_choice("--too-long", self.too_long, TOO_LONG)
         require_choice("--format", self.format, FORMATS)
         if self.shards is not None:

@@ -122,9 +122,8 @@ def plan_lines(summary: PlanSummary) -> list[str]:
     head += f"; {summary.truncated:,} truncated, {summary.dropped:,} dropped" * bool(
         summary.truncated or summary.dropped
     )
-    seed = [("Seed", f"{summary.seed} (for first-fit)")] * any(
-        plan.algorithm == "first-fit" for plan in summary.plans
-    )
+    seeded = ", ".join(plan.algorithm for plan in summary.plans if plan.depends_on_seed)
+    seed = [("Seed", f"{summary.seed} (for {seeded})")] if seeded else []
     tail = [
         ("Lower bound", f"{summary.lower_bound_packs:,} packs"),
         *seed,

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mlpack
+from mlpack.choices import AlgorithmName
+from mlpack.packing.algorithms.nnlshp import all_recipes, least_squares_problem
 from mlpack.packing.nnls import solve_nnls
-from mlpack.packing.nnlshp import all_recipes, least_squares_problem
-from mlpack.packing.planner import ALGORITHMS, count_packs
+from mlpack.packing.planner import count_packs
 from mlpack.packing.problem import Histogram, Problem
 from mlpack.packing.window import pack_as_they_come
 from mlpack.seeds import packing_generator
@@ -72,7 +73,7 @@ def solved(lengths, width, cap, algorithm="optimal", effort=1):
     return count_packs(Problem(Histogram.of(np.array(lengths)), width, cap, effort), algorithm, 0)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", AlgorithmName)
 @given(problems(), st.integers(0, 2**32 - 1))
 def test_each_sequence_once_within_limits_and_repeatable(algorithm, problem, seed):
     lengths, width, cap = problem
@@ -208,7 +209,7 @@ def test_real_examples_reach_their_bound(data):
     assert summary.lower_bound_packs == 1904 <= summary.plans[1].packs <= 1910
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", AlgorithmName)
 def test_faults_that_other_packers_shipped(algorithm):
     def count(lengths, width, cap=3):
         return (

@@ -6,20 +6,35 @@ import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.compiled import compiled
-from mlpack.packing.problem import Packs
+from mlpack.errors import require_range
+from mlpack.packing.algorithm import Algorithm, PackCount, Packing
+from mlpack.packing.bounds import quick_bound
+from mlpack.packing.problem import MAX_SEQUENCES, Packs, Problem
+from mlpack.seeds import packing_generator
+
+_MAX_QUICK_SEQUENCES = 200_000_000
 
 
-def first_fit(lengths: Array, max_length: int, cap: int, generator: np.random.Generator) -> Packs:
+def _count(problem: Problem, seed: int) -> PackCount:
+    histogram = problem.histogram
+    require_range("the number of sequences for first-fit", histogram.sequences, 1, MAX_SEQUENCES)
+    lengths = np.repeat(histogram.lengths.astype(np.int32), histogram.counts)
+    packing_generator(seed).shuffle(lengths)
+    packs = replace_by_pack(lengths, problem.max_length, problem.cap)
+    return PackCount(packs, quick_bound(problem))
+
+
+def _pack(lengths: Array, problem: Problem, generator: np.random.Generator) -> Packing:
     """Pack in a random order, then shuffle the packs, because the last ones opened are emptier."""
     arrivals = np.arange(len(lengths), dtype=np.int32)
     if not lengths.all():
         arrivals = arrivals[lengths > 0]
     generator.shuffle(arrivals)
     pack_of = lengths[arrivals].astype(np.int32, copy=False)
-    packs = replace_by_pack(pack_of, max_length, cap)
+    packs = replace_by_pack(pack_of, problem.max_length, problem.cap)
     places = np.arange(packs, dtype=np.int32)
     generator.shuffle(places)
-    return group_by_pack(arrivals, pack_of, places)
+    return Packing(group_by_pack(arrivals, pack_of, places), quick_bound(problem))
 
 
 def replace_by_pack(lengths: Array, max_length: int, cap: int) -> int:
@@ -91,3 +106,12 @@ def _deal(ids: Array, place_of: Array, offsets: Array) -> Array:
         offsets[place] = offsets[place - 1]
     offsets[0] = 0
     return dealt
+
+
+ALGORITHM = Algorithm(
+    name="first-fit",
+    count=_count,
+    pack=_pack,
+    is_quick=lambda problem: problem.histogram.sequences <= _MAX_QUICK_SEQUENCES,
+    count_depends_on_seed=True,
+)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mlpack.arrays import Array, ranges
-from mlpack.errors import MlpackError
+from mlpack.packing.algorithm import Algorithm, HistogramSolver
 from mlpack.packing.decreasing import best_fit
 from mlpack.packing.nnls import solve_nnls
 from mlpack.packing.problem import Problem, Recipes, Solution
@@ -13,11 +13,11 @@ from mlpack.packing.slots import fill_slots
 
 MAX_RECIPES = 500_000
 MAX_ROW_LENGTH = 4096  # the solver's factor has this many rows and columns
+_MAX_QUICK_ROW_LENGTH = 1024
 _SHORT_LENGTH, _SHORT_WEIGHT = 8, 0.09  # a surplus of very short slots costs little padding
 
 
 def nnlshp(problem: Problem) -> Solution:
-    require_tractable(problem.max_length, problem.max_per_pack)
     columns, weights, target = least_squares_problem(problem)
     counts = np.floor(solve_nnls(columns, weights, target) + 1e-6).astype(np.int64)
     used = columns[counts > 0].astype(np.int64)
@@ -64,10 +64,22 @@ def is_tractable(max_length: int, max_per_pack: int) -> bool:
     return True
 
 
-def require_tractable(max_length: int, max_per_pack: int) -> None:
-    if not is_tractable(max_length, max_per_pack):
-        raise MlpackError(
-            f"rows of {max_length:,} tokens with {max_per_pack or 'any number of'} sequences a pack are past "
-            f"the limit of nnlshp: {MAX_RECIPES:,} recipes, and rows of {MAX_ROW_LENGTH:,} tokens",
-            "Use --algo optimal (or first-fit), which has no such limit.",
-        )
+def _why_not(max_length: int, max_per_pack: int) -> str | None:
+    if is_tractable(max_length, max_per_pack):
+        return None
+    sequences = max_per_pack or "any number of"
+    return (
+        f"rows of {max_length:,} tokens with {sequences} sequences per pack are past the limit "
+        f"of nnlshp: {MAX_RECIPES:,} recipes, and rows of {MAX_ROW_LENGTH:,} tokens"
+    )
+
+
+_SOLVER = HistogramSolver(nnlshp)
+ALGORITHM = Algorithm(
+    name="nnlshp",
+    count=_SOLVER.count,
+    pack=_SOLVER.pack,
+    default_max_per_pack=3,
+    why_not=_why_not,
+    is_quick=lambda problem: problem.max_length <= _MAX_QUICK_ROW_LENGTH,
+)

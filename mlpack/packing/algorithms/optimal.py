@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from mlpack.arrays import Array
+from mlpack.packing.algorithm import Algorithm, HistogramSolver
+from mlpack.packing.algorithms.lpfhp import lpfhp
+from mlpack.packing.algorithms.nnlshp import nnlshp
 from mlpack.packing.bounds import quick_bound
-from mlpack.packing.decreasing import best_fit, lpfhp
-from mlpack.packing.nnlshp import nnlshp
+from mlpack.packing.decreasing import best_fit
 from mlpack.packing.problem import Histogram, Problem, Recipes, Solution
 from mlpack.packing.slots import fill_slots
 
@@ -109,3 +111,7 @@ def _round(amounts: Array, effort: int) -> Array:
         ]
         counts[largest[amounts[largest] >= min(0.5, amounts.max())]] = 1
     return counts
+
+
+_SOLVER = HistogramSolver(optimal)
+ALGORITHM = Algorithm(name="optimal", count=_SOLVER.count, pack=_SOLVER.pack)

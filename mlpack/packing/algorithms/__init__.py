@@ -1,0 +1,1 @@
+"""One module per member of `choices.AlgorithmName`, each defining `ALGORITHM`."""
