@@ -23,6 +23,8 @@ class _Summary:
 
 @dataclass(frozen=True)
 class PackSummary(_Summary):
+    """What `pack` did."""
+
     algorithm: str
     sequences: int
     tokens: int
@@ -44,18 +46,20 @@ class PackSummary(_Summary):
     generated: bool
     notice: str | None
     source_digest: str
-    passed_over: list[str]
+    passed_over: list[str]  # files beside the data that were not read
     output: str
     already_done: bool = False
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What one algorithm would make of the data."""
+
     algorithm: str
     packs: int
     ratio: float
     efficiency: float
-    seconds: float
+    seconds: float  # solving only
     max_length: int
     max_per_pack: int
     lower_bound_packs: int
@@ -64,6 +68,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class PlanSummary(_Summary):
+    """What `plan` found, with a `Plan` for each algorithm."""
+
     sequences: int
     tokens: int
     dropped: int
@@ -77,6 +83,8 @@ class PlanSummary(_Summary):
 
 @dataclass(frozen=True)
 class UnpackSummary(_Summary):
+    """What `unpack` wrote."""
+
     sequences: int
     tokens: int
     packs: int
@@ -87,6 +95,8 @@ class UnpackSummary(_Summary):
 
 @dataclass(frozen=True)
 class OrderSummary(_Summary):
+    """The run that `write_order` planned."""
+
     seed: int
     ranks: int
     packs_per_rank: int
@@ -100,6 +110,8 @@ class OrderSummary(_Summary):
 
 @dataclass(frozen=True)
 class Finding:
+    """What one rule says about one place."""
+
     rule: str
     status: Status
     message: str
@@ -120,12 +132,16 @@ class Finding:
 
 @dataclass(frozen=True)
 class LogVerdict:
+    """Whether one log passes the official compliance rules."""
+
     path: str
     compliant: bool
 
 
 @dataclass(frozen=True)
 class ResultSetVerdict:
+    """The official verdicts on one benchmark's runs. None marks one that does not apply."""
+
     path: str
     benchmark: str | None
     division: str | None
@@ -154,6 +170,8 @@ class Chart:
 
 @dataclass(frozen=True)
 class Report:
+    """What `check` or `audit` found."""
+
     findings: list[Finding]
     rule_files: list[str]
     figures: dict[str, Any] = field(default_factory=dict)
@@ -171,10 +189,12 @@ class Report:
 
     @property
     def complete(self) -> bool:
+        """Whether every rule had the evidence that it needs."""
         return all(finding.status != "skip" for finding in self.findings)
 
     @property
     def counts(self) -> Counter[str]:
+        """The number of findings with each status."""
         return Counter(finding.status for finding in self.findings)
 
     def to_dict(self) -> dict[str, Any]:

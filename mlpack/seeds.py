@@ -8,19 +8,24 @@ import numpy as np
 
 from mlpack.errors import require_range
 
+SEED_BITS = 32
+
 
 def seed_or_fresh(seed: int | None) -> int:
+    """The given seed, checked, or one drawn from the system."""
     if seed is None:
-        return secrets.randbits(32)
-    require_range("the seed", seed, 0, 2**32 - 1)
+        return secrets.randbits(SEED_BITS)
+    require_range("`seed`", seed, 0, 2**SEED_BITS - 1)
     return int(seed)
 
 
 def packing_generator(seed: int) -> np.random.Generator:
+    """The stream that decides which sequences share a pack."""
     # The spawn key keeps this stream apart from epoch 0 of a run with the same seed.
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1,)))
 
 
 def epoch_generator(seed: int, epoch: int) -> np.random.Generator:
+    """The stream that decides the order of one epoch."""
     # Adding the two would give neighbouring seeds the same orders, one epoch apart.
     return np.random.default_rng(np.random.SeedSequence((seed, epoch)))

@@ -13,45 +13,64 @@ def assign(
     lengths: Array, histogram: Histogram, recipes: Recipes, generator: np.random.Generator
 ) -> Packs:
     """Both the sequence that fills a slot and the order of the packs are uniformly random."""
-    bounds = offsets_from(histogram.counts)
+    group_offsets = offsets_from(histogram.counts)
     first_of_length = np.zeros(int(histogram.lengths[-1]) + 1, np.int32)
-    first_of_length[histogram.lengths] = bounds[:-1]
-    by_length = _shuffled_by_length(lengths, first_of_length.copy(), bounds, generator)
+    first_of_length[histogram.lengths] = group_offsets[:-1]
+    by_length = _ids_by_length(lengths, first_of_length.copy(), histogram.sequences)
+    _shuffle_groups(by_length, group_offsets, generator)
+
     recipe_of_pack = np.repeat(np.arange(len(recipes.counts), dtype=np.int32), recipes.counts)
     generator.shuffle(recipe_of_pack)
-    return Packs(
-        *_fill(recipe_of_pack, recipes.lengths, recipes.offsets, by_length, first_of_length)
+    ids, offsets = _fill(
+        recipe_of_pack=recipe_of_pack,
+        slot_lengths=recipes.lengths,
+        slot_offsets=recipes.offsets,
+        by_length=by_length,
+        next_of_length=first_of_length,
     )
+    return Packs(ids, offsets)
 
 
 @compiled
-def _shuffled_by_length(
-    lengths: Array, cursor: Array, bounds: Array, generator: np.random.Generator
-) -> Array:
-    ids = np.empty(bounds[-1], np.int32)
+def _ids_by_length(lengths: Array, next_of_length: Array, sequences: int) -> Array:
+    """A counting sort that leaves out length 0."""
+    ids = np.empty(sequences, np.int32)
     for sequence in range(len(lengths)):
-        if lengths[sequence]:
-            ids[cursor[lengths[sequence]]] = sequence
-            cursor[lengths[sequence]] += 1
-    for group in range(len(bounds) - 1):
-        members = ids[bounds[group] : bounds[group + 1]]
-        for last in range(len(members) - 1, 0, -1):
-            other = int(generator.random() * (last + 1))
-            members[last], members[other] = members[other], members[last]
+        length = lengths[sequence]
+        if length > 0:
+            ids[next_of_length[length]] = sequence
+            next_of_length[length] += 1
     return ids
 
 
 @compiled
+def _shuffle_groups(ids: Array, offsets: Array, generator: np.random.Generator) -> None:
+    """Fisher and Yates's shuffle of each group, in place."""
+    for group in range(len(offsets) - 1):
+        members = ids[offsets[group] : offsets[group + 1]]
+        for last in range(len(members) - 1, 0, -1):
+            other = int(generator.random() * (last + 1))
+            members[last], members[other] = members[other], members[last]
+
+
+@compiled
 def _fill(
-    recipe_of_pack: Array, slots: Array, slot_offsets: Array, by_length: Array, cursor: Array
+    recipe_of_pack: Array,
+    slot_lengths: Array,
+    slot_offsets: Array,
+    by_length: Array,
+    next_of_length: Array,
 ) -> tuple[Array, Array]:
-    ids, offsets = np.empty(len(by_length), np.int32), np.zeros(len(recipe_of_pack) + 1, np.int64)
+    """Give each slot of each pack the next unused sequence of its length."""
+    ids = np.empty(len(by_length), np.int32)
+    offsets = np.zeros(len(recipe_of_pack) + 1, np.int64)
     filled = 0
     for pack in range(len(recipe_of_pack)):
         recipe = recipe_of_pack[pack]
         for slot in range(slot_offsets[recipe], slot_offsets[recipe + 1]):
-            ids[filled] = by_length[cursor[slots[slot]]]
-            cursor[slots[slot]] += 1
+            length = slot_lengths[slot]
+            ids[filled] = by_length[next_of_length[length]]
+            next_of_length[length] += 1
             filled += 1
         offsets[pack + 1] = filled
     return ids, offsets

@@ -4,36 +4,50 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import offsets_from
+from mlpack.arrays import ceil_div, offsets_from
 from mlpack.packing.problem import Problem
 
-_MOST_PER_PACK_TRIED = 8
+# With more sequences than this in a pack, the bound by tokens is as good as the bound by size.
+_MAX_PER_PACK_TRIED = 8
 
 
 def quick_bound(problem: Problem) -> int:
-    return max(_by_tokens(problem), _by_count(problem))
+    """No packing has fewer packs than this."""
+    return max(_by_tokens(problem), _by_size(problem), _by_cap(problem))
 
 
 def _by_tokens(problem: Problem) -> int:
-    """Martello and Toth's bound: a sequence that leaves less room than `t` takes a whole pack."""
-    lengths, counts, width = problem.histogram.lengths, problem.histogram.counts, problem.max_length
-    sequences, tokens = offsets_from(counts), offsets_from(counts * lengths)
-    shortest = np.flatnonzero(2 * lengths <= width)
-    alone = np.searchsorted(lengths, width - lengths[shortest], side="right")
-    bounds = sequences[-1] - sequences[alone] - (tokens[shortest] - tokens[alone]) // width
-    return max(int(bounds.max(initial=0)), -(-int(tokens[-1]) // width))
+    """Martello and Toth's bound, for each length `t` up to half a row.
+
+    A sequence that leaves less room than `t` takes a whole pack. The others of at least `t` need
+    room for their tokens.
+    """
+    lengths = problem.histogram.lengths
+    counts = problem.histogram.counts
+    sequences_before = offsets_from(counts)
+    tokens_before = offsets_from(counts * lengths)
+
+    threshold = np.flatnonzero(2 * lengths <= problem.max_length)
+    first_alone = np.searchsorted(lengths, problem.max_length - lengths[threshold], side="right")
+    alone = sequences_before[-1] - sequences_before[first_alone]
+    shared_tokens = tokens_before[first_alone] - tokens_before[threshold]
+    bounds = alone + ceil_div(shared_tokens, problem.max_length)
+    return int(bounds.max(initial=ceil_div(problem.histogram.tokens, problem.max_length)))
 
 
-def _by_count(problem: Problem) -> int:
+def _by_size(problem: Problem) -> int:
     """No more than `k` sequences longer than `max_length / (k + 1)` share a pack."""
-    lengths, counts = problem.histogram.lengths, problem.histogram.counts
-    sequences = offsets_from(counts)
-    per_pack = np.arange(1, _MOST_PER_PACK_TRIED + 1)
-    longer = (
-        sequences[-1]
-        - sequences[np.searchsorted(lengths, problem.max_length // (per_pack + 1), "right")]
-    )
-    alone = int(counts[lengths + lengths[0] > problem.max_length].sum())
-    return max(
-        int((-(-longer // per_pack)).max()), alone - (alone - int(sequences[-1])) // problem.cap
-    )
+    sequences_before = offsets_from(problem.histogram.counts)
+    per_pack = np.arange(1, _MAX_PER_PACK_TRIED + 1)
+    thresholds = problem.max_length // (per_pack + 1)
+    first_longer = np.searchsorted(problem.histogram.lengths, thresholds, side="right")
+    longer = sequences_before[-1] - sequences_before[first_longer]
+    return int(ceil_div(longer, per_pack).max())
+
+
+def _by_cap(problem: Problem) -> int:
+    """A sequence with no room for even the shortest is alone. The others obey the cap."""
+    histogram = problem.histogram
+    is_alone = histogram.lengths + histogram.lengths[0] > problem.max_length
+    alone = int(histogram.counts[is_alone].sum())
+    return alone + ceil_div(histogram.sequences - alone, problem.cap)

@@ -1,7 +1,11 @@
-"""Greedy packing of a histogram, longest sequences first: `lpfhp` and `spfhp`.
+"""Greedy packing of a histogram, longest sequences first: best fit and worst fit.
 
-Packs with the same contents move as one group, so the cost follows the distinct lengths and not the
-sequences. A group records only what it added to its parent, which keeps each step constant in size.
+Packs with the same contents move as one group, so the cost follows the distinct lengths and not
+the sequences. A group records only what it added to its parent, so each step has a constant size.
+
+The groups that can take more are kept in stacks, one for each amount of room. A binary tree over
+the rooms finds the stack to use. Node `n` has the children `2n` and `2n + 1`, and is true if there
+is a group below it.
 """
 
 from __future__ import annotations
@@ -12,11 +16,23 @@ from mlpack.arrays import Array, row_sums
 from mlpack.compiled import compiled
 from mlpack.packing.problem import Problem, Recipes
 
-_PARENT, _LENGTH, _REPEAT, _COUNT, _DEPTH, _BELOW = range(6)
+# The columns of the table of groups.
+_PARENT = 0  # the group that these packs were taken from
+_LENGTH = 1  # the length that was added to them
+_REPEAT = 2  # how many times it was added to each
+_PACKS = 3  # the packs that are still in this group
+_MEMBERS = 4  # the sequences in each of them
+_BELOW = 5  # the next group in the same stack
+_COLUMNS = 6
+
+_NONE = -1
 
 
 def best_fit(problem: Problem, remaining: Array, started: Recipes) -> Recipes:
-    """Add the `remaining` sequences of each length to the `started` packs, and to new ones."""
+    """Add the `remaining` sequences of each length to the `started` packs, and to new ones.
+
+    Each goes to the pack with the least room that can take it.
+    """
     return _pack(problem, remaining, started, tightest=True)
 
 
@@ -25,101 +41,125 @@ def worst_fit(problem: Problem, remaining: Array, started: Recipes) -> Recipes:
     return _pack(problem, remaining, started, tightest=False)
 
 
-def _pack(problem: Problem, remaining: Array, started: Recipes, tightest: bool) -> Recipes:
-    groups = np.full((len(started.counts) + 2 * len(remaining) + 2, 6), -1, np.int64)
-    groups[: len(started.counts), _COUNT] = started.counts
-    groups[: len(started.counts), _DEPTH] = np.diff(started.offsets)
-    rooms = problem.max_length - row_sums(started.lengths, started.offsets)
+def _pack(problem: Problem, remaining: Array, started: Recipes, *, tightest: bool) -> Recipes:
+    started_groups = len(started.counts)
+    expected_groups = started_groups + 2 * len(remaining) + 2  # the table grows if it must
+    groups = np.full((expected_groups, _COLUMNS), _NONE, np.int64)
+    groups[:started_groups, _PACKS] = started.counts
+    groups[:started_groups, _MEMBERS] = started.sizes
     groups = _place(
-        groups,
-        rooms,
-        problem.histogram.lengths,
-        remaining,
-        problem.max_length,
-        problem.cap,
-        tightest,
+        groups=groups,
+        started_rooms=problem.max_length - row_sums(started.lengths, started.offsets),
+        lengths=problem.histogram.lengths,
+        counts=remaining,
+        max_length=problem.max_length,
+        cap=problem.cap,
+        tightest=tightest,
     )
-    return Recipes(*_spell_out(groups, started.lengths, started.offsets))
+    lengths, offsets, counts = _spell_out(groups, started.lengths, started.offsets)
+    return Recipes(lengths, offsets, counts)
 
 
 @compiled
-def _mark(tree: Array, room: int, occupied: bool) -> None:
-    """`tree` is a binary tree over rooms, true wherever an open group lies below."""
+def _update_tree(tree: Array, top: Array, room: int) -> None:
+    """Make the tree say whether the stack for `room` holds a group."""
+    occupied = top[room] != _NONE
     node = len(tree) // 2 + room
-    while node and tree[node] != occupied:
+    while node > 0 and tree[node] != occupied:
         tree[node] = occupied
-        if tree[node ^ 1]:
+        sibling = node ^ 1
+        if tree[sibling]:
             break
         node >>= 1
 
 
 @compiled
 def _find_room(tree: Array, length: int, tightest: bool) -> int:
-    """The smallest, or else the largest, room that can take `length`; -1 if there is none."""
+    """The smallest, or else the largest, room that can take `length`, if there is one."""
     leaves = len(tree) // 2
     node = leaves + length if tightest else 1
+    # Move right, and up where that is the only way, to the first subtree that holds a group.
     while not tree[node]:
         while node & 1:
             node >>= 1
         if node == 0:
-            return -1
+            return _NONE
         node += 1
+    preferred_side = 0 if tightest else 1
     while node < leaves:
-        first_choice = 2 * node + (not tightest)
-        node = first_choice if tree[first_choice] else first_choice ^ 1
-    return node - leaves if node - leaves >= length else -1
+        preferred = 2 * node + preferred_side
+        node = preferred if tree[preferred] else preferred ^ 1
+    room = node - leaves
+    return room if room >= length else _NONE
 
 
 @compiled
-def _open(groups: Array, top: Array, tree: Array, group: int, room: int, cap: int) -> None:
-    if room > 0 and groups[group, _DEPTH] < cap:
+def _push(groups: Array, top: Array, tree: Array, group: int, room: int, cap: int) -> None:
+    """Put a group on the stack for its room, unless it is full."""
+    if room > 0 and groups[group, _MEMBERS] < cap:
         groups[group, _BELOW] = top[room]
         top[room] = group
-        _mark(tree, room, np.bool_(True))
+        _update_tree(tree, top, room)
+
+
+@compiled
+def _take_packs(groups: Array, top: Array, tree: Array, room: int, packs: int) -> None:
+    """Take packs out of the top group for `room`, and pop the group once it has none."""
+    group = top[room]
+    groups[group, _PACKS] -= packs
+    if groups[group, _PACKS] == 0:
+        top[room] = groups[group, _BELOW]
+        _update_tree(tree, top, room)
 
 
 @compiled
 def _place(
     groups: Array,
-    rooms: Array,
+    started_rooms: Array,
     lengths: Array,
     counts: Array,
     max_length: int,
     cap: int,
     tightest: bool,
 ) -> Array:
+    """Place every sequence, and return the table of groups."""
     leaves = 2
     while leaves <= max_length:
         leaves *= 2
     tree = np.zeros(2 * leaves, np.bool_)
-    top = np.full(max_length + 1, -1, np.int32)
-    used = len(rooms)
+    top = np.full(max_length + 1, _NONE, np.int32)
+    used = len(started_rooms)
     for group in range(used):
-        _open(groups, top, tree, group, rooms[group], cap)
+        _push(groups, top, tree, group, started_rooms[group], cap)
+
     for index in range(len(lengths) - 1, -1, -1):
-        length, left = lengths[index], counts[index]
+        length = lengths[index]
+        left = counts[index]
         while left > 0:
             room = _find_room(tree, length, tightest)
-            parent, available, depth = -1, left, 0
-            if room < 0:
+            if room == _NONE:  # open new packs
                 room = max_length
+                parent = _NONE
+                available = left
+                members = 0
             else:
                 parent = top[room]
-                available, depth = groups[parent, _COUNT], groups[parent, _DEPTH]
-            repeat = min(room // length, cap - depth, left) if tightest else 1
+                available = groups[parent, _PACKS]
+                members = groups[parent, _MEMBERS]
+            repeat = min(room // length, cap - members, left) if tightest else 1
             packs = min(available, left // repeat)
             left -= packs * repeat
-            if parent >= 0:
-                groups[parent, _COUNT] -= packs
-                if packs == available:
-                    top[room] = groups[parent, _BELOW]
-                    _mark(tree, room, top[room] >= 0)
+            if parent != _NONE:
+                _take_packs(groups, top, tree, room, packs)
+
             if used == len(groups):
                 groups = np.concatenate((groups, groups))
-            group_row = groups[used]
-            group_row[_PARENT], group_row[_LENGTH], group_row[_REPEAT] = parent, length, repeat
-            group_row[_COUNT], group_row[_DEPTH] = packs, depth + repeat
-            _open(groups, top, tree, used, room - repeat * length, cap)
+            groups[used, _PARENT] = parent
+            groups[used, _LENGTH] = length
+            groups[used, _REPEAT] = repeat
+            groups[used, _PACKS] = packs
+            groups[used, _MEMBERS] = members + repeat
+            _push(groups, top, tree, used, room - repeat * length, cap)
             used += 1
     return groups[:used]
 
@@ -128,27 +168,34 @@ def _place(
 def _spell_out(
     groups: Array, started_lengths: Array, started_offsets: Array
 ) -> tuple[Array, Array, Array]:
-    recipes = slots = 0
+    """The recipes of the groups that still have packs, as lengths, offsets and counts."""
+    recipe = 0
+    slot = 0
     for group in range(len(groups)):
-        if groups[group, _COUNT] > 0:
-            recipes += 1
-            slots += groups[group, _DEPTH]
-    lengths = np.empty(slots, np.int64)
-    offsets, counts = np.empty(recipes + 1, np.int64), np.empty(recipes, np.int64)
-    offsets[recipes] = slots
+        if groups[group, _PACKS] > 0:
+            recipe += 1
+            slot += groups[group, _MEMBERS]
+    lengths = np.empty(slot, np.int64)
+    offsets = np.empty(recipe + 1, np.int64)
+    counts = np.empty(recipe, np.int64)
+    offsets[recipe] = slot
+
+    # A group's lengths are found newest first, so the arrays fill from their ends.
+    started_groups = len(started_offsets) - 1
     for group in range(len(groups)):
-        if groups[group, _COUNT] <= 0:
+        if groups[group, _PACKS] <= 0:
             continue
         ancestor = group
-        while ancestor >= len(started_offsets) - 1:
+        while ancestor >= started_groups:
             for _ in range(groups[ancestor, _REPEAT]):
-                slots -= 1
-                lengths[slots] = groups[ancestor, _LENGTH]
+                slot -= 1
+                lengths[slot] = groups[ancestor, _LENGTH]
             ancestor = groups[ancestor, _PARENT]
-        if ancestor >= 0:
-            for slot in range(started_offsets[ancestor], started_offsets[ancestor + 1]):
-                slots -= 1
-                lengths[slots] = started_lengths[slot]
-        recipes -= 1
-        offsets[recipes], counts[recipes] = slots, groups[group, _COUNT]
+        if ancestor != _NONE:
+            for started_slot in range(started_offsets[ancestor], started_offsets[ancestor + 1]):
+                slot -= 1
+                lengths[slot] = started_lengths[started_slot]
+        recipe -= 1
+        offsets[recipe] = slot
+        counts[recipe] = groups[group, _PACKS]
     return lengths, offsets, counts

@@ -1,8 +1,11 @@
 """Lawson and Hanson's active-set method for non-negative least squares, for very sparse columns.
 
-Column `j` of the matrix counts the rows named in `columns[j]`; row 0 is filler with weight 0. Only the
-triangular factor R of the active columns' QR factorisation is kept, and it is updated as columns come and go.
-Each step starts from the true residual, so rounding errors in R do not build up in the solution.
+Column `j` of the matrix counts the rows named in `columns[j]`; row 0 is filler with weight 0. The
+first `size` items of `active` are the columns in use. Only the triangular factor R of their QR
+factorisation is kept, and it is updated as columns come and go. Each step starts from the true
+residual, so rounding errors in R do not build up in the solution.
+
+The inner loops run over slices that start at 0, which lets the compiler vectorise them.
 """
 
 from __future__ import annotations
@@ -13,10 +16,9 @@ from mlpack.arrays import Array
 from mlpack.compiled import compiled_fast_math
 
 _GRADIENT_TOLERANCE = 1e-12  # relative to the largest target
-_DEPENDENT = (
-    1e-10  # a column with less than this share outside the active ones' span is passed over
-)
-_MAX_STEPS_PER_ROW = 100
+_MIN_INDEPENDENT_SHARE = 1e-10  # of a column, outside the span of the active ones
+_MAX_STEPS_PER_ROW = 100  # only a guard against cycling
+_NONE = -1
 
 
 def solve_nnls(columns: Array, weights: Array, target: Array) -> Array:
@@ -35,17 +37,23 @@ def _dot(columns: Array, column: int, vector: Array) -> float:
 
 @compiled_fast_math
 def _solve_lower(factor: Array, vector: Array, size: int) -> None:
+    """Replace `vector` by the `y` with `R.T @ y = vector`."""
     for row in range(size):
         vector[row] /= factor[row, row]
-        pivot, source, rest = vector[row], factor[row, row + 1 : size], vector[row + 1 : size]
+        pivot = vector[row]
+        source = factor[row, row + 1 : size]
+        rest = vector[row + 1 : size]
         for index in range(len(rest)):
             rest[index] -= pivot * source[index]
 
 
 @compiled_fast_math
 def _solve_upper(factor: Array, vector: Array, size: int) -> None:
+    """Replace `vector` by the `y` with `R @ y = vector`."""
     for row in range(size - 1, -1, -1):
-        total, source, rest = 0.0, factor[row, row + 1 : size], vector[row + 1 : size]
+        total = 0.0
+        source = factor[row, row + 1 : size]
+        rest = vector[row + 1 : size]
         for index in range(len(rest)):
             total += source[index] * rest[index]
         vector[row] = (vector[row] - total) / factor[row, row]
@@ -53,10 +61,11 @@ def _solve_upper(factor: Array, vector: Array, size: int) -> None:
 
 @compiled_fast_math
 def _append(factor: Array, columns: Array, squares: Array, active: Array, size: int) -> bool:
-    """Extend R by the column `active[size]`, unless the others already span it."""
-    dense, overlap = np.zeros(len(squares)), np.empty(size + 1)
+    """Extend R by the column `active[size]`. Returns false if the others already span it."""
+    dense = np.zeros(len(squares))
     for row in columns[active[size]]:
         dense[row] += squares[row]
+    overlap = np.empty(size + 1)
     for index in range(size + 1):
         overlap[index] = _dot(columns, active[index], dense)
     _solve_lower(factor, overlap, size)
@@ -65,7 +74,7 @@ def _append(factor: Array, columns: Array, squares: Array, active: Array, size: 
         outside -= overlap[index] ** 2
         factor[index, size] = overlap[index]
     factor[size, size] = np.sqrt(max(outside, 0.0))
-    return outside > _DEPENDENT * overlap[size]
+    return outside > _MIN_INDEPENDENT_SHARE * overlap[size]
 
 
 @compiled_fast_math
@@ -77,15 +86,18 @@ def _remove(factor: Array, active: Array, gone: int, size: int) -> None:
             shifted[index] = shifted[index + 1]
     for row in range(gone, size - 1):
         active[row] = active[row + 1]
-        upper, lower = factor[row, row : size - 1], factor[row + 1, row : size - 1]
+        upper = factor[row, row : size - 1]
+        lower = factor[row + 1, row : size - 1]
         radius = np.hypot(upper[0], lower[0])
-        cosine, sine = upper[0] / radius, lower[0] / radius
+        cosine = upper[0] / radius
+        sine = lower[0] / radius
         for index in range(len(upper)):
-            above, below = upper[index], lower[index]
-            upper[index], lower[index] = (
-                cosine * above + sine * below,
-                cosine * below - sine * above,
-            )
+            above = upper[index]
+            below = lower[index]
+            rotated_above = cosine * above + sine * below
+            rotated_below = cosine * below - sine * above
+            upper[index] = rotated_above
+            lower[index] = rotated_below
 
 
 @compiled_fast_math
@@ -105,7 +117,10 @@ def _weighted_residual(
 def _descend(
     factor: Array, columns: Array, squares: Array, target: Array, x: Array, active: Array, size: int
 ) -> int:
-    """Move to the least-squares point of the active columns, dropping each that reaches 0 on the way."""
+    """Move to the least-squares point of the active columns. Returns how many are left.
+
+    A column whose amount reaches 0 on the way is dropped.
+    """
     step = np.empty(size)
     while True:
         residual = _weighted_residual(columns, squares, target, x, active[:size])
@@ -113,13 +128,16 @@ def _descend(
             step[index] = _dot(columns, active[index], residual)
         _solve_lower(factor, step, size)
         _solve_upper(factor, step, size)
-        reach, blocking = 1.0, -1
+
+        reach = 1.0  # the share of the step that keeps every amount at or above 0
+        blocking = _NONE
         for index in range(size):
             if x[active[index]] + reach * step[index] < 0:
-                reach, blocking = -x[active[index]] / step[index], index
+                reach = -x[active[index]] / step[index]
+                blocking = index
         for index in range(size):
             x[active[index]] = max(x[active[index]] + reach * step[index], 0.0)
-        if blocking < 0:
+        if blocking == _NONE:
             return size
         x[active[blocking]] = 0.0
         _remove(factor, active, blocking, size)
@@ -128,18 +146,25 @@ def _descend(
 
 @compiled_fast_math
 def _solve(columns: Array, squares: Array, target: Array, tolerance: float) -> Array:
+    """`squares` are the squared weights."""
     rows = len(target)
-    x, passed_over = np.zeros(len(columns)), np.zeros(len(columns), np.bool_)
-    factor, active, size = np.zeros((rows + 1, rows + 1)), np.zeros(rows + 1, np.int64), np.int64(0)
+    x = np.zeros(len(columns))
+    passed_over = np.zeros(len(columns), np.bool_)  # tried in vain since the last progress
+    factor = np.zeros((rows + 1, rows + 1))
+    active = np.zeros(rows + 1, np.int64)
+    size = np.int64(0)  # with a plain 0, numba would compile each helper twice
     for _ in range(_MAX_STEPS_PER_ROW * rows):
         residual = _weighted_residual(columns, squares, target, x, active[:size])
-        steepest, entering = tolerance, -1
+        steepest = tolerance
+        entering = _NONE
         for column in range(len(columns)):
             gradient = _dot(columns, column, residual)
             if gradient > steepest and x[column] == 0 and not passed_over[column]:
-                steepest, entering = gradient, column
-        if entering < 0 or size == rows:
+                steepest = gradient
+                entering = column
+        if entering == _NONE or size == rows:
             break
+
         active[size] = entering
         if _append(factor, columns, squares, active, size):
             size = _descend(factor, columns, squares, target, x, active, size + 1)

@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.arrays import Array, offsets_from, ranges
 
-MAX_LENGTH = 2**24
+MAX_LENGTH = 2**24  # the algorithms keep tables with an entry for each length
 MAX_SEQUENCES = 2**31 - 1  # so that an id takes four bytes
-_COUNTING_CHUNK = 1 << 20
+_COUNTING_CHUNK = 1 << 20  # bincount copies its input to int64, so it gets a piece at a time
 
 
 @dataclass(frozen=True)
 class Histogram:
+    """How many sequences have each length."""
+
     lengths: Array  # distinct and ascending, int64
     counts: Array
 
@@ -23,15 +25,15 @@ class Histogram:
     def of(cls, lengths: Array) -> Histogram:
         """Count lengths. A length of 0 marks a dropped sequence and is left out."""
         counts = np.zeros(int(lengths.max(initial=0)) + 1, np.int64)
-        chunk = max(_COUNTING_CHUNK, len(counts))  # bincount copies its input to int64
-        for start in range(0, len(lengths), chunk):
-            counts += np.bincount(
-                lengths[start : start + chunk].astype(np.int64), minlength=len(counts)
-            )
+        chunk_size = max(_COUNTING_CHUNK, len(counts))
+        for start in range(0, len(lengths), chunk_size):
+            chunk = lengths[start : start + chunk_size].astype(np.int64)
+            counts += np.bincount(chunk, minlength=len(counts))
         return cls.from_counts(counts)
 
     @classmethod
     def from_counts(cls, count_by_length: Array) -> Histogram:
+        """From an array whose item `n` counts the sequences of length `n`."""
         lengths = np.flatnonzero(count_by_length[1:]) + 1
         return cls(lengths, count_by_length[lengths].astype(np.int64))
 
@@ -46,10 +48,12 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Problem:
+    """The sequences to pack, and the limits on a pack."""
+
     histogram: Histogram
     max_length: int
     max_per_pack: int  # 0 for no limit
-    effort: int = 1
+    effort: int = 1  # multiplies the work that a search may do
 
     @property
     def cap(self) -> int:
@@ -68,17 +72,33 @@ class Recipes:
 
     @classmethod
     def none(cls) -> Recipes:
-        return cls(np.zeros(0, np.int64), np.zeros(1, np.int64), np.zeros(0, np.int64))
+        return cls(
+            lengths=np.zeros(0, np.int64),
+            offsets=np.zeros(1, np.int64),
+            counts=np.zeros(0, np.int64),
+        )
 
     @property
     def packs(self) -> int:
         return int(self.counts.sum())
 
+    @property
+    def sizes(self) -> Array:
+        """The number of sequences in each recipe."""
+        return np.diff(self.offsets)
+
+    def with_counts(self, counts: Array) -> Recipes:
+        """The same recipes with other counts, leaving out those whose count is 0."""
+        used = np.flatnonzero(counts)
+        sizes = self.sizes[used]
+        lengths = self.lengths[ranges(self.offsets[used], sizes)]
+        return Recipes(lengths, offsets_from(sizes), counts[used])
+
     def __add__(self, other: Recipes) -> Recipes:
         return Recipes(
-            np.concatenate([self.lengths, other.lengths]),
-            offsets_from(np.concatenate([np.diff(self.offsets), np.diff(other.offsets)])),
-            np.concatenate([self.counts, other.counts]),
+            lengths=np.concatenate([self.lengths, other.lengths]),
+            offsets=offsets_from(np.concatenate([self.sizes, other.sizes])),
+            counts=np.concatenate([self.counts, other.counts]),
         )
 
 

@@ -2,64 +2,91 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.compiled import compiled
 from mlpack.packing.problem import Recipes
 
+SOLVER_TOLERANCE = 1e-6  # a solver's 2.9999999 packs are 3
+_NONE = -1
 
-def fill_slots(
-    wanted: Recipes, lengths: Array, counts: Array, *, exact: bool
-) -> tuple[Recipes, Array]:
+
+class Filled(NamedTuple):
+    recipes: Recipes
+    remaining: Array  # the count of each length that is left over
+
+
+def round_down(amounts: Array) -> Array:
+    """The whole packs in a solver's fractional ones."""
+    return np.floor(amounts + SOLVER_TOLERANCE).clip(0).astype(np.int64)
+
+
+def fill_slots(wanted: Recipes, lengths: Array, counts: Array, *, exact: bool) -> Filled:
     """Give each slot the longest sequence that fits it or, if `exact`, only one of its own length.
 
-    A slot that gets none is padding, and a pack of only padding is left out. Returns the recipes and the
-    count of each length that is left over.
+    A slot that gets none is padding, and a pack of only padding is left out.
     """
-    remaining = counts.copy()
-    fitting = np.searchsorted(lengths, wanted.lengths, side="right") - 1
+    # Lengths are named by their index in `lengths` from here on.
+    first_choice = np.searchsorted(lengths, wanted.lengths, side="right") - 1
     if exact:
-        fitting[lengths[fitting] != wanted.lengths] = -1
-    chosen, offsets, packs = _fill(fitting, wanted.offsets, wanted.counts, remaining, exact)
-    return Recipes(lengths[chosen], offsets, packs), remaining
+        first_choice[lengths[first_choice] != wanted.lengths] = _NONE
+        next_choice = np.full(len(lengths), _NONE)
+    else:
+        next_choice = np.arange(len(lengths)) - 1
+    remaining = counts.copy()
+    chosen, offsets, packs = _fill(
+        first_choice=first_choice,
+        next_choice=next_choice,
+        offsets=wanted.offsets,
+        counts=wanted.counts,
+        remaining=remaining,
+    )
+    return Filled(Recipes(lengths[chosen], offsets, packs), remaining)
 
 
 @compiled
-def _longest_left(index: int, remaining: Array, taken: Array, shorter: Array) -> int:
-    while index >= 0 and remaining[index] == taken[index]:
-        below = shorter[index]
-        if below >= 0 and remaining[below] == 0:
-            shorter[index] = shorter[below]  # shortens the walk past used-up lengths
-        index = below
-    return index
+def _longest_left(choice: int, next_choice: Array, remaining: Array, taken: Array) -> int:
+    """The first length from `choice` on that this pack has not used up."""
+    while choice != _NONE and remaining[choice] == taken[choice]:
+        following = next_choice[choice]
+        if following != _NONE and remaining[following] == 0:
+            next_choice[choice] = next_choice[following]  # shortens later walks
+        choice = following
+    return choice
 
 
 @compiled
 def _fill(
-    fitting: Array, offsets: Array, counts: Array, remaining: Array, exact: bool
+    first_choice: Array, next_choice: Array, offsets: Array, counts: Array, remaining: Array
 ) -> tuple[Array, Array, Array]:
-    chosen, ends, packs = [0], [0], [0]  # the first items only tell numba the type
-    taken = np.zeros(len(remaining), np.int64)
-    shorter = np.full(len(remaining), -1) if exact else np.arange(len(remaining)) - 1
+    # The first items of `chosen` and `packs` only tell numba their type.
+    chosen = [0]
+    packs = [0]
+    ends = [0]
+    taken = np.zeros(len(remaining), np.int64)  # by the one pack that is being filled
     for recipe in range(len(counts)):
         wanted = counts[recipe]
         while wanted > 0:
             first = len(chosen)
             for slot in range(offsets[recipe], offsets[recipe + 1]):
-                index = _longest_left(fitting[slot], remaining, taken, shorter)
-                if index >= 0:
-                    taken[index] += 1
-                    chosen.append(index)
+                choice = _longest_left(first_choice[slot], next_choice, remaining, taken)
+                if choice != _NONE:
+                    taken[choice] += 1
+                    chosen.append(choice)
             if len(chosen) == first:
                 break
-            times = wanted
+
+            # Repeat that pack until one of its lengths runs out.
+            copies = wanted
             for slot in range(first, len(chosen)):
-                times = min(times, remaining[chosen[slot]] // taken[chosen[slot]])
+                copies = min(copies, remaining[chosen[slot]] // taken[chosen[slot]])
             for slot in range(first, len(chosen)):
-                remaining[chosen[slot]] -= times
+                remaining[chosen[slot]] -= copies
                 taken[chosen[slot]] = 0
             ends.append(len(chosen) - 1)
-            packs.append(times)
-            wanted -= times
+            packs.append(copies)
+            wanted -= copies
     return np.array(chosen)[1:], np.array(ends), np.array(packs)[1:]

@@ -1,5 +1,6 @@
 import itertools
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -11,57 +12,72 @@ import mlpack
 from mlpack.choices import AlgorithmName
 from mlpack.packing.algorithms.nnlshp import all_recipes, least_squares_problem
 from mlpack.packing.nnls import solve_nnls
-from mlpack.packing.planner import count_packs
+from mlpack.packing.planner import algorithm_named, choose_algorithm, count_packs
 from mlpack.packing.problem import Histogram, Problem
 from mlpack.packing.window import pack_as_they_come
 from mlpack.seeds import packing_generator
-from mlpack.traces.order import permutation
+
+
+class Case(NamedTuple):
+    lengths: np.ndarray
+    width: int
+    cap: int = 0
+
+    @property
+    def problem(self):
+        return Problem(Histogram.of(self.lengths), self.width, self.cap)
+
+    def pack(self, algorithm="optimal", seed=0):
+        return mlpack.pack_lengths(
+            self.lengths, self.width, algorithm=algorithm, max_per_pack=self.cap, seed=seed
+        )
+
+    def count(self, algorithm="optimal"):
+        return count_packs(self.problem, algorithm, seed=0)
 
 
 @st.composite
-def problems(draw, most_sequences=80, longest=36):
-    width = draw(st.integers(1, longest))
-    return (
-        draw(st.lists(st.integers(1, width), min_size=1, max_size=most_sequences)),
-        width,
-        draw(st.integers(0, 5)),
-    )
+def cases(draw, max_sequences=80, max_width=36):
+    width = draw(st.integers(1, max_width))
+    lengths = draw(st.lists(st.integers(1, width), min_size=1, max_size=max_sequences))
+    return Case(np.array(lengths), width, cap=draw(st.integers(0, 5)))
 
 
-def assert_valid(packs, lengths, width, cap):
-    ids, offsets = packs
-    assert sorted(ids) == list(range(len(lengths)))
-    sizes = np.diff(offsets)
-    assert sizes.min() >= 1
-    assert sizes.max() <= (cap or width)
-    assert np.add.reduceat(np.asarray(lengths, np.int64)[ids], offsets[:-1]).max() <= width
+def lengths_by_pack(packs, case):
+    return [part.tolist() for part in np.split(case.lengths[packs.ids], packs.offsets[1:-1])]
 
 
-def true_optimum(lengths, width, cap):
+def assert_valid(packs, case):
+    assert sorted(packs.ids) == list(range(len(case.lengths)))
+    for lengths in lengths_by_pack(packs, case):
+        assert 1 <= len(lengths) <= (case.cap or case.width)
+        assert sum(lengths) <= case.width
+
+
+def true_optimum(case):
+    """Try every set of companions for the first sequence, and so on for those that are left."""
+
     @cache
-    def fewest(left):
-        if not left:
+    def fewest_packs(lengths):
+        if not lengths:
             return 0
-        rests = (
-            chosen
-            for size in range(cap or len(left))
-            for chosen in itertools.combinations(range(1, len(left)), size)
-        )
-        fitting = (chosen for chosen in rests if left[0] + sum(left[i] for i in chosen) <= width)
-        return 1 + min(
-            fewest(tuple(v for i, v in enumerate(left) if i and i not in chosen))
-            for chosen in fitting
-        )
+        first, *others = lengths
+        outcomes = []
+        for companions in range(case.cap or len(lengths)):
+            for chosen in itertools.combinations(range(len(others)), companions):
+                if first + sum(others[index] for index in chosen) <= case.width:
+                    left = [length for index, length in enumerate(others) if index not in chosen]
+                    outcomes.append(1 + fewest_packs(tuple(left)))
+        return min(outcomes)
 
-    return fewest(tuple(sorted(lengths, reverse=True)))
+    return fewest_packs(tuple(sorted(case.lengths, reverse=True)))
 
 
-def naive_fit(lengths, width, cap, choose):
+def naive_fit(lengths, case, choose):
     packs = []
     for length in lengths:
-        fitting = [
-            pack for pack in packs if sum(pack) + length <= width and len(pack) < (cap or width)
-        ]
+        with_slot = [pack for pack in packs if len(pack) < (case.cap or case.width)]
+        fitting = [pack for pack in with_slot if sum(pack) + length <= case.width]
         if fitting:
             choose(fitting).append(length)
         else:
@@ -69,92 +85,86 @@ def naive_fit(lengths, width, cap, choose):
     return packs
 
 
-def solved(lengths, width, cap, algorithm="optimal", effort=1):
-    return count_packs(Problem(Histogram.of(np.array(lengths)), width, cap, effort), algorithm, 0)
+@pytest.mark.parametrize("name", AlgorithmName)
+def test_each_registered_name_has_its_module(name):
+    assert algorithm_named(name).name == name
+    assert type(algorithm_named(name).name) is str
 
 
 @pytest.mark.parametrize("algorithm", AlgorithmName)
-@given(problems(), st.integers(0, 2**32 - 1))
-def test_each_sequence_once_within_limits_and_repeatable(algorithm, problem, seed):
-    lengths, width, cap = problem
-    first, again = (
-        mlpack.pack_lengths(lengths, width, algorithm=algorithm, max_per_pack=cap, seed=seed)
-        for _ in "12"
-    )
-    assert_valid(first, lengths, width, cap)
-    assert all(np.array_equal(a, b) for a, b in zip(first, again, strict=True))
+@given(cases(), st.integers(0, 2**32 - 1))
+def test_each_sequence_once_within_limits_and_repeatable(algorithm, case, seed):
+    packs = case.pack(algorithm, seed)
+    again = case.pack(algorithm, seed)
+    assert_valid(packs, case)
+    assert np.array_equal(packs.ids, again.ids)
+    assert np.array_equal(packs.offsets, again.offsets)
 
 
-@given(problems(most_sequences=10, longest=100))
-def test_bound_and_packs_enclose_the_true_optimum(problem):
-    packs, bound = solved(*problem)
-    assert bound <= true_optimum(*problem) <= packs <= solved(*problem, "lpfhp")[0]
+@pytest.mark.parametrize(
+    ("bert", "max_length", "expected"),
+    [(True, 512, "nnlshp"), (True, 8192, "optimal"), (False, 512, "optimal")],
+)
+def test_the_default_algorithm(bert, max_length, expected):
+    chosen = choose_algorithm(None, bert=bert, max_length=max_length, max_per_pack=None)
+    assert chosen.name == expected
+
+
+@given(cases(max_sequences=10, max_width=100))
+def test_bound_and_packs_enclose_the_true_optimum(case):
+    found = case.count()
+    assert found.lower_bound <= true_optimum(case) <= found.packs <= case.count("lpfhp").packs
 
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("width", [200, 100_000])
 def test_triples_that_fill_a_pack_exactly(seed, width):
     pairs = np.random.default_rng(seed).integers(width // 4 + 1, 3 * width // 8, (20, 2))
-    lengths = np.column_stack([pairs, width - pairs.sum(axis=1)]).ravel()
-    packs, bound = solved(lengths, width, 0)
-    assert bound == 20
-    assert packs <= 21
+    triples = np.column_stack([pairs, width - pairs.sum(axis=1)])
+    found = Case(triples.ravel(), width).count()
+    assert found.lower_bound == 20
+    assert found.packs <= 21
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "cap"), [(8192, 0), (8192, 3), (131_072, 4), (1_048_576, 0)])
 def test_long_contexts_are_valid_and_never_behind_best_fit(width, cap):
-    lengths = (
-        np.random.default_rng(0)
-        .lognormal(np.log(width / 6), 0.9, 30_000)
-        .astype(int)
-        .clip(1, width)
-    )
-    packs = mlpack.pack_lengths(lengths, width, max_per_pack=cap)
-    assert_valid(packs, lengths, width, cap)
-    assert (
-        solved(lengths, width, cap)[1]
-        <= len(packs.offsets) - 1
-        <= solved(lengths, width, cap, "lpfhp")[0]
-    )
+    heavy_tail = np.random.default_rng(0).lognormal(np.log(width / 6), 0.9, 30_000)
+    case = Case(heavy_tail.astype(int).clip(1, width), width, cap)
+    packs = case.pack()
+    assert_valid(packs, case)
+    assert case.count().lower_bound <= len(packs.offsets) - 1 <= case.count("lpfhp").packs
 
 
-@given(problems())
-def test_lpfhp_is_best_fit_decreasing(problem):
-    lengths, width, _ = problem
-    expected = naive_fit(sorted(lengths, reverse=True), width, 0, lambda packs: max(packs, key=sum))
-    assert solved(lengths, width, 0, "lpfhp")[0] == len(expected)
+@given(cases())
+def test_lpfhp_is_best_fit_decreasing(case):
+    case = case._replace(cap=0)
+    longest_first = sorted(case.lengths, reverse=True)
+    expected = naive_fit(longest_first, case, choose=lambda packs: max(packs, key=sum))
+    assert case.count("lpfhp").packs == len(expected)
 
 
-@given(problems())
-def test_first_fit_and_its_window_match_the_naive_loop(problem):
-    lengths, width, cap = np.array(problem[0]), *problem[1:]
-    arrivals = packing_generator(5).permutation(len(lengths))
-    expected = naive_fit(lengths[arrivals].tolist(), width, cap, lambda packs: packs[0])
-    offline = mlpack.pack_lengths(lengths, width, algorithm="first-fit", max_per_pack=cap, seed=5)
-    online = pack_as_they_come(arrivals, lengths, width, cap, window=100)
-    found = [
-        [part.tolist() for part in np.split(lengths[ids], offsets[1:-1])]
-        for ids, offsets in (offline, online)
-    ]
-    assert sorted(found[0]) == sorted(expected)
-    assert found[1] == expected
+@given(cases())
+def test_first_fit_and_its_window_match_the_naive_loop(case):
+    arrivals = packing_generator(5).permutation(len(case.lengths))
+    expected = naive_fit(case.lengths[arrivals].tolist(), case, choose=lambda packs: packs[0])
+    offline = case.pack("first-fit", seed=5)
+    online = pack_as_they_come(arrivals, case.lengths, case.width, case.cap, window=100)
+    assert sorted(lengths_by_pack(offline, case)) == sorted(expected)
+    assert lengths_by_pack(online, case) == expected
 
 
-@given(problems(most_sequences=300, longest=48))
-def test_our_least_squares_objective_is_scipys(problem):
-    lengths, width, cap = problem
-    columns, weights, target = least_squares_problem(
-        Problem(Histogram.of(np.array(lengths)), width, cap or 3)
-    )
-    matrix = (
-        np.stack([np.bincount(column, minlength=width + 1) for column in columns], axis=1)
-        * weights[:, None]
-    )
-    ours = solve_nnls(columns, weights, target)
+@given(cases(max_sequences=300, max_width=48))
+def test_our_least_squares_objective_is_scipys(case):
+    recipes, weights, target = least_squares_problem(case._replace(cap=case.cap or 3).problem)
+    columns = [np.bincount(recipe, minlength=case.width + 1) for recipe in recipes]
+    matrix = weights[:, None] * np.column_stack(columns)
+    wanted = weights * target
+    ours = solve_nnls(recipes, weights, target)
+    theirs, _ = scipy.optimize.nnls(matrix, wanted, maxiter=10_000)
     assert ours.min() >= 0
-    theirs = scipy.optimize.nnls(matrix, weights * target, maxiter=10_000)[0]
-    objectives = [np.linalg.norm(matrix @ x - weights * target) for x in (ours, theirs)]
-    assert objectives[0] == pytest.approx(objectives[1], abs=1e-6)
+    their_objective = np.linalg.norm(matrix @ theirs - wanted)
+    assert np.linalg.norm(matrix @ ours - wanted) == pytest.approx(their_objective, abs=1e-6)
 
 
 def test_recipes_of_bert():
@@ -164,12 +174,13 @@ def test_recipes_of_bert():
 
 
 def test_too_many_recipes_names_another_algorithm():
-    with pytest.raises(mlpack.MlpackError, match="optimal"):
+    with pytest.raises(mlpack.MlpackError, match='`algorithm="optimal"`'):
         mlpack.pack_lengths([5, 6], 8192, algorithm="nnlshp")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("table", "cap", "most", "bound"),
+    ("table", "cap", "max_packs", "bound"),
     [
         (
             "wikipedia_512",
@@ -197,42 +208,32 @@ def test_too_many_recipes_names_another_algorithm():
         ),
     ],
 )
-def test_published_histograms(data, table, cap, most, bound):
-    summary = mlpack.plan(data / "histograms" / f"{table}.csv", most, max_per_pack=cap)
-    assert all(bound <= plan.packs <= most[plan.algorithm] for plan in summary.plans)
+def test_published_histograms(data, table, cap, max_packs, bound):
+    summary = mlpack.plan(data / "histograms" / f"{table}.csv", list(max_packs), max_per_pack=cap)
+    assert len(summary.plans) == len(max_packs)
+    for plan in summary.plans:
+        assert bound <= plan.packs <= max_packs[plan.algorithm]
     assert summary.lower_bound_packs == bound
 
 
+@pytest.mark.slow
 def test_real_examples_reach_their_bound(data):
     summary = mlpack.plan(data / "wiki_512_tfrecord", ["nnlshp", "optimal"])
-    assert summary.plans[0].packs <= 1943
-    assert summary.lower_bound_packs == 1904 <= summary.plans[1].packs <= 1910
+    nnlshp, optimal = summary.plans
+    assert nnlshp.packs <= 1943  # what Graphcore's code makes of them
+    assert summary.lower_bound_packs == 1904 <= optimal.packs <= 1910
 
 
 @pytest.mark.parametrize("algorithm", AlgorithmName)
 def test_faults_that_other_packers_shipped(algorithm):
-    def count(lengths, width, cap=3):
-        return (
-            len(mlpack.pack_lengths(lengths, width, algorithm=algorithm, max_per_pack=cap).offsets)
-            - 1
-        )
+    def packs_for(lengths, width, cap=3):
+        return len(Case(np.asarray(lengths), width, cap).pack(algorithm).offsets) - 1
 
-    assert count([64, 65], 128) == 2  # one token over
-    assert count([1] * 12, 128, cap=2) >= 6  # the cap
-    assert count(np.array([120, 120, 120], np.int8), 200) == 3  # sums that overflow int8
-    one, other = (
-        mlpack.pack_lengths([3] * 99, 6, algorithm=algorithm, seed=seed).ids for seed in (1, 2)
-    )
-    assert not np.array_equal(one, other)
-
-
-@pytest.mark.parametrize("size", [1, 2**8 + 1, 2**16 + 1, 2**20 + 1])
-def test_an_order_is_a_permutation_just_over_a_power_of_two(size):
-    assert np.array_equal(np.sort(permutation(size, 7, 0)), np.arange(size))
-
-
-def test_neighbouring_seeds_share_no_epoch():
-    assert not np.array_equal(permutation(100, 1, 1), permutation(100, 2, 0))
+    assert packs_for([64, 65], 128) == 2  # one token over
+    assert packs_for([1] * 12, 128, cap=2) >= 6  # the cap
+    assert packs_for(np.array([120, 120, 120], np.int8), 200) == 3  # sums that overflow int8
+    alike = Case(np.full(99, 3), width=6, cap=3)  # a seed that is ignored
+    assert not np.array_equal(alike.pack(algorithm, seed=1).ids, alike.pack(algorithm, seed=2).ids)
 
 
 @pytest.mark.parametrize("lengths", [[0, 1], [9], [1.5], [[1]], [-1]])

@@ -1,4 +1,8 @@
-"""`optimal`: solve the cutting-stock LP, round by diving, and finish by best fit."""
+"""Solve the cutting-stock LP, round by diving, and finish by best fit.
+
+Diving fixes the whole packs of the LP's answer, and solves again for the sequences that are left.
+Where the LP would be too large, it works in a narrower row, with the lengths scaled to that grid.
+"""
 
 from __future__ import annotations
 
@@ -7,109 +11,132 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, ceil_div
 from mlpack.packing.algorithm import Algorithm, HistogramSolver
 from mlpack.packing.algorithms.lpfhp import lpfhp
 from mlpack.packing.algorithms.nnlshp import nnlshp
 from mlpack.packing.bounds import quick_bound
 from mlpack.packing.decreasing import best_fit
 from mlpack.packing.problem import Histogram, Problem, Recipes, Solution
-from mlpack.packing.slots import fill_slots
+from mlpack.packing.slots import SOLVER_TOLERANCE, fill_slots, round_down
 
-# Each of these is scaled by the effort.
+# These keep a solve to seconds. The effort scales each of them.
 _WORK = 60_000_000  # simplex pivots times rows
-_MOST_ROWS = 640
-_MOST_CELLS = 20_000_000  # of one knapsack
+_MAX_ROWS = 640
+_MAX_CELLS = 20_000_000  # of one knapsack
 _COARSE_WIDTH = 512
-_GAP_WORTH_COARSENING = 0.003  # rounding lengths to the grid costs about this share
-
-_TIGHT_CAP = 8
 _DIVE_SHARE = 0.1  # of the fractional packs, rounded up at a time
+
+# A knapsack's tables cost about as much as this many lengths, however few there are.
+_MIN_ROWS_COUNTED = 8
+
+# Rounding lengths to a coarse grid costs about this many packs, plus this share of them all.
+_COARSE_LOSS_PACKS = 2
+_COARSE_LOSS_SHARE = 0.003
+
+# Under caps in this range best fit is far off, and least squares gives the LP a better start.
+_TIGHT_CAPS = range(3, 9)
 
 
 def optimal(problem: Problem) -> Solution:
     greedy = Solution(lpfhp(problem).recipes, quick_bound(problem))
     width = _grid_width(problem)
+    expected_loss = 0.0
+    if width < problem.max_length:
+        expected_loss = _COARSE_LOSS_PACKS + _COARSE_LOSS_SHARE * greedy.lower_bound
     gap = greedy.recipes.packs - greedy.lower_bound
-    tolerated = (
-        0 if width == problem.max_length else (2 + _GAP_WORTH_COARSENING * greedy.lower_bound)
-    )
-    if gap <= tolerated // problem.effort:
+    if gap <= expected_loss // problem.effort:
         return greedy
-    return _dive(problem, width, greedy)
+    return _dive(problem, _Grid(problem, width), greedy)
 
 
 def _grid_width(problem: Problem) -> int:
     """The row width that the LP works in: the true one where its tables stay small."""
-    rows, layers = (
-        len(problem.histogram.lengths),
-        max(1, min(problem.max_per_pack, problem.cap) - 1),
-    )
-    cells = max(rows, 8) * problem.max_length * layers
-    if rows <= _MOST_ROWS * problem.effort and cells <= _MOST_CELLS * problem.effort:
+    rows = len(problem.histogram.lengths)
+    layers = max(1, min(problem.max_per_pack, problem.cap) - 1)
+    cells = max(rows, _MIN_ROWS_COUNTED) * problem.max_length * layers
+    if rows <= _MAX_ROWS * problem.effort and cells <= _MAX_CELLS * problem.effort:
         return problem.max_length
     return min(problem.max_length, int(_COARSE_WIDTH * math.sqrt(problem.effort)))
 
 
-def _dive(problem: Problem, width: int, greedy: Solution) -> Solution:
-    from mlpack.packing.cutting_stock import Relaxation, certified_bound  # HiGHS takes time to load
+class _Grid:
+    """The lengths scaled to a row of `width`, and rounded up, so that what fits here truly fits."""
 
-    lengths, remaining, full = (
-        problem.histogram.lengths,
-        problem.histogram.counts,
-        problem.max_length,
-    )
-    # Rounded up, whatever fits on the grid fits in truth.
-    classes, first, class_of = np.unique(
-        -(-lengths * width // full), return_index=True, return_inverse=True
-    )
-    relaxation = Relaxation(classes, width, problem.cap, _WORK * problem.effort)
-    start = _starting_recipes(
-        Problem(Histogram(classes, np.add.reduceat(remaining, first)), width, problem.max_per_pack)
-    )
-    relaxation.add(np.searchsorted(classes, start.lengths), start.offsets)
+    def __init__(self, problem: Problem, width: int) -> None:
+        self.width = width
+        self.is_exact = width == problem.max_length
+        self._true_width = problem.max_length
+        self._true_lengths = problem.histogram.lengths
+        scaled = ceil_div(self._true_lengths * width, self._true_width)
+        self.lengths, self._first_true_length = np.unique(scaled, return_index=True)
 
-    best, bound, fixed = greedy.recipes, greedy.lower_bound, Recipes.none()
-    while (amounts := relaxation.solve(np.add.reduceat(remaining, first))) is not None:
-        if not fixed.packs:
-            # Rounded down, every true pack is a pack on the grid, so the grid's prices hold for it.
-            below = (
-                class_of
-                if width == full
-                else np.searchsorted(classes, lengths * width // full, "right") - 1
-            )
-            prices = np.where(below >= 0, relaxation.prices[below], 0)
-            bound = max(bound, certified_bound(prices, remaining, relaxation.top_price))
-        if best.packs <= bound or (
-            width == full and fixed.packs + relaxation.objective > best.packs - 1 + 1e-6
-        ):
+    def demand(self, true_counts: Array) -> Array:
+        return np.add.reduceat(true_counts, self._first_true_length)
+
+    def true_recipes(self, recipes: Recipes) -> Recipes:
+        return replace(recipes, lengths=recipes.lengths * self._true_width // self.width)
+
+    def true_prices(self, prices: Array) -> Array:
+        """Rounded down, every true pack is a pack on the grid, so the grid's prices hold for it."""
+        rounded_down = self._true_lengths * self.width // self._true_width
+        below = np.searchsorted(self.lengths, rounded_down, side="right") - 1
+        return np.where(below >= 0, prices[below], 0)
+
+
+def _dive(problem: Problem, grid: _Grid, greedy: Solution) -> Solution:
+    # HiGHS takes time to load.
+    from mlpack.packing.cutting_stock import Relaxation, certified_bound
+
+    relaxation = Relaxation(
+        grid.lengths, max_length=grid.width, cap=problem.cap, work=_WORK * problem.effort
+    )
+    start = _starting_recipes(problem, grid)
+    relaxation.add(np.searchsorted(grid.lengths, start.lengths), start.offsets)
+
+    best, bound = greedy
+    fixed = Recipes.none()
+    remaining = problem.histogram.counts
+    while True:
+        amounts = relaxation.solve(grid.demand(remaining))
+        if amounts is None:
             break
-        wanted = relaxation.recipes(_round(amounts, problem.effort))
-        wanted = replace(wanted, lengths=wanted.lengths * full // width)
-        filled, remaining = fill_slots(wanted, lengths, remaining, exact=False)
+        if fixed.packs == 0:  # only the whole problem's prices prove a bound
+            prices = grid.true_prices(relaxation.prices)
+            bound = max(bound, certified_bound(prices, remaining, relaxation.top_price))
+        cannot_improve = fixed.packs + relaxation.objective > best.packs - 1 + SOLVER_TOLERANCE
+        if best.packs <= bound or (grid.is_exact and cannot_improve):
+            break
+
+        wanted = grid.true_recipes(relaxation.recipes(_round(amounts, problem.effort)))
+        filled, remaining = fill_slots(wanted, problem.histogram.lengths, remaining, exact=False)
         fixed += filled
-        best = min(best, best_fit(problem, remaining, fixed), key=lambda recipes: recipes.packs)
-        if not filled.packs or not remaining.any() or best.packs <= bound:
+        finished = best_fit(problem, remaining, fixed)
+        if finished.packs < best.packs:
+            best = finished
+        if filled.packs == 0 or not remaining.any() or best.packs <= bound:
             break
     return Solution(best, bound)
 
 
-def _starting_recipes(problem: Problem) -> Recipes:
-    """Under a tight cap best fit is far off, and least squares saves the LP most of its rounds."""
-    recipes = lpfhp(problem).recipes
-    if 3 <= problem.max_per_pack <= _TIGHT_CAP and problem.max_length <= _MOST_ROWS:
-        recipes += nnlshp(replace(problem, max_per_pack=3)).recipes
+def _starting_recipes(problem: Problem, grid: _Grid) -> Recipes:
+    """Good recipes on the grid, which save the LP most of its rounds."""
+    histogram = Histogram(grid.lengths, grid.demand(problem.histogram.counts))
+    on_grid = Problem(histogram, grid.width, problem.max_per_pack)
+    recipes = lpfhp(on_grid).recipes
+    if problem.max_per_pack in _TIGHT_CAPS and grid.width <= _MAX_ROWS:
+        recipes += nnlshp(replace(on_grid, max_per_pack=_TIGHT_CAPS.start)).recipes
     return recipes
 
 
 def _round(amounts: Array, effort: int) -> Array:
     """Round down; where that leaves nothing, round the largest fractions up."""
-    counts = np.floor(amounts + 1e-6).clip(0).astype(np.int64)
+    counts = round_down(amounts)
     if not counts.any():
-        largest = np.argsort(-amounts, kind="stable")[
-            : 1 + int(amounts.sum() * _DIVE_SHARE / effort)
-        ]
-        counts[largest[amounts[largest] >= min(0.5, amounts.max())]] = 1
+        how_many = 1 + int(amounts.sum() * _DIVE_SHARE / effort)
+        largest = np.argsort(-amounts, kind="stable")[:how_many]
+        is_large_enough = amounts[largest] >= min(0.5, amounts.max())
+        counts[largest[is_large_enough]] = 1
     return counts
 
 
