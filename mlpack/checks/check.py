@@ -28,7 +28,7 @@ from mlpack.submission import official
 from mlpack.submission.result_set import ResultSet
 from mlpack.submission.system import read_system
 from mlpack.submission.tree import Location, ruleset_for
-from mlpack.traces.trace import read_trace
+from mlpack.traces.reading import read_trace
 
 _ALIASES = {"dlrmv2": "dlrm_dcnv2", "dlrm_v2": "dlrm_dcnv2"}
 _CHARTED_SETS = 4

@@ -13,7 +13,7 @@ from mlpack.files import PathLike, natural_key
 from mlpack.sources.manifest import MANIFEST
 from mlpack.submission.events import looks_like_log
 from mlpack.submission.tree import TRACES, Location, find_result_sets, is_result_name, locate_logs
-from mlpack.traces.trace import RANK_FILE, run_files
+from mlpack.traces.folders import RANK_FILE, run_files
 from mlpack.traces.trace_files import SHAPE, looks_like_trace
 
 

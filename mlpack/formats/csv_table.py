@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import csv
-import itertools
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 
+from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
+from mlpack.formats import numbers
 from mlpack.formats.text import line_blocks
 from mlpack.sequences import ragged
-from mlpack.sequences.ragged import Batch, Column
+from mlpack.sequences.ragged import Batch
 
 _DELIMITERS = ",;\t| "
-_MOST_TITLE_LINES, _LONGEST_HEADER = 50, 1 << 15
+_MAX_TITLE_LINES = 50
+_MAX_HEADER_CHARACTERS = 1 << 15  # a longer line is data of some other kind
 _SPACES = " \t\u00a0\u202f"
-_GROUPED = re.compile(r"\+?[0-9]{1,3}([,.'_ \u00a0\u202f\u2019])[0-9]{3}(\1[0-9]{3})*")
-_DECIMAL = re.compile(r"[-+]?[0-9]{1,19}(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
+_DOS_END_OF_FILE = "\x1a"
+_CELL_WIDTH_SHOWN = 40
+_REMEDY = "Correct or remove that row; write numbers as plain digits."
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,24 @@ class Header:
 
 
 def tidy_name(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip(_SPACES + "\"'#\ufeff").lower())
+    """A column's name in the form that readers compare: ` "Sample Id"` is `sample_id`."""
+    bare = name.strip(_SPACES + "\"'#\ufeff")
+    return re.sub(r"[\s-]+", "_", bare.lower())
 
 
 def find_header(
     text: str, required: Collection[str], rename: Callable[[str], str] = tidy_name
 ) -> Header | None:
     """The first line that names all the `required` columns. Titles may stand above it."""
-    lines = re.split(r"\r\n|\r|\n", text, maxsplit=_MOST_TITLE_LINES)[:_MOST_TITLE_LINES]
+    lines = re.split(r"\r\n|\r|\n", text, maxsplit=_MAX_TITLE_LINES)[:_MAX_TITLE_LINES]
     found = []
-    for (number, line), delimiter in itertools.product(enumerate(lines, 1), _DELIMITERS):
-        if len(line) < _LONGEST_HEADER and "\0" not in line:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if set(required) <= set(names := [rename(cell) for cell in cells]):
+    for number, line in enumerate(lines, start=1):
+        if len(line) >= _MAX_HEADER_CHARACTERS or "\0" in line:
+            continue
+        for delimiter in _DELIMITERS:
+            (cells,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+            names = [rename(cell) for cell in cells]
+            if set(required) <= set(names):
                 found.append(Header(number, delimiter, names))
     # A title can use the same words with spaces between them.
     return min(found, key=lambda header: header.delimiter == " ", default=None)
@@ -57,100 +64,126 @@ def read_rows(
     text: Collection[str] = (),
     end: int | None = None,
 ) -> Iterator[Batch]:
-    """Batches of the `whole` number columns and the `text` columns that the header has."""
+    """Batches of the `whole` number columns and the `text` columns that the header has.
+
+    With `end`, the file is read only up to that byte.
+    """
     wanted = [name for name in header.names if name in whole or name in text]
     if len(set(wanted)) < len(wanted):
         cause = f"two columns are both {max(wanted, key=wanted.count)!r}"
         raise MlpackError(cause, "Remove or rename one.", path, f"line {header.line}")
-    for line, block in line_blocks(path, end):
-        if (titles := header.line + 1 - line) > 0:
-            block, line = b"".join(block.split(b"\n", titles)[titles:]), header.line + 1
+    parser = _BlockParser(path=path, header=header, wanted=wanted, whole=whole)
+    for first_line, block in _blocks_below(header, path, end):
+        if not block.strip():
+            continue
         try:
-            if block.strip():
-                yield from _read_clean(block, header, {name: name in whole for name in wanted})
+            yield from parser.parse_clean(block)
         except pa.ArrowException:
-            yield _read_untidy(block, line, path, header, {name: name in whole for name in wanted})
+            yield parser.parse_untidy(block, first_line)
 
 
-def _read_clean(block: bytes, header: Header, is_whole: dict[str, bool]) -> list[Batch]:
-    import pyarrow.compute as pc
-    from pyarrow import csv as arrow_csv
-
-    names = [name if name in is_whole else f"_{index}" for index, name in enumerate(header.names)]
-    types = {name: pa.int64() if whole else pa.string() for name, whole in is_whole.items()}
-    table = arrow_csv.read_csv(
-        pa.BufferReader(block),
-        arrow_csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
-        arrow_csv.ParseOptions(delimiter=header.delimiter),
-        arrow_csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
-    )
-    trimmed = [
-        c if is_whole[name] else pc.utf8_trim(c, _SPACES)
-        for name, c in ragged.columns_of(table).items()
-    ]
-    return pa.table(trimmed, names=table.schema.names).to_batches()
+def _blocks_below(header: Header, path: str, end: int | None) -> Iterator[tuple[int, bytes]]:
+    for first_line, block in line_blocks(path, end):
+        lines_to_skip = header.line + 1 - first_line
+        if lines_to_skip <= 0:
+            yield first_line, block
+        else:
+            rest = block.split(b"\n", lines_to_skip)[lines_to_skip:]
+            yield header.line + 1, b"".join(rest)
 
 
-def _read_untidy(
-    block: bytes, first_line: int, path: str, header: Header, is_whole: dict[str, bool]
-) -> Batch:
-    """The slow way, for a block with blank rows, comments, formatted numbers or a mistake to point at."""
-    lines = block.decode(errors="replace").replace("\0", "\ufffd").split("\n")
-    rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
-    places = {name: header.names.index(name) for name in is_whole}
-    columns: dict[str, list] = {name: [] for name in is_whole}
-    try:
-        for row in rows:
-            cells = [cell.strip(_SPACES + "\x1a") for cell in row]
-            if not any(cells) or _is_comment(cells, header) or _repeats_header(cells, header):
-                continue
-            if len(cells) <= max(places.values()) or any(cells[len(header.names) :]):
-                raise ValueError(
-                    f"the header has {len(header.names)} cells, but this row has {len(cells)}"
-                )
-            for name, place in places.items():
-                cell = cells[place]
-                columns[name].append(
-                    _whole_number(cell, name, header.delimiter) if is_whole[name] else cell
-                )
-    except (ValueError, csv.Error) as error:
-        remedy = "Correct or remove that row; write numbers as plain digits."
-        raise MlpackError(
-            str(error), remedy, path, f"line {first_line + rows.line_num - 1}"
-        ) from None
-    return ragged.batch_of(
-        {name: _to_column(cells, is_whole[name]) for name, cells in columns.items()}
-    )
+@dataclass(frozen=True)
+class _BlockParser:
+    path: str
+    header: Header
+    wanted: list[str]
+    whole: Collection[str]
 
+    def parse_clean(self, block: bytes) -> list[Batch]:
+        """The fast way, for a block as a program would write it."""
+        import pyarrow.compute as pc
+        from pyarrow import csv as arrow_csv
 
-def _is_comment(cells: list[str], header: Header) -> bool:
-    """A full row that starts with #N/A, or with an id like #12, is data."""
-    return cells[0].startswith("# ") or (
-        cells[0].startswith("#") and len(cells) == 1 < len(header.names)
-    )
+        # The other columns' names may be empty or repeated.
+        names = [
+            name if name in self.wanted else f"_{place}"
+            for place, name in enumerate(self.header.names)
+        ]
+        types = {name: pa.int64() if name in self.whole else pa.string() for name in self.wanted}
+        table = arrow_csv.read_csv(
+            pa.BufferReader(block),
+            arrow_csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=self.header.delimiter),
+            arrow_csv.ConvertOptions(
+                column_types=types, include_columns=self.wanted, null_values=[]
+            ),
+        )
+        columns = [
+            column if name in self.whole else pc.utf8_trim(column, _SPACES)
+            for name, column in ragged.columns_of(table).items()
+        ]
+        return pa.Table.from_arrays(columns, names=self.wanted).to_batches()
 
+    def parse_untidy(self, block: bytes, first_line: int) -> Batch:
+        """The slow way, for blank rows, comments, formatted numbers or a mistake to point at."""
+        rows = self._data_rows(block, first_line)
+        columns = {}
+        for name in self.wanted:
+            place = self.header.names.index(name)
+            text = pa.array([cells[place] for cells in rows.values()], pa.string())
+            columns[name] = self._numbers(name, text, list(rows)) if name in self.whole else text
+        return ragged.batch_of(columns)
 
-def _repeats_header(cells: list[str], header: Header) -> bool:
-    return tidy_name(cells[0]) == header.names[0] != "" and not any(
-        cell.isdigit() for cell in cells
-    )
+    def _data_rows(self, block: bytes, first_line: int) -> dict[int, list[str]]:
+        """The cells of each row that holds data, by its line."""
+        lines = block.decode(errors="replace").replace("\0", "\ufffd").split("\n")
+        reader = csv.reader(lines, delimiter=self.header.delimiter, skipinitialspace=True)
+        width = len(self.header.names)
+        last_wanted = self.header.names.index(self.wanted[-1])
+        rows = {}
+        try:
+            for row in reader:
+                line = first_line + reader.line_num - 1
+                cells = [cell.strip(_SPACES + _DOS_END_OF_FILE) for cell in row]
+                if not any(cells) or self._is_comment(cells) or self._repeats_header(cells):
+                    continue
+                if len(cells) <= last_wanted or any(cells[width:]):
+                    cause = f"the header has {width} cells, but this row has {len(cells)}"
+                    raise self._error(cause, line)
+                rows[line] = cells
+        except csv.Error as error:
+            raise self._error(str(error), first_line + reader.line_num - 1) from None
+        return rows
 
+    def _is_comment(self, cells: list[str]) -> bool:
+        """A full row that starts with #N/A, or with an id like #12, is data."""
+        is_lone_cell = len(cells) == 1 and len(self.header.names) > 1
+        return cells[0].startswith("#" if is_lone_cell else "# ")
 
-def _to_column(cells: list, whole: bool) -> Column:
-    return ragged.to_arrow(np.array(cells, np.int64)) if whole else pa.array(cells, pa.string())
+    def _repeats_header(self, cells: list[str]) -> bool:
+        """As where files were joined end to end."""
+        first_name = self.header.names[0]
+        if not first_name or tidy_name(cells[0]) != first_name:
+            return False
+        return not any(cell.isdigit() for cell in cells)
 
+    def _numbers(self, name: str, text: pa.Array, lines: list[int]) -> Array:
+        has_commas = self.header.delimiter == ","
+        notation = numbers.COMMA_SEPARATED if has_commas else numbers.OTHERWISE_SEPARATED
+        parsed = numbers.parse_whole_numbers(text, notation)
+        is_refused = parsed.is_ambiguous | parsed.is_rounded | ~parsed.is_whole
+        if not is_refused.any():
+            return parsed.values
+        row = int(np.argmax(is_refused))
+        cell = brief(text[row].as_py(), _CELL_WIDTH_SHOWN)
+        if parsed.is_ambiguous[row]:
+            mark = cell.strip("+0123456789")
+            fault = f"is ambiguous: {mark!r} may mark thousands or decimals"
+        elif parsed.is_rounded[row]:
+            fault = "may have been rounded by a spreadsheet"
+        else:
+            fault = "is not a whole number"
+        raise self._error(f"{name} {cell!r} {fault}", lines[row])
 
-def _whole_number(cell: str, name: str, delimiter: str) -> int:
-    digits = cell
-    if grouped := _GROUPED.fullmatch(cell):
-        if not grouped[2] and (grouped[1] == "." or (grouped[1] == "," and delimiter != ",")):
-            raise ValueError(
-                f"{name} {cell!r} is ambiguous: {grouped[1]!r} may mark thousands or decimals"
-            )
-        digits = cell.replace(grouped[1], "")
-    digits = digits.replace(",", ".")
-    if not _DECIMAL.fullmatch(digits) or abs(value := Decimal(digits)) >= 2**63 or value % 1:
-        raise ValueError(f"{name} {brief(cell, 40)!r} is not a whole number")
-    if "e" in digits.lower() and value.as_tuple().exponent not in range(-30, 1):
-        raise ValueError(f"{name} {cell!r} may have been rounded by a spreadsheet")
-    return int(value)
+    def _error(self, cause: str, line: int) -> MlpackError:
+        return MlpackError(cause, _REMEDY, self.path, f"line {line}")

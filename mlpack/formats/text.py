@@ -1,63 +1,68 @@
-"""Text as people save it: any Unicode encoding, any line ends."""
+"""Text as people save it: UTF-8 or UTF-16, with any line ends."""
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Iterator
+
+import webencodings
 
 from mlpack.errors import MlpackError
 from mlpack.formats.compression import open_decompressed
 
-MAX_LINE_BYTES = 64 << 20
+MAX_LINE_BYTES = 64 << 20  # so that a file with no line ends cannot fill the memory
 _BLOCK_BYTES = 4 << 20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
-
-def encoding_of(head: bytes) -> str:
-    return next(
-        (encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), "utf-8-sig"
-    )
+# Bytes that are not UTF-8 pass through unchanged, so that the parser can refuse them by line.
+_KEEP_BAD_BYTES = "surrogateescape"
 
 
 def decode_head(head: bytes) -> str:
-    return head.decode(encoding_of(head), errors="replace")
+    """The start of a file as text, to recognise it by. It may be binary, or cut anywhere."""
+    text, _ = webencodings.decode(head, "utf-8")
+    return text
 
 
 def line_blocks(path: str, stop: int | None = None) -> Iterator[tuple[int, bytes]]:
-    """Blocks of whole lines in UTF-8, ended by LF, each with the number of its first line."""
-    pending, line = b"", 1
-    for block in _utf8_blocks(path):
-        if stop is not None:
-            block, stop = block[:stop], max(0, stop - len(block))
-        pending += block
-        end = pending.rfind(b"\n") + 1 or pending.rfind(b"\r", 0, -1) + 1
-        if not end and len(pending) > MAX_LINE_BYTES:
-            cause = f"the line is over the limit of {MAX_LINE_BYTES:,} bytes"
-            raise MlpackError(cause, "Write one row a line.", path, f"line {line}")
+    """Blocks of whole lines in UTF-8, ended by LF, each with the number of its first line.
+
+    With `stop`, only that many bytes of the file are read.
+    """
+    pieces, _ = webencodings.iter_decode(_byte_blocks(path, stop), "utf-8", _KEEP_BAD_BYTES)
+    pending = b""
+    line = 1
+    for piece in pieces:
+        pending += piece.encode(errors=_KEEP_BAD_BYTES)
+        end = _end_of_whole_lines(pending)
         if end:
-            lines, pending = _with_lf(pending[:end]), pending[end:]
+            lines = _with_lf(pending[:end])
+            pending = pending[end:]
             yield line, lines
             line += lines.count(b"\n")
+        elif len(pending) > MAX_LINE_BYTES:
+            cause = f"the line is over the limit of {MAX_LINE_BYTES:,} bytes"
+            raise MlpackError(cause, "Write one row per line.", path, f"line {line}")
     if pending:
         yield line, _with_lf(pending + b"\n")
 
 
-def _with_lf(lines: bytes) -> bytes:
-    return lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in lines else lines
-
-
-def _utf8_blocks(path: str) -> Iterator[bytes]:
+def _byte_blocks(path: str, stop: int | None) -> Iterator[bytes]:
+    position = 0
     with open_decompressed(path) as stream:
-        block = stream.read(_BLOCK_BYTES)
-        encoding = encoding_of(block)
-        decoder = (
-            None if encoding == "utf-8-sig" else codecs.getincrementaldecoder(encoding)("replace")
-        )
-        block = block.removeprefix(codecs.BOM_UTF8)
-        while block:
-            yield decoder.decode(block).encode() if decoder else block
-            block = stream.read(_BLOCK_BYTES)
+        while block := stream.read(_BLOCK_BYTES):
+            if stop is not None and position + len(block) >= stop:
+                yield block[: stop - position]
+                return
+            yield block
+            position += len(block)
+
+
+def _end_of_whole_lines(text: bytes) -> int:
+    last_end = text.rfind(b"\n")
+    if last_end < 0:
+        last_end = text.rfind(b"\r", 0, -1)  # a CR at the very end may be half of a CRLF
+    return last_end + 1
+
+
+def _with_lf(lines: bytes) -> bytes:
+    if b"\r" not in lines:
+        return lines
+    return lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, ceil_div
 from mlpack.seeds import epoch_generator
 
 
 def permutation(size: int, seed: int, epoch: int) -> Array:
+    """The order in which one epoch takes the packs."""
     order = np.arange(size, dtype=np.int32)
     epoch_generator(seed, epoch).shuffle(order)
     return order
 
 
 def steps_in_epoch(packs: int, packs_per_step: int) -> int:
-    return -(-packs // packs_per_step)
+    """The last step may be short."""
+    return ceil_div(packs, packs_per_step)
 
 
 def step_and_rank(places: Array, ranks: int, packs_per_step: int) -> tuple[Array, Array]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import ranges
+from mlpack.arrays import Array, ceil_div, ranges
 from mlpack.errors import MlpackError, require_range
 from mlpack.files import PathLike, explaining_os_errors, is_within, written_whole
 from mlpack.formats.containers import parquet
@@ -19,9 +18,10 @@ from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.packed import PackedData, PackIndex
 from mlpack.traces.order import permutation, step_and_rank, steps_in_epoch
-from mlpack.traces.trace_files import PLANNED, PLANNED_METADATA, is_planned
+from mlpack.traces.trace_files import PLANNED, PLANNED_METADATA, is_planned, marked_as_planned
 
-_PACKS_A_BATCH = 1 << 18
+_PACKS_PER_BATCH = 1 << 18  # bounds the memory, however long the run
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 def write_order(
@@ -35,92 +35,143 @@ def write_order(
     steps: int | None = None,
     overwrite: bool = False,
 ) -> OrderSummary:
-    """Write the planned trace of a run. It ends at `epochs` or `steps`, whichever comes first; by default, one epoch.
+    """Write the planned trace of a run, as `mlpack order` does.
 
-    The file is CSV or JSON Lines if its name says so, and Parquet otherwise.
+    It ends at `epochs` or `steps`, whichever comes first; by default, after one epoch. The file is
+    CSV or JSON Lines if its name says so, and Parquet otherwise.
     """
-    for name, value in {
-        "--ranks": ranks,
-        "--packs-per-rank": packs_per_rank,
-        "--epochs": epochs,
-        "--steps": steps,
-    }.items():
-        require_range(name, 1 if value is None else value, 1)
-    seed, path, per_step = seed_or_fresh(seed), Path(output), ranks * packs_per_rank
+    counts = {"ranks": ranks, "packs_per_rank": packs_per_rank, "epochs": epochs, "steps": steps}
+    for name, count in counts.items():
+        if count is not None:
+            require_range(f"`{name}`", count, 1)
+    seed = seed_or_fresh(seed)
+    path = Path(output)
     with explaining_os_errors(path):
         data = PackedData(packed)
         data.require_whole()
-        if is_within(path, packed) or any(is_within(path, file) for file in data.files):
-            raise MlpackError(
-                "the trace would go inside the packed data", "Choose another place with -o.", path
-            )
-        if path.exists() and not (overwrite or is_planned(path)):
-            raise MlpackError(
-                "this exists, and is not a planned order",
-                "Choose another name, or pass --overwrite.",
-                path,
-            )
-        index = data.index
-        per_epoch = steps_in_epoch(index.packs, per_step)
-        total = min(steps or 2**62, per_epoch * (epochs or (2**31 if steps else 1)))
-        rows: list[int] = []
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with written_whole(path) as temporary:
-            _write(
-                temporary,
-                path.suffix.lower(),
-                _batches(index, ranks, per_step, seed, total, rows),
-                seed,
-            )
-    batch_size = min(per_step, index.packs) * len(index.ids) / index.packs
+        _require_safe_output(path, inputs=[packed, *data.files], overwrite=overwrite)
+        run = _PlannedRun(
+            data.index,
+            ranks=ranks,
+            packs_per_step=ranks * packs_per_rank,
+            seed=seed,
+            epochs=epochs,
+            steps=steps,
+        )
+        _write(path, run.batches(), seed)
     return OrderSummary(
-        seed, ranks, packs_per_rank, -(-total // per_epoch), total, sum(rows), batch_size, str(path)
+        seed=seed,
+        ranks=ranks,
+        packs_per_rank=packs_per_rank,
+        epochs=run.epochs,
+        steps=run.steps,
+        sequences=run.sequences_dealt,
+        batch_size=run.batch_size,
+        output=str(path),
     )
 
 
-def _batches(
-    index: PackIndex, ranks: int, per_step: int, seed: int, steps: int, rows: list[int]
-) -> Iterator[Batch]:
-    per_epoch = steps_in_epoch(index.packs, per_step)
-    for epoch in range(-(-steps // per_epoch)):
-        order = permutation(index.packs, seed, epoch)[: (steps - epoch * per_epoch) * per_step]
-        for start in range(0, len(order), _PACKS_A_BATCH):
-            packs = order[start : start + _PACKS_A_BATCH].astype(np.int64)
-            sizes = index.offsets[packs + 1] - index.offsets[packs]
-            members = ranges(index.offsets[packs], sizes)
-            step, rank = step_and_rank(
-                np.repeat(np.arange(start, start + len(packs)), sizes), ranks, per_step
-            )
-            rows.append(len(members))
-            yield ragged.batch_of(
-                {
-                    "step": step + epoch * per_epoch,
-                    "epoch": np.full(len(members), epoch),
-                    "rank": rank,
-                    "pack": np.repeat(packs, sizes),
-                    "sample": index.ids[members].astype(np.int64),
-                    "length": index.lengths[members].astype(np.int64),
-                }
-            )
+def _require_safe_output(path: Path, *, inputs: Iterable[PathLike], overwrite: bool) -> None:
+    if any(is_within(path, given) for given in inputs):
+        cause = "the trace would go inside the packed data"
+        raise MlpackError(cause, "Choose another place with `output`.", path)
+    if path.exists() and not overwrite and not is_planned(path):
+        cause = "this exists, and is not a planned order"
+        raise MlpackError(cause, "Choose another name, or pass `overwrite=True`.", path)
 
 
-def _write(path: Path, suffix: str, batches: Iterable[Batch], seed: int) -> None:
-    if suffix not in (".csv", ".jsonl", ".ndjson", ".json"):
-        parquet.write(path, batches, PLANNED_METADATA | {"mlpack.seed": str(seed)})
-        return
+class _PlannedRun:
+    def __init__(
+        self,
+        index: PackIndex,
+        *,
+        ranks: int,
+        packs_per_step: int,
+        seed: int,
+        epochs: int | None,
+        steps: int | None,
+    ) -> None:
+        self._index = index
+        self._ranks = ranks
+        self._packs_per_step = packs_per_step
+        self._seed = seed
+        self._steps_per_epoch = steps_in_epoch(index.packs, packs_per_step)
+        if epochs is None:
+            self.steps = steps or self._steps_per_epoch
+        else:
+            whole_epochs = epochs * self._steps_per_epoch
+            self.steps = min(steps or whole_epochs, whole_epochs)
+        self.epochs = ceil_div(self.steps, self._steps_per_epoch)
+        self.sequences_dealt = 0  # grows as `batches` is read
+
+    @property
+    def batch_size(self) -> float:
+        """The sequences in a full step, on average."""
+        packs = self._index.packs
+        return min(self._packs_per_step, packs) * len(self._index.ids) / packs
+
+    def batches(self) -> Iterator[Batch]:
+        for epoch in range(self.epochs):
+            steps_left = self.steps - epoch * self._steps_per_epoch
+            order = permutation(self._index.packs, self._seed, epoch)
+            order = order[: steps_left * self._packs_per_step]
+            for start in range(0, len(order), _PACKS_PER_BATCH):
+                packs = order[start : start + _PACKS_PER_BATCH].astype(np.int64)
+                batch = self._rows(packs, epoch=epoch, first_place=start)
+                self.sequences_dealt += batch.num_rows
+                yield batch
+
+    def _rows(self, packs: Array, *, epoch: int, first_place: int) -> Batch:
+        """A row for each sequence of `packs`, which stand from `first_place` in the epoch."""
+        index = self._index
+        sizes = index.offsets[packs + 1] - index.offsets[packs]
+        members = ranges(index.offsets[packs], sizes)
+        places = np.repeat(first_place + np.arange(len(packs)), sizes)
+        step, rank = step_and_rank(places, self._ranks, self._packs_per_step)
+        columns = {
+            "step": step + epoch * self._steps_per_epoch,
+            "epoch": np.full(len(members), epoch),
+            "rank": rank,
+            "pack": np.repeat(packs, sizes),
+            "sample": index.ids[members].astype(np.int64),
+            "length": index.lengths[members].astype(np.int64),
+        }
+        return ragged.batch_of(columns)
+
+
+def _write(path: Path, batches: Iterable[Batch], seed: int) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    suffix = path.suffix.lower()
+    with written_whole(path) as temporary:
+        if suffix == ".csv":
+            _write_csv(temporary, batches)
+        elif suffix in _JSON_SUFFIXES:
+            _write_json_lines(temporary, batches)
+        else:
+            parquet.write(temporary, batches, PLANNED_METADATA | {"mlpack.seed": str(seed)})
+
+
+def _write_csv(path: Path, batches: Iterable[Batch]) -> None:
+    from pyarrow import csv
+
+    with path.open("wb") as file:
+        for batch in map(marked_as_planned, batches):
+            if file.tell() == 0:  # Arrow would put the names in quotes
+                file.write(",".join(batch.schema.names).encode() + b"\n")
+            csv.write_csv(batch, file, csv.WriteOptions(include_header=False))
+
+
+def _write_json_lines(path: Path, batches: Iterable[Batch]) -> None:
+    """Arrow has no JSON writer. Every value is an integer, so joining text is enough."""
     import pyarrow.compute as pc
 
     with path.open("wb") as file:
         for batch in batches:
-            names, cells = (
-                batch.schema.names,
-                [column.cast(pa.string()) for column in batch.columns],
-            )
-            if suffix == ".csv":
-                file.write(b"" if file.tell() else ",".join([*names, PLANNED]).encode() + b"\n")
-                lines = pc.binary_join_element_wise(*cells, "1\n", ",")
-            else:
-                keys = [f'{"," if index else "{"}"{name}":' for index, name in enumerate(names)]
-                pieces = itertools.chain(*zip(keys, cells, strict=True))
-                lines = pc.binary_join_element_wise(*pieces, f',"{PLANNED}":1}}\n', "")
-            file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+            pieces = []
+            before_key = "{"
+            for name, column in ragged.columns_of(batch).items():
+                pieces += [f'{before_key}"{name}":', column.cast(pa.string())]
+                before_key = ","
+            lines = pc.binary_join_element_wise(*pieces, f',"{PLANNED}":1}}\n', "")
+            _validity, _offsets, characters = lines.buffers()
+            file.write(characters[: pc.sum(pc.binary_length(lines)).as_py()])

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import mmap
+import csv
+import io
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from mlpack.arrays import Array, on_host
 from mlpack.errors import MlpackError, require_range
 from mlpack.files import PathLike, write_whole
-
-MARKER = "_trace.json"
-_OPTIONAL = ("epoch", "pack", "length")
+from mlpack.traces.recorded_files import MARKER, drop_from
 
 
 class TraceRecorder:
-    """Appends to `folder/rank_<rank>.csv`. Each call is one write, so a crash tears at most the last step.
+    """Appends to `folder/rank_<rank>.csv`. A call is one write, so a crash tears only one step.
 
-    After a resume, pass the first step that will run as `resume_at`: it and all later steps are dropped.
-    Without that, an existing trace is refused, so that two runs cannot end up in one.
+    After a resume, pass the first step that will run as `resume_at`: it and all later steps are
+    dropped. Without that, an existing trace is refused, so that two runs cannot end up in one.
+    If the run resumes on fewer ranks than before, pass their number as `ranks`.
     """
 
     def __init__(
@@ -30,65 +31,67 @@ class TraceRecorder:
         *,
         resume_at: int | None = None,
         ranks: int | None = None,
-    ):
-        require_range("rank", rank, 0)
-        self._folder, self._rank, self._columns = Path(folder), rank, b""
-        self._folder.mkdir(parents=True, exist_ok=True)
+    ) -> None:
+        require_range("`rank`", rank, 0)
+        self._folder = Path(folder)
+        self._rank = rank
+        self._header = ""  # empty until the file has one
         self.path = self._folder / f"rank_{rank}.csv"
-        if resume_at is None and self.path.exists() and self.path.stat().st_size:
-            raise MlpackError(
-                "it already holds a trace",
-                "Give each run its own folder, or pass resume_at.",
-                self.path,
-            )
+        if resume_at is None and self.path.exists() and self.path.stat().st_size > 0:
+            remedy = "Give each run its own folder, or pass `resume_at`."
+            raise MlpackError("it already holds a trace", remedy, self.path)
+        self._folder.mkdir(parents=True, exist_ok=True)
         write_whole(self._folder / MARKER, '{"format_version": 1}\n')
         self._file = self.path.open("ab", buffering=0)
         if resume_at is not None:
-            _drop_from(self.path, resume_at)
-            self._drop_retired_ranks(ranks, resume_at)
-            with self.path.open("rb") as file:
-                self._columns = file.readline()
+            self._resume(resume_at, ranks)
 
     def record(
         self,
         step: int,
-        samples: Any,
+        samples: ArrayLike,
         *,
         epoch: int | None = None,
-        packs: Any = None,
-        lengths: Any = None,
+        packs: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
     ) -> None:
-        """Note the `samples` of optimizer step `step`; with accumulation, call it for each micro-batch.
+        """Note the `samples` of optimizer step `step`. With accumulation, call it for each batch.
 
-        `packs` and `lengths` have one value a sample. Arrays, lists and tensors all do.
+        `packs` and `lengths` have one value per sample. Arrays, lists and tensors all do.
         """
-        samples = _as_array(samples)
-        given = zip(_OPTIONAL, (epoch, packs, lengths), strict=True)
-        columns = {"step": step, "rank": self._rank, "sample": samples} | {
-            n: v for n, v in given if v is not None
+        ids = on_host(samples).reshape(-1)
+        given: dict[str, ArrayLike | None] = {
+            "step": step,
+            "rank": self._rank,
+            "sample": ids,
+            "epoch": epoch,
+            "pack": packs,
+            "length": lengths,
         }
-        header = ",".join(columns).encode() + b"\n"
-        if self._columns not in (b"", header):
-            raise MlpackError(
-                f"its columns are {self._columns.decode().strip()}",
-                "Pass the same ones in each call.",
-                self.path,
-            )
-        cells = [
-            _as_text(np.broadcast_to(_as_array(values), samples.shape))
-            for values in columns.values()
-        ]
-        lines = "".join(map("{}\n".format, map(",".join, zip(*cells, strict=True))))
-        content = memoryview((b"" if self._columns else header) + lines.encode())
-        while content:
-            content = content[self._file.write(content) :]
-        self._columns = header
+        columns = {
+            name: _cells(np.broadcast_to(on_host(values).reshape(-1), ids.shape))
+            for name, values in given.items()
+            if values is not None
+        }
+        header = ",".join(columns)
+        if self._header and header != self._header:
+            cause = f"its columns are {self._header}"
+            raise MlpackError(cause, "Pass the same ones in each call.", self.path)
+
+        text = io.StringIO()
+        if not self._header:
+            print(header, file=text)
+        writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows(zip(*columns.values(), strict=True))
+        self._write(text.getvalue().encode())
+        self._header = header
 
     def sync(self) -> None:
-        """Call this with each checkpoint, so that the trace survives a loss of power as far as it does."""
+        """Call this with each checkpoint, so that after a loss of power the trace reaches it."""
         os.fsync(self._file.fileno())
 
     def close(self) -> None:
+        """Sync the file and close it."""
         if not self._file.closed:
             self.sync()
             self._file.close()
@@ -99,55 +102,31 @@ class TraceRecorder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _drop_retired_ranks(self, ranks: int | None, step: int) -> None:
-        """When a run resumes on fewer ranks, no one else reopens the files of those that are gone."""
-        if ranks is not None and self._rank == 0:
-            for path in self._folder.glob("rank_*.csv"):
-                if path.stem[5:].isdecimal() and int(path.stem[5:]) >= ranks:
-                    _drop_from(path, step)
+    def _write(self, content: bytes) -> None:
+        """The system may take only a part, as when a signal arrives."""
+        unwritten = memoryview(content)
+        while unwritten:
+            written = self._file.write(unwritten)
+            unwritten = unwritten[written:]
+
+    def _resume(self, step: int, ranks: int | None) -> None:
+        drop_from(self.path, step)
+        with self.path.open("rb") as file:
+            self._header = file.readline().decode(errors="replace").rstrip("\n")
+        if ranks is None or self._rank != 0:
+            return
+        # No one else reopens the files of the ranks that are gone.
+        for path in self._folder.glob("rank_*.csv"):
+            number = path.stem.removeprefix("rank_")
+            if number.isdecimal() and int(number) >= ranks:
+                drop_from(path, step)
 
 
-def whole_steps_end(path: Path) -> int | None:
-    """Where a torn file's last whole step ends; None if it is not torn."""
-    with path.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - (1 << 16)))
-        *lines, torn = file.read().split(b"\n")
-    if not torn:
-        return None
-    last = torn if b"," in torn else lines[-1] if lines else b""
-    step = last.partition(b",")[0]
-    return _offset_of(path, int(step) if step.isdigit() else 0)
-
-
-def _drop_from(path: Path, step: int) -> None:
-    os.truncate(path, _offset_of(path, step))
-
-
-def _offset_of(path: Path, step: int) -> int:
-    """The start of the first line at or after `step`, by bisection, since steps never fall."""
-    if not path.stat().st_size:
-        return 0
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        low, high = text.find(b"\n") + 1, text.rfind(b"\n") + 1
-        while low < high:
-            start = text.rfind(b"\n", 0, (low + high) // 2) + 1
-            number = text[start : start + 24].partition(b",")[0]
-            if number.isdigit() and int(number) < step:
-                low = text.find(b"\n", start) + 1
-            else:
-                high = start
-        return low
-
-
-def _as_array(values: Any) -> np.ndarray:
-    return np.asarray(values.cpu() if hasattr(values, "cpu") else values).reshape(-1)
-
-
-def _as_text(values: np.ndarray) -> list[str]:
-    if values.dtype.kind in "iuf" or not values.size:
-        return list(map(str, values.tolist()))
+def _cells(values: Array) -> list[float] | list[str]:
+    if values.dtype.kind in "iuf" or values.size == 0:
+        return values.tolist()
     text = values.astype(str)
+    # CSV could quote it, but a step is found again by its lines.
     if (np.char.find(text, "\n") >= 0).any():
         raise MlpackError("an id holds a line break", "Use ids of one line.")
-    return list(map('"{}"'.format, np.char.replace(text, '"', '""').tolist()))
+    return text.tolist()

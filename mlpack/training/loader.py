@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -15,10 +16,10 @@ from mlpack.training.sampler import PackSampler
 
 
 class PackLoader(DataLoader):
-    """Counts the batches that it hands out, so that `state_dict` leaves out what was only fetched ahead.
+    """Counts the batches that it hands out, so `state_dict` leaves out what was fetched ahead.
 
-    With `trace`, a folder for this run, it records them too. Where several processes share a data-parallel rank,
-    give `trace` to one of them. Other options are `DataLoader`'s.
+    With `trace`, a folder for this run, it records them too. Where several processes share a
+    data-parallel rank, give `trace` to one of them. Other options are `DataLoader`'s.
     """
 
     def __init__(
@@ -28,75 +29,85 @@ class PackLoader(DataLoader):
         *,
         trace: PathLike | None = None,
         **options: Any,
-    ):
+    ) -> None:
         if not options.get("in_order", True):
-            raise MlpackError(
-                "in_order=False would make the order depend on the workers", "Leave it out."
-            )
+            cause = "`in_order=False` would make the order depend on the workers"
+            raise MlpackError(cause, "Leave it out.")
         super().__init__(
             sampler.dataset, batch_sampler=sampler, collate_fn=_WithInfo(collate_fn), **options
         )
-        self.packs, self._trace = sampler, trace
+        self.packs = sampler
+        self._trace = trace
         self._recorder: TraceRecorder | None = None
         self._traced_steps = 0
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         sampler = self.packs
         sampler.consumed = 0
-        first = sampler.step
-        if self._trace is not None:
-            self._recorder = self._recorder or TraceRecorder(self._trace, sampler.rank)
-            if first < self._traced_steps:
-                raise MlpackError(
-                    "these steps have been served already", "Call set_epoch before each epoch."
-                )
-        for count, (batch, info) in enumerate(super().__iter__()):
-            sampler.consumed, step = count + 1, first + count // sampler.accumulation
-            if self._recorder is not None:
-                self._recorder.record(
-                    step,
-                    info.sample_ids,
-                    epoch=sampler.epoch,
-                    packs=info.pack_ids,
-                    lengths=info.lengths,
-                )
-                self._traced_steps = step + 1
+        first_step = sampler.step
+        self._start_recording(first_step)
+        consumed = 0
+        for batch, info in super().__iter__():
+            self._record(first_step + consumed // sampler.accumulation, info)
+            consumed += 1
+            sampler.consumed = consumed
             yield batch
-        sampler.consumed = sampler.consumed or 0  # also when the epoch had no step left
+        sampler.consumed = consumed  # also when the epoch had no step left
 
     def steps(self) -> Iterator[list[Any]]:
-        """The batches of each optimizer step together, so that the loss can be weighted by their total."""
+        """The batches of each optimizer step together, so the loss can be weighted by them all."""
         batches = iter(self)
-        return map(list, zip(*[batches] * self.packs.accumulation, strict=True))
+        while step := list(islice(batches, self.packs.accumulation)):
+            yield step
 
     def set_epoch(self, epoch: int) -> None:
+        """Call this before each epoch, as with `DistributedSampler`."""
         self.packs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Take it after the optimizer's step. In the middle of an accumulation, that step will be served again."""
+        """Take it after the optimizer's step. A step that is half served will be served again."""
         if self._recorder is not None:
             self._recorder.sync()
         return self.packs.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.packs.load_state_dict(state)
+        """Go on from a saved state. The trace loses the steps that came after it."""
+        sampler = self.packs
+        sampler.load_state_dict(state)
         if self._recorder is not None:
             self._recorder.close()
         if self._trace is not None:
-            self._traced_steps = self.packs.step
+            self._traced_steps = sampler.step
             self._recorder = TraceRecorder(
-                self._trace, self.packs.rank, resume_at=self.packs.step, ranks=self.packs.ranks
+                self._trace, sampler.rank, resume_at=sampler.step, ranks=sampler.ranks
             )
+
+    def _start_recording(self, first_step: int) -> None:
+        if self._trace is None:
+            return
+        if self._recorder is None:
+            self._recorder = TraceRecorder(self._trace, self.packs.rank)
+        if first_step < self._traced_steps:
+            cause = "these steps have been served already"
+            raise MlpackError(cause, "Call set_epoch before each epoch.")
+
+    def _record(self, step: int, info: PackInfo) -> None:
+        if self._recorder is None:
+            return
+        self._recorder.record(
+            step, info.sample_ids, epoch=self.packs.epoch, packs=info.pack_ids, lengths=info.lengths
+        )
+        self._traced_steps = step + 1
 
 
 class _WithInfo:
-    """Lets any collator be traced, and runs in the workers."""
+    """Lets any collator be traced. It is a class so that it can be sent to the workers."""
 
     def __init__(self, collate: Callable[[Any], Any]) -> None:
         self._collate = collate
 
     def __call__(self, rows: Any) -> tuple[Any, PackInfo]:
         batch = self._collate(rows)
-        return batch, batch[INFO] if isinstance(batch, dict) and INFO in batch else PackInfo.of(
-            rows
-        )
+        if isinstance(batch, dict) and INFO in batch:
+            return batch, batch[INFO]
+        return batch, PackInfo.of(rows)

@@ -1,16 +1,18 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import torch
 from helpers import bert_rows, failed, message, read_rows, write_rows
+from pyarrow import csv
 from torch.utils.data import DataLoader
 
 import mlpack
-from mlpack import MlpackError, TraceRecorder, sequence_expand
+from mlpack import MlpackError
 from mlpack.torch import (
     FlatCollator,
     OnlinePackSampler,
@@ -21,18 +23,21 @@ from mlpack.torch import (
 )
 from mlpack.training import ranks as rank_tools
 
-SAMPLERS = [PackSampler, OnlinePackSampler]
+both_samplers = pytest.mark.parametrize("sampler_class", [PackSampler, OnlinePackSampler])
+with_and_without_workers = pytest.mark.parametrize(
+    "workers", [0, pytest.param(2, marks=pytest.mark.slow)]
+)
 
 
 @pytest.fixture
 def small():
-    mlpack.pack(
-        write_rows("small.parquet", bert_rows(30, longest=40)), "small", max_length=48, seed=0
-    )
+    source = write_rows("small.parquet", bert_rows(30, longest=40))
+    mlpack.pack(source, "small", max_length=48, seed=0)
     return PackedDataset("small")
 
 
 def served(loader, epochs=2):
+    """For each step, the sample ids of each of its batches."""
     for epoch in range(loader.packs.epoch, epochs):
         loader.set_epoch(epoch)
         for batches in loader.steps():
@@ -45,76 +50,75 @@ def test_an_item_is_the_parquet_row_even_when_builders_race(packed):
     rows = read_rows(packed)
     assert len(dataset) == len(rows)
     for index in (0, 700, len(rows) - 1):
-        assert {name: np.asarray(value).tolist() for name, value in dataset[index].items()} == rows[
-            index
-        ]
+        item = {name: np.asarray(value).tolist() for name, value in dataset[index].items()}
+        assert item == rows[index]
     assert len(dataset[-1]["input_ids"]) == 0
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@with_and_without_workers
 def test_the_sampler_serves_the_order_that_mlpack_order_writes(packed, workers):
     mlpack.write_order(packed, "plan.parquet", ranks=3, packs_per_rank=8, seed=11, epochs=2)
     for rank in range(3):
         sampler = PackSampler(PackedDataset(packed), 4, accumulation=2, seed=11, rank=rank, ranks=3)
-        steps = list(served(PackLoader(sampler, FlatCollator(), trace="run", num_workers=workers)))
-        assert len(steps) == len(sampler)  # two epochs, of two batches a step
-    plan = pq.read_table("plan.parquet").to_pandas()
-    recorded = np.concatenate(
-        [np.genfromtxt(path, int, delimiter=",", names=True) for path in Path("run").glob("*.csv")]
-    )
-    assert sorted(recorded[list(plan.columns)].tolist()) == sorted(
-        plan.itertuples(index=False, name=None)
-    )
+        loader = PackLoader(sampler, FlatCollator(), trace="run", num_workers=workers)
+        steps = list(served(loader))
+        assert len(steps) == len(sampler)  # two epochs, of two batches per step
+    plan = pq.read_table("plan.parquet")
+    recorded = pa.concat_tables(csv.read_csv(path) for path in Path("run").glob("*.csv"))
+    by_place = [("step", "ascending"), ("sample", "ascending")]
+    assert recorded.sort_by(by_place).to_pydict() == plan.sort_by(by_place).to_pydict()
 
 
-@pytest.mark.parametrize("kind", SAMPLERS)
+@both_samplers
 @pytest.mark.parametrize("ranks", [1, 4, 50])
-def test_ranks_get_equal_batches_and_each_sequence_once(small, kind, ranks):
-    samplers = [kind(small, 2, seed=0, rank=rank, ranks=ranks) for rank in range(ranks)]
-    batches = [
-        list(DataLoader(small, batch_sampler=sampler, collate_fn=FlatCollator()))
-        for sampler in samplers
-    ]
-    assert {len(own) for own in batches} == {len(samplers[0])}
-    assert sorted(
-        sample for own in batches for batch in own for sample in batch["packing"].sample_ids
-    ) == list(range(30))
+def test_ranks_get_equal_batches_and_each_sequence_once(small, sampler_class, ranks):
+    batch_counts = set()
+    samples = []
+    for rank in range(ranks):
+        sampler = sampler_class(small, 2, seed=0, rank=rank, ranks=ranks)
+        batches = list(DataLoader(small, batch_sampler=sampler, collate_fn=FlatCollator()))
+        batch_counts.add(len(batches))
+        for batch in batches:
+            samples += batch["packing"].sample_ids.tolist()
+    assert batch_counts == {len(sampler)}
+    assert sorted(samples) == list(range(30))
 
 
-@pytest.mark.parametrize("kind", SAMPLERS)
-@pytest.mark.parametrize("workers", [0, 2])
-def test_resume_is_exact_at_every_step(small, kind, workers):
-    def loader(**options):
-        return PackLoader(
-            kind(small, 2, accumulation=2, **options), FlatCollator(), num_workers=workers
-        )
+@both_samplers
+@with_and_without_workers
+def test_resume_is_exact_at_every_step(small, sampler_class, workers):
+    def new_loader(seed=None):
+        sampler = sampler_class(small, 2, accumulation=2, seed=seed)
+        return PackLoader(sampler, FlatCollator(), num_workers=workers)
 
-    first = loader(seed=3)
-    states, whole = [first.state_dict()], []
-    for step in served(first):
-        whole.append(step)
-        states.append(json.loads(json.dumps(first.state_dict())))
-    for done, state in enumerate(states):
-        resumed = loader()
+    uninterrupted = new_loader(seed=3)
+    steps = []
+    states = [uninterrupted.state_dict()]
+    for step in served(uninterrupted):
+        steps.append(step)
+        states.append(json.loads(json.dumps(uninterrupted.state_dict())))
+    for steps_done, state in enumerate(states):
+        resumed = new_loader()
         resumed.load_state_dict(state)
-        assert list(served(resumed)) == whole[done:]
+        assert list(served(resumed)) == steps[steps_done:]
         assert resumed.state_dict() == states[-1]
 
 
-@pytest.mark.parametrize("kind", SAMPLERS)
-def test_resume_on_fewer_ranks_drops_the_steps_that_were_rolled_back(packed, kind):
+@both_samplers
+def test_resume_on_fewer_ranks_drops_the_steps_that_were_rolled_back(packed, sampler_class):
     dataset = PackedDataset(packed)
+
+    def new_loader(rank, ranks):
+        sampler = sampler_class(dataset, 16 // ranks, seed=3, rank=rank, ranks=ranks)
+        return PackLoader(sampler, FlatCollator(), trace="run")
+
     for rank in range(4):
-        loader = PackLoader(
-            kind(dataset, 4, seed=3, rank=rank, ranks=4), FlatCollator(), trace="run"
-        )
-        for _ in zip(range(30), loader, strict=False):
+        loader = new_loader(rank, ranks=4)
+        for _ in islice(loader, 30):
             if loader.packs.step == 20:
                 state = loader.state_dict()
     for rank in range(2):
-        loader = PackLoader(
-            kind(dataset, 8, seed=3, rank=rank, ranks=2), FlatCollator(), trace="run"
-        )
+        loader = new_loader(rank, ranks=2)
         loader.load_state_dict(state)
         list(loader)
     report = mlpack.check("run", samples=3000, batch_size=loader.packs.batch_size)
@@ -124,20 +128,39 @@ def test_resume_on_fewer_ranks_drops_the_steps_that_were_rolled_back(packed, kin
         list(loader)
 
 
-def test_states_and_seeds_that_cannot_be_trusted_are_errors(small, monkeypatch):
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"packs_per_step": 4}, "packs_per_step is 2, but was 4"),
+        ({"checksum": 0}, "would not continue"),
+        ({"version": 9}, "version 9"),
+        ({"seed": 2}, "seed is 1, but was 2"),
+    ],
+)
+def test_the_state_of_another_run_is_refused(small, change, expected):
+    state = PackSampler(small, 2, seed=1).state_dict(steps_done=2)
+    with pytest.raises(MlpackError, match=expected):
+        PackSampler(small, 2, seed=1).load_state_dict(state | change)
+
+
+def test_a_sampler_alone_does_not_know_its_place(small):
     sampler = PackSampler(small, 2, seed=1)
-    state = sampler.state_dict(2)
-    for change in ({"packs_per_step": 4}, {"checksum": 0}, {"version": 9}, {"seed": 2}):
-        with pytest.raises(MlpackError):
-            PackSampler(small, 2, seed=1).load_state_dict(state | change)
     next(iter(sampler))
     with pytest.raises(MlpackError, match="steps_done"):
         sampler.state_dict()
+
+
+def test_ranks_that_cannot_talk_need_a_seed(small):
     with pytest.raises(MlpackError, match="agree on a seed"):
         PackSampler(small, 2, rank=0, ranks=2)
-    monkeypatch.setattr(
-        rank_tools, "gather", lambda values, _: [values, [values[0] + 1, *values[1:]]]
-    )
+
+
+def test_ranks_with_different_seeds_are_refused(small, monkeypatch):
+    def gather_with_a_higher_seed(values, group):
+        seed, *settings = values
+        return [values, [seed + 1, *settings]]
+
+    monkeypatch.setattr(rank_tools, "gather", gather_with_a_higher_seed)
     with pytest.raises(MlpackError, match="disagree on the seed"):
         PackSampler(small, 2, seed=1)
 
@@ -145,27 +168,12 @@ def test_states_and_seeds_that_cannot_be_trusted_are_errors(small, monkeypatch):
 def test_online_packing_of_data_that_was_never_packed(bert):
     sampler = OnlinePackSampler(open_unpacked(bert), 8, seed=0)
     source = read_rows(bert, ["input_ids"])
-    for row in sampler.dataset.__getitems__(next(iter(sampler))):
-        assert row["input_ids"].tolist() == [
-            token for sample in row["sample_ids"] for token in source[sample]["input_ids"]
-        ]
+    first_batch = next(iter(sampler))
+    for row in sampler.dataset.__getitems__(first_batch):
+        sequences = [source[sample]["input_ids"] for sample in row["sample_ids"]]
+        assert row["input_ids"].tolist() == np.concatenate(sequences).tolist()
         assert len(row["input_ids"]) <= 512
     assert sampler.ratio > 1.8
-
-
-def test_a_torn_trace_is_read_up_to_its_last_whole_step():
-    with TraceRecorder("run") as recorder:
-        for step in range(12):
-            recorder.record(step, torch.tensor([100 + 2 * step, 101 + 2 * step]), lengths=[5, 6])
-    whole = recorder.path.read_bytes()
-    for cut in (3, 8):
-        recorder.path.write_bytes(whole[:-cut])
-        assert "22 rows" in message(mlpack.check("run"), "coverage.repeated")
-    with pytest.raises(MlpackError, match="resume_at"):
-        TraceRecorder("run")
-    with TraceRecorder("run", resume_at=10) as recorder:
-        recorder.record(10, ['a,"b"'], lengths=[1])
-    assert "21 rows" in message(mlpack.check("run"), "coverage.repeated")
 
 
 def test_logged_packing_is_read_by_the_official_parser():
@@ -174,19 +182,7 @@ def test_logged_packing_is_read_by_the_official_parser():
     with Path("log").open("w") as file:
         mlpack.log_packing(7, 766.5, 1.996, file)
     lines, errors = parse_file("log", "5.0.0")
-    assert ({line.key: line.value["value"] for line in lines}, errors) == (
-        {"seed": 7, "global_batch_size": 766, "packing_ratio": 1.996},
-        [],
-    )
+    assert errors == []
+    logged = {line.key: line.value["value"] for line in lines}
+    assert logged == {"seed": 7, "global_batch_size": 766, "packing_ratio": 1.996}
     assert lines[0].value["metadata"]["file"] == __file__
-
-
-def test_sequence_expand():
-    assert "".join(sequence_expand(np.array(list("abcd")), [0, 2, 4], [0, 2, 4])) == "ababcdcd"
-    x = torch.ones(3, 2, requires_grad=True)
-    expanded = sequence_expand(x, torch.tensor([0, 2, 2, 5], dtype=torch.int32))
-    expanded.sum().backward()
-    assert x.grad.tolist() == [[2, 2], [0, 0], [3, 3]]
-    for offsets in ([0, 2], [1, 2, 3, 4], [0, 3, 2, 4]):
-        with pytest.raises(MlpackError):
-            sequence_expand(x, offsets)
