@@ -12,7 +12,7 @@ from loaders import BIASED, HONEST, Setup, make_trace
 
 from mlpack.checks.judge import apply_rules
 from mlpack.checks.rule_files import Scope, load_rules
-from mlpack.evidence.runs.experiment import Experiment
+from mlpack.evidence.runs.experiment import measure_experiment
 from mlpack.evidence.runs.population import Population
 
 SETUPS = [
@@ -36,7 +36,7 @@ general_rules = cache(partial(load_rules, "general"))
 def failures(loader, setup, runs, rng, **columns):
     traces = (make_trace(loader, setup, rng, run, **columns) for run in range(runs))
     findings = apply_rules(
-        general_rules(), Scope(), Experiment.of(traces, Population(setup.size)), ""
+        general_rules(), Scope(), measure_experiment(traces, Population(setup.size)), ""
     )
     return [finding for finding in findings if finding.status == "fail"]
 

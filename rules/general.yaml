@@ -56,12 +56,16 @@ rules:
     description: Catches copies that are reversed, rotated, strided, jittered or partly reshuffled.
     check: unpredictable
     thresholds:
-      chance: 1.0e-5
+      chance: 1.0e-5          # of a false alarm, over all pairs
       share: 0.15             # of a run that may always agree
-      blocks: 250             # chance is that of this many shuffled files: half the reference's, as a margin
+      blocks: 250             # chance is that of this many shuffled files: half the reference's
       largest_block: 0.025    # measured blocks up to this share widen the limit
       open_files: 8           # the reference interleaves this many
-      many_files_share: 0.75  # for dozens of files read side by side; 32 reference pipelines agree on half
+      # Runs that read dozens of files side by side agree on about the share that they have open.
+      many_files_factor: 1.3  # that share is measured at one moment, so this multiple is allowed...
+      many_files_margin: 0.1  # ...plus this...
+      many_files_share: 0.75  # ...up to this; 32 reference pipelines agree on half
+      max_useful_limit: 0.95  # a higher limit would let a copy through, so the rule is skipped
     severity: fail
     applies: *random_order
     source: *order_source
@@ -76,9 +80,16 @@ rules:
     check: small_blocks
     thresholds:
       chance: 1.0e-5
-      stretch: 0.1    # a stretch of this share of an epoch...
-      together: 0.07  # ...may not put this share of the data into one stretch of another run
-      block: 0.035    # the largest block, where several are read side by side
+      stretch: 0.1            # a stretch of this share of an epoch...
+      together: 0.07          # ...may not put this share of the data in one stretch of another run
+      block: 0.035            # the largest block, where several are read side by side
+      min_packs: 400          # in a pair; with fewer, single packs look like blocks
+      min_coverage: 0.5       # of an epoch that both runs must see, for a pass on those measures
+      # Runs that stop earlier are judged by their ids, and by how much they share.
+      confined_ids: 0.45      # a run that touches more of the ids than this shows no blocks in them
+      block_width: 0.8        # of `stretch`: so wide a stretch of ids is a block, if sparsely read
+      min_shared: 10          # samples that chance must give a pair, for its overlap to count
+      overlap_tolerance: 0.5  # an overlap this near to chance's, as a share of it, rules blocks out
     severity: fail
     applies: *random_order
     source: *order_source
@@ -93,9 +104,13 @@ rules:
     check: different_samples
     thresholds:
       chance: 1.0e-5
-      excess: 0.08  # of a run that may always be shared, beyond chance
+      excess: 0.08         # of a run that may always be shared, beyond chance
+      max_by_chance: 0.97  # chance never excuses more, so that runs on the very same samples fail
+      # These are as in order.predictable.
       blocks: 250
       open_files: 8
+      many_files_factor: 1.3
+      many_files_margin: 0.1
       many_files_share: 0.75
     severity: fail
     applies: *random_order
@@ -157,7 +172,7 @@ rules:
     title: No sample is missing from a finished epoch
     description: An epoch is finished once a later one appears, so a run that stops early misses nothing.
     check: none_missing
-    thresholds: {droppable_steps: 0}
+    thresholds: {droppable_steps: 0}  # an epoch may lack less than this many steps' worth
     severity: fail
     applies: {except_benchmarks: [dlrm_dcnv2]}
     source: *order_source
@@ -280,7 +295,7 @@ rules:
     severity: fail
     source: mlpack
     standing: practice
-    remedy: Pack the data again, or give the true limits with --max-length and --max-per-pack.
+    remedy: Pack the data again. If the limits are wrong, give `mlpack audit` the true ones.
     examples:
       pass: The fullest pack has 512 tokens.
       fail: One has 513.

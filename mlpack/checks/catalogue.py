@@ -7,27 +7,24 @@ from mlpack.checks.rules import (  # noqa: F401
     audit_rules,
     batch,
     coverage,
-    logs,
+    log,
     order,
-    order_blocks,
-    order_lengths,
-    packing_signs,
     packs,
-    result_sets,
+    rcp,
+    seed,
+    submission,
+    system,
 )
+from mlpack.checks.rules.batch.logged import LoggedBatch
 from mlpack.checks.rules.registry import REGISTERED
 from mlpack.evidence.packed.inspection import Inspection
+from mlpack.evidence.runs.evaluation import Evaluation
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.submission.result_set import ResultSet
+from mlpack.submission.system import System
 
 CHECKS = REGISTERED
 
 Evidence = (
-    Experiment
-    | coverage.Evaluation
-    | Inspection
-    | audit_rules.Audit
-    | ResultSet
-    | packing_signs.Declared
-    | result_sets.SystemInRound
+    Experiment | Evaluation | Inspection | audit_rules.Audit | ResultSet | LoggedBatch | System
 )

@@ -11,10 +11,19 @@ from pathlib import Path
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, natural_key
 from mlpack.sources.manifest import MANIFEST
-from mlpack.submission.events import looks_like_log
-from mlpack.submission.tree import TRACES, Location, find_result_sets, is_result_name, locate_logs
+from mlpack.submission.log_files import looks_like_log
+from mlpack.submission.tree import (
+    TRACES_FOLDER,
+    Location,
+    find_result_sets,
+    is_result_name,
+    locate_logs,
+)
 from mlpack.traces.folders import RANK_FILE, run_files
 from mlpack.traces.trace_files import SHAPE, looks_like_trace
+
+_TRACE_SUFFIXES = (".parquet", ".csv", ".jsonl", ".gz")
+_NOTE_SUFFIXES = (".md", ".txt")
 
 
 @dataclass
@@ -24,109 +33,116 @@ class Inputs:
     systems: list[Path] = field(default_factory=list)
 
 
-def sort_inputs(paths: Iterable[PathLike]) -> Inputs:
-    inputs, logs = Inputs(), []
-    for path in expand(paths):
+def matching_paths(pattern: PathLike) -> list[Path]:
+    """The path itself if it exists, and otherwise what it matches as a glob."""
+    if os.path.lexists(pattern):
+        return [Path(pattern)]
+    return [Path(match) for match in sorted(glob.glob(os.fspath(pattern)), key=natural_key)]
+
+
+def expand(patterns: Iterable[PathLike]) -> list[Path]:
+    paths = []
+    for pattern in patterns:
+        matches = matching_paths(pattern)
+        if not matches:
+            raise MlpackError("no such file or folder", "Check the path, or the pattern.", pattern)
+        paths += matches
+    return paths
+
+
+def sort_inputs(paths: list[Path]) -> Inputs:
+    inputs = Inputs()
+    logs = []
+    for path in paths:
         if os.path.isdir(path):
             _add_folder(path, inputs)
-        elif not os.path.isfile(path) and not is_result_name(path):
+        elif is_result_name(path):  # even an unreadable one, which becomes a finding
+            logs.append(path)
+        elif not os.path.isfile(path):
             raise MlpackError("this is a broken link, or not a plain file", "Check the path.", path)
-        elif is_result_name(path) or not looks_like_trace(path):
-            if not (is_result_name(path) or looks_like_log(path)):
-                raise MlpackError("this is neither a trace nor an MLLOG log", SHAPE, path, "line 1")
+        elif looks_like_trace(path):
+            inputs.traces.append(path)
+        elif looks_like_log(path):
             logs.append(path)
         else:
-            inputs.traces.append(path)
-    whole = {os.path.realpath(found.folder): found for found in inputs.sets}
-    inputs.sets = [
-        *whole.values(),
-        *(found for found in locate_logs(logs) if os.path.realpath(found.folder) not in whole),
-    ]
+            raise MlpackError("this is neither a trace nor an MLLOG log", SHAPE, path, "line 1")
+    inputs.sets = _each_set_once(inputs.sets, locate_logs(logs))
     _require_separate_runs(inputs.traces)
     if inputs.traces and len(inputs.sets) > 1:
+        cause = f"these traces could belong to any of {len(inputs.sets)} result sets"
         remedy = (
-            f"Give one result set with them, or put each set's traces in its own {TRACES}/ folder."
+            "Give one result set with them, "
+            f"or put each set's traces in its own {TRACES_FOLDER}/ folder."
         )
-        raise MlpackError(
-            f"these traces could belong to any of {len(inputs.sets)} result sets",
-            remedy,
-            inputs.traces[0],
-        )
+        raise MlpackError(cause, remedy, inputs.traces[0])
     return inputs
 
 
-def expand(paths: Iterable[PathLike]) -> list[Path]:
-    found: list[Path] = []
-    for path in map(str, paths):
-        if not (
-            matches := [path] if os.path.lexists(path) else sorted(glob.glob(path), key=natural_key)
-        ):
-            raise MlpackError("no such file or folder", "Check the path, or the pattern.", path)
-        found += map(Path, matches)
-    return found
-
-
 def traces_in(location: Location) -> list[Path]:
-    """Each entry of a set's `traces/` is one run; so is each trace that lies among its logs."""
-    folder = location.folder / TRACES
-    entries = (
-        sorted(folder.iterdir(), key=natural_key)
-        if location.whole and os.path.isdir(folder)
-        else []
-    )
-    beside = [
-        path
-        for path in location.other_files
-        if path.suffix in (".parquet", ".csv", ".jsonl", ".gz")
-    ]
-    runs = [
-        path
-        for path in entries
-        if not path.name.startswith((".", "_")) and path.suffix not in (".md", ".txt")
-    ]
-    if runs and all(RANK_FILE.fullmatch(path.name) for path in runs):
+    """Each entry of a set's `traces/` is one run, and so is each trace that lies among its logs."""
+    folder = location.folder / TRACES_FOLDER
+    runs = []
+    if location.whole and os.path.isdir(folder):
+        runs = [
+            path
+            for path in sorted(folder.iterdir(), key=natural_key)
+            if not path.name.startswith((".", "_")) and path.suffix not in _NOTE_SUFFIXES
+        ]
+    if runs and all(map(_is_rank_file, runs)):
         runs = [folder]
-    return runs + [path for path in beside if os.path.isfile(path) and looks_like_trace(path)]
+    for path in location.other_files:
+        if path.suffix in _TRACE_SUFFIXES and _is_trace_file(path):
+            runs.append(path)
+    return runs
 
 
 def _add_folder(folder: Path, inputs: Inputs) -> None:
     if (folder / MANIFEST).is_file():
-        raise MlpackError(
-            "this is packed data, not a trace",
-            "Give it after --packed, or to `mlpack audit`.",
-            folder,
-        )
-    sets, systems = find_result_sets(folder)
-    if any(found.logs for found in sets):
-        inputs.sets += sets
-        inputs.systems += systems
-    elif not sets and not (folder / "results").is_dir() and _holds_traces(folder):
+        remedy = "Give it as `packed`, or audit it."
+        raise MlpackError("this is packed data, not a trace", remedy, folder)
+    tree = find_result_sets(folder)
+    if any(location.logs for location in tree.sets):
+        inputs.sets += tree.sets
+        inputs.systems += tree.systems
+    elif not tree.sets and not (folder / "results").is_dir() and _holds_traces(folder):
         inputs.traces.append(folder)
     else:
-        raise MlpackError(
-            "there is nothing to check: no result_*.txt and no trace", "Check the path.", folder
-        )
+        cause = "there is nothing to check: no result_*.txt and no trace"
+        raise MlpackError(cause, "Check the path.", folder)
 
 
 def _holds_traces(folder: Path) -> bool:
-    nested = [
-        path
-        for path in folder.glob("*/*")
-        if os.path.isfile(path) and RANK_FILE.fullmatch(path.name)
+    has_traces = any(map(_is_trace_file, folder.iterdir()))
+    has_runs = any(os.path.isfile(path) and _is_rank_file(path) for path in folder.glob("*/*"))
+    # For a folder of several runs, `run_files` raises an error that says how to name them.
+    return (has_traces or has_runs) and bool(run_files(folder))
+
+
+def _each_set_once(from_folders: list[Location], from_logs: list[Location]) -> list[Location]:
+    by_folder = {os.path.realpath(location.folder): location for location in from_folders}
+    others = [
+        location for location in from_logs if os.path.realpath(location.folder) not in by_folder
     ]
-    own = any(os.path.isfile(path) and looks_like_trace(path) for path in folder.iterdir())
-    return bool((own or nested) and run_files(folder))
+    return [*by_folder.values(), *others]
 
 
 def _require_separate_runs(traces: list[Path]) -> None:
-    seen: set[object] = set()
+    real_paths = set()
+    folders_of_ranks = set()
     for path in traces:
-        if os.path.realpath(path) in seen:
+        if os.path.realpath(path) in real_paths:
             raise MlpackError("this trace is given twice", "Give each run once.", path)
-        if RANK_FILE.fullmatch(path.name) and path.parent in seen:
-            raise MlpackError(
-                "these are the ranks of one run, not runs",
-                f"Give their folder: {path.parent}",
-                path,
-            )
-        seen |= {os.path.realpath(path), *([path.parent] if RANK_FILE.fullmatch(path.name) else [])}
+        real_paths.add(os.path.realpath(path))
+        if _is_rank_file(path):
+            if path.parent in folders_of_ranks:
+                cause = "these are the ranks of one run, not runs"
+                raise MlpackError(cause, f"Give their folder: {path.parent}", path)
+            folders_of_ranks.add(path.parent)
+
+
+def _is_trace_file(path: Path) -> bool:
+    return os.path.isfile(path) and looks_like_trace(path)
+
+
+def _is_rank_file(path: Path) -> bool:
+    return RANK_FILE.fullmatch(path.name) is not None

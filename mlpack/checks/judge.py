@@ -1,114 +1,120 @@
-"""Run rules on evidence, then apply waivers, `--strict` and `--require`."""
+"""Run rules on evidence, and then decide which findings fail the verdict."""
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from pathlib import Path, PurePath
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 from mlpack.checks.catalogue import CHECKS, Evidence
-from mlpack.checks.rule_files import FAMILIES, RuleSet, Scope
-from mlpack.checks.yaml_files import load_document
+from mlpack.checks.rule_files import FAMILIES, Rule, RuleSet, Scope
+from mlpack.checks.rules.outcome import Outcome
+from mlpack.checks.waivers import Waiver, load_waivers
 from mlpack.errors import MlpackError, require_choice
 from mlpack.files import PathLike
 from mlpack.results import Finding
 
-
-@dataclass(frozen=True)
-class Waiver:
-    rule: str
-    path: str
-    reason: str
-    folder: Path
-
-    def covers(self, finding: Finding) -> bool:
-        """The path is the finding's own or a folder above it: whole names, from any depth, or a pattern."""
-        if not fnmatchcase(finding.rule, self.rule):
-            return False
-        if finding.path is None:
-            return self.path in ("*", "**", ".")
-        absolute = PurePath(os.path.abspath(finding.path))
-        wanted = self.path.replace("\\", "/").rstrip("/")
-        patterns = [os.path.abspath(base / wanted) for base in (self.folder, Path())] + [
-            f"*/{wanted}"
-        ]
-        return any(
-            str(p) == text or fnmatchcase(str(p), text)
-            for p in (absolute, *absolute.parents)
-            for text in patterns
-        )
-
-
-class Policy:
-    def __init__(self, waivers: PathLike | None, strict: bool, require: Iterable[str]) -> None:
-        listed = [require] if isinstance(require, str) else require
-        self.required = [
-            name.strip(" .") for text in listed for name in text.split(",") if name.strip()
-        ]
-        for family in self.required:
-            require_choice("the family", family, FAMILIES)
-        self.strict, self.waivers = strict, [] if waivers is None else _load_waivers(Path(waivers))
-
-    def decide(self, findings: list[Finding], where: str) -> tuple[list[Finding], list[str]]:
-        """The findings as they count, and notes on waivers that covered nothing."""
-        if all(finding.status == "skip" for finding in findings):
-            reasons = "; ".join(list(dict.fromkeys(finding.message for finding in findings))[:3])
-            raise MlpackError(
-                f"nothing could be checked: {reasons or 'no rule applies'}",
-                "Give more evidence.",
-                where,
-            )
-        absent = set(self.required) - {finding.family for finding in findings}
-        message = "no rule of this required family applies to what was given"
-        findings = findings + [
-            Finding(f"{name}.required", "skip", message, where, title=message)
-            for name in sorted(absent)
-        ]
-        used: set[Waiver] = set()
-        decided = [self._decide(finding, used) for finding in findings]
-        return decided, [
-            f"the waiver of {w.rule} for {w.path} covers nothing"
-            for w in self.waivers
-            if w not in used
-        ]
-
-    def _decide(self, finding: Finding, used: set[Waiver]) -> Finding:
-        if finding.status == "pass":
-            return finding
-        if waiver := next((waiver for waiver in self.waivers if waiver.covers(finding)), None):
-            used.add(waiver)
-            status = "warn" if finding.status == "fail" else finding.status
-            return replace(finding, status=status, waived=True, waiver_reason=waiver.reason)
-        required = finding.status == "skip" and finding.family in self.required
-        return replace(finding, blocking=finding.status == "fail" or self.strict or required)
+_MAX_REASONS_SHOWN = 3
+_FLAG = re.compile(r"(?<!\S)--([a-z][a-z-]*)")
 
 
 def apply_rules(rules: RuleSet, scope: Scope, evidence: Evidence, path: str) -> Iterator[Finding]:
-    """`path` stands in for outcomes that name none of their own."""
+    """Run each rule whose check takes this class of evidence. `path` is where the evidence is."""
     for rule in rules.rules:
         check = CHECKS[rule.check]
-        if not isinstance(evidence, check.evidence_class) or not rule.applies_to(scope):
-            continue
-        for outcome in check.function(evidence, **rule.thresholds):
-            yield Finding(
-                rule.id,
-                rule.severity if outcome.status == "fail" else outcome.status,
-                outcome.message,
-                outcome.path or path,
-                outcome.line,
-                title=rule.title,
-                source=rule.source,
-                standing=rule.standing,
-                remedy=rule.remedy if outcome.status in ("fail", "warn") else "",
+        if isinstance(evidence, check.evidence_class) and rule.applies_to(scope):
+            for outcome in check.function(evidence, **rule.thresholds):
+                yield _finding(rule, outcome, path)
+
+
+def _finding(rule: Rule, outcome: Outcome, path: str) -> Finding:
+    return Finding(
+        rule=rule.id,
+        status=rule.severity if outcome.status == "fail" else outcome.status,
+        message=outcome.message,
+        path=outcome.path or path,
+        line=outcome.line,
+        title=rule.title,
+        source=rule.source,
+        standing=rule.standing,
+        remedy=rule.remedy if outcome.status in ("fail", "warn") else "",
+    )
+
+
+class Decision(NamedTuple):
+    findings: list[Finding]
+    notes: list[str]  # on waivers that covered nothing
+
+
+class Policy:
+    """How findings count, given the `waivers`, `strict` and `require` arguments."""
+
+    def __init__(self, waivers: PathLike | None, strict: bool, require: Iterable[str]) -> None:
+        self._required = _parse_families(require)
+        self._strict = strict
+        self._waivers = [] if waivers is None else load_waivers(Path(waivers))
+
+    def decide(self, findings: list[Finding], where: str) -> Decision:
+        """Mark each finding as waived or blocking. `where` stands for all that was checked."""
+        _require_something_checked(findings, where)
+        decided = []
+        used = set()
+        for finding in findings + self._absent_families(findings, where):
+            waiver = self._waiver_for(finding)
+            if waiver is None:
+                decided.append(replace(finding, blocking=self._blocks(finding)))
+                continue
+            used.add(waiver)
+            status = "warn" if finding.status == "fail" else finding.status
+            decided.append(
+                replace(finding, status=status, waived=True, waiver_reason=waiver.reason)
             )
+        notes = [
+            f"the waiver of {waiver.rule} for {waiver.path} covers nothing"
+            for waiver in self._waivers
+            if waiver not in used
+        ]
+        return Decision(decided, notes)
+
+    def _absent_families(self, findings: list[Finding], where: str) -> list[Finding]:
+        absent = self._required - {finding.family for finding in findings}
+        message = "no rule of this required family applies to what was given"
+        return [
+            Finding(f"{family}.required", "skip", message, where, title=message)
+            for family in sorted(absent)
+        ]
+
+    def _waiver_for(self, finding: Finding) -> Waiver | None:
+        if finding.status != "pass":
+            for waiver in self._waivers:
+                if waiver.covers(finding):
+                    return waiver
+        return None
+
+    def _blocks(self, finding: Finding) -> bool:
+        if finding.status == "warn":
+            return self._strict
+        if finding.status == "skip":
+            return self._strict or finding.family in self._required
+        return finding.status == "fail"
 
 
-def _load_waivers(path: Path) -> list[Waiver]:
-    content = load_document(path, "waivers.schema.json").content
-    entries = content["waivers"] if isinstance(content, dict) else content
-    return [
-        Waiver(entry["rule"], entry["path"], entry["reason"].strip(), path.parent)
-        for entry in entries
-    ]
+def _parse_families(require: Iterable[str]) -> set[str]:
+    """Each item may list several, as "order,coverage"."""
+    listed = require if isinstance(require, str) else ",".join(require)
+    families = [name.strip(" .") for name in listed.split(",") if name.strip()]
+    for family in families:
+        require_choice("the family", family, FAMILIES)
+    return set(families)
+
+
+def _require_something_checked(findings: list[Finding], where: str) -> None:
+    if any(finding.status != "skip" for finding in findings):
+        return
+    messages = list(dict.fromkeys(finding.message for finding in findings))
+    reasons = "; ".join(messages[:_MAX_REASONS_SHOWN]) or "no rule applies"
+    # A finding names flags, but an error names arguments.
+    reasons = _FLAG.sub(lambda flag: f"`{flag[1].replace('-', '_')}`", reasons)
+    raise MlpackError(f"nothing could be checked: {reasons}", "Give more evidence.", where)

@@ -5,30 +5,42 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from mlpack.checks.catalogue import CHECKS
 from mlpack.checks.yaml_files import SHIPPED, Document, load_document
+from mlpack.choices import Division
 from mlpack.errors import brief
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.results import Status
 
-GENERAL, MLPERF, BERT_CLOSED = "general", "mlperf-training", "mlperf-bert-closed"
+GENERAL = "general"
+MLPERF = "mlperf-training"
+BERT_CLOSED = "mlperf-bert-closed"
 FAMILIES = ("order", "coverage", "batch", "pack", "log", "seed", "rcp", "system", "submission")
-_REQUIRED = ("title", "check", "severity", "source", "standing")
-_MOST_EXTENDS = 16
+
+_REQUIRED_KEYS = ("title", "check", "severity", "source", "standing")
+_MAX_CHAIN = 16  # of files that extend one another
+_BENCHMARK_ALIASES = {"dlrmv2": "dlrm_dcnv2", "dlrm_v2": "dlrm_dcnv2"}
+
+_Fields = dict[str, Any]  # one rule, as YAML gives it
 
 
 @dataclass(frozen=True)
 class Scope:
+    """What is being checked, as far as it decides which rules apply."""
+
     benchmark: str | None = None
-    division: str = "closed"
+    division: str = Division.CLOSED
     round: str | None = None
 
 
 @dataclass(frozen=True)
 class Rule:
+    """One rule of a rule file, with all that it inherits."""
+
     id: str
     title: str
     check: str
@@ -43,39 +55,56 @@ class Rule:
     enabled: bool = True
 
     def applies_to(self, scope: Scope) -> bool:
-        rounds, this_round = self.applies.get("rounds", {}), _version(scope.round or "99")
         return (
             self.enabled
-            and scope.benchmark in self.applies.get("benchmarks", [scope.benchmark])
-            and scope.benchmark not in self.applies.get("except_benchmarks", [])
-            and scope.division in self.applies.get("divisions", [scope.division])
-            and _version(rounds.get("from", 0)) <= this_round
-            and (scope.round is None or this_round <= _version(rounds.get("to", 99)))
+            and self._covers_benchmark(scope.benchmark)
+            and scope.division in self.applies.get("divisions", list(Division))
+            and self._covers_round(scope.round)
         )
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
+    def _covers_benchmark(self, benchmark: str | None) -> bool:
+        def is_among(names: list[str]) -> bool:
+            return any(benchmark in (name, official_spelling(name)) for name in names)
+
+        if is_among(self.applies.get("except_benchmarks", [])):
+            return False
+        return "benchmarks" not in self.applies or is_among(self.applies["benchmarks"])
+
+    def _covers_round(self, ruleset: str | None) -> bool:
+        if ruleset is None:
+            return True
+        rounds = self.applies.get("rounds", {})
+        first = _round_number(rounds.get("from", ruleset))
+        last = _round_number(rounds.get("to", ruleset))
+        return first <= _round_number(ruleset) <= last
+
 
 @dataclass(frozen=True)
 class RuleSet:
+    """The rules of one rule file."""
+
     name: str
     rules: list[Rule]
 
 
-def shipped_name(benchmark: str | None, division: str | None) -> str:
-    if benchmark == "bert" and division != "open":
-        return BERT_CLOSED
-    return MLPERF if benchmark or division else GENERAL
+def official_spelling(benchmark: str) -> str:
+    """A benchmark's name as logs have it: "BERT" is "bert", and "DLRMv2" is "dlrm_dcnv2"."""
+    return _BENCHMARK_ALIASES.get(benchmark.lower(), benchmark.lower())
 
 
 def load_rules(file: PathLike = MLPERF) -> RuleSet:
-    """Load a rule file, or a shipped one by name: `general`, `mlperf-training` or `mlperf-bert-closed`."""
+    """Load a rule file, or a shipped one by its name.
+
+    The shipped ones are `general`, `mlperf-training` and `mlperf-bert-closed`.
+    """
     path = _locate(str(file), Path())
     with explaining_os_errors(path):
-        merged = _merged(path, [])
+        rules = _read_rules(path, chain=[])
     name = f"rules/{path.name}" if path.parent == SHIPPED else str(file)
-    return RuleSet(name, [Rule(**fields) for fields in merged.values()])
+    return RuleSet(name, [Rule(**fields) for fields in rules.values()])
 
 
 def _locate(name: str, folder: Path, referrer: Path | None = None) -> Path:
@@ -87,57 +116,93 @@ def _locate(name: str, folder: Path, referrer: Path | None = None) -> Path:
     return shipped.get(name.removeprefix("rules/").removesuffix(".yaml"), local)
 
 
-def _merged(path: Path, chain: list[Path]) -> dict[str, dict[str, Any]]:
-    document, chain = load_document(path, "rules.schema.json"), [*chain, path.resolve()]
-    rules: dict[str, dict[str, Any]] = {}
-    if (parent_name := document.content.get("extends")) is not None:
-        parent = _locate(parent_name, path.parent, path)
-        if parent.resolve() in chain or len(chain) > _MOST_EXTENDS:
-            cycle = " -> ".join(step.name for step in [*chain, parent])
-            raise document.error(
-                ["extends"], f"extends forms a cycle, or too long a chain: {cycle}", "Break it."
-            )
-        if parent.suffix.lower() not in (".yaml", ".yml") or not parent.is_file():
-            remedy = f"Give a .yaml file relative to this one, or one of {GENERAL}, {MLPERF}, {BERT_CLOSED}."
-            raise document.error(
-                ["extends"], f"there is no rule file {brief(parent_name)!r}", remedy
-            )
-        rules = _merged(parent, chain)
+def _read_rules(path: Path, chain: list[Path]) -> dict[str, _Fields]:
+    """By id. `chain` holds the files that extend this one."""
+    document = load_document(path, "rules.schema.json")
+    rules = _inherited_rules(document, [*chain, path.resolve()])
     seen = set()
     for index, stated in enumerate(document.content.get("rules", [])):
-        if stated["id"] in seen:
-            raise document.error(
-                ["rules", index, "id"], f"{stated['id']} is given twice", "Keep one."
-            )
-        seen.add(stated["id"])
-        inherited = rules.get(stated["id"], {})
-        rule = rules[stated["id"]] = inherited | stated
-        if inherited.get("check") == rule.get("check"):
-            rule["thresholds"] = inherited.get("thresholds", {}) | stated.get("thresholds", {})
-        _require_callable(rule, document, index)
+        rule_id = stated["id"]
+        if rule_id in seen:
+            raise document.error(["rules", index, "id"], f"{rule_id} is given twice", "Keep one.")
+        seen.add(rule_id)
+        rule = _override(rules.get(rule_id, {}), stated)
+        _require_whole_rule(rule, document, index)
+        if path.parent != SHIPPED:
+            rule["thresholds"] = _shipped_thresholds()[rule["check"]] | rule["thresholds"]
+        _require_thresholds(rule, document, index)
+        rules[rule_id] = rule
     return rules
 
 
-def _require_callable(rule: dict[str, Any], document: Document, index: int) -> None:
-    here: list[str | int] = ["rules", index]
+def _inherited_rules(document: Document, chain: list[Path]) -> dict[str, _Fields]:
+    name = document.content.get("extends")
+    if name is None:
+        return {}
+    parent = _locate(name, document.path.parent, referrer=document.path)
+    if parent.resolve() in chain or len(chain) > _MAX_CHAIN:
+        files = " -> ".join(path.name for path in [*chain, parent])
+        cause = f"extends forms a cycle, or too long a chain: {files}"
+        raise document.error(["extends"], cause, "Break it.")
+    if parent.suffix.lower() not in (".yaml", ".yml") or not parent.is_file():
+        shipped = f"{GENERAL}, {MLPERF}, {BERT_CLOSED}"
+        remedy = f"Give a .yaml file relative to this one, or one of {shipped}."
+        raise document.error(["extends"], f"there is no rule file {brief(name)!r}", remedy)
+    return _read_rules(parent, chain)
+
+
+def _override(inherited: _Fields, stated: _Fields) -> _Fields:
+    """Thresholds are inherited one by one, unless the rule now calls another check."""
+    rule = inherited | stated
+    same_check = inherited.get("check") == rule.get("check")
+    kept = inherited.get("thresholds", {}) if same_check else {}
+    rule["thresholds"] = kept | stated.get("thresholds", {})
+    return rule
+
+
+@cache
+def _shipped_thresholds() -> dict[str, dict[str, float]]:
+    """The defaults for a user's file: for each check, those of the first shipped rule to call it.
+
+    So a check can gain a threshold without breaking a file that was written before.
+    """
+    defaults: dict[str, dict[str, float]] = {name: {} for name in CHECKS}
+    shipped = _read_rules(SHIPPED / f"{MLPERF}.yaml", chain=[])
+    for rule in reversed(shipped.values()):
+        defaults[rule["check"]] = rule["thresholds"]
+    return defaults
+
+
+def _require_whole_rule(rule: _Fields, document: Document, index: int) -> None:
     if "check" in rule and rule["check"] not in CHECKS:
+        cause = f"there is no check {brief(rule['check'])!r}"
         remedy = "`mlpack rules --json` shows the check that each rule calls."
-        raise document.error(
-            [*here, "check"], f"there is no check {brief(rule['check'])!r}", remedy
-        )
-    if missing := [key for key in _REQUIRED if key not in rule]:
+        raise document.error(["rules", index, "check"], cause, remedy)
+    missing = [key for key in _REQUIRED_KEYS if key not in rule]
+    if missing:
         cause = f"{rule['id']} overrides no rule, and lacks {', '.join(missing)}"
-        raise document.error([*here, "id"], cause, "Correct the id, or state the whole rule.")
-    wanted, given = CHECKS[rule["check"]].thresholds, rule.get("thresholds", {})
-    for name in sorted(
-        set(wanted) ^ set(given)
-        | {name for name, value in given.items() if not math.isfinite(value)},
-        key=str,
-    ):
-        cause = f"the threshold {brief(name)!r} is {'unknown, or not finite' if name in given else 'missing'}"
+        remedy = "Correct the id, or state the whole rule."
+        raise document.error(["rules", index, "id"], cause, remedy)
+
+
+def _require_thresholds(rule: _Fields, document: Document, index: int) -> None:
+    wanted = CHECKS[rule["check"]].thresholds
+    given = rule["thresholds"]
+    for name in [*given, *sorted(wanted)]:
+        if name not in wanted:
+            fault = "unknown"
+        elif name not in given:
+            fault = "missing"
+        elif not math.isfinite(given[name]):
+            fault = "not finite"
+        else:
+            continue
+        cause = f"the threshold {brief(name)!r} is {fault}"
         remedy = f"{rule['check']} takes: {', '.join(sorted(wanted)) or 'none'}."
-        raise document.error([*here, "thresholds", name], cause, remedy)
+        raise document.error(["rules", index, "thresholds", name], cause, remedy)
 
 
-def _version(text: object) -> tuple[int, ...]:
-    return (*map(int, re.findall(r"[0-9]+", str(text))), 0)[:2]
+def _round_number(name: str | float) -> list[int]:
+    """The major and minor number, from 5, 5.0, "v5.0" or "5.0.0"."""
+    numbers = [int(digits) for digits in re.findall(r"[0-9]+", str(name))]
+    return [*numbers, 0][:2]

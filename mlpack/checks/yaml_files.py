@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, ValidationError
 from jsonschema.exceptions import best_match
 
 from mlpack.errors import MlpackError, brief
@@ -19,7 +19,11 @@ from mlpack.files import read_small
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the folder inside the package; a checkout has it beside.
 SHIPPED = _PACKAGE / "_rules" if (_PACKAGE / "_rules").is_dir() else _PACKAGE.parent / "rules"
-MAX_BYTES, MAX_DEPTH, MAX_NODES = 1 << 20, 20, 100_000
+
+# Far beyond any real file. They keep a mistaken or hostile one from taking time and memory.
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 20
+MAX_NODES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
@@ -27,7 +31,9 @@ class _Loader(yaml.SafeLoader):
 
 
 _Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"), list("-+0123456789")
+    tag="tag:yaml.org,2002:float",
+    regexp=re.compile(r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"),
+    first=list("-+0123456789"),
 )
 
 
@@ -38,87 +44,101 @@ class Document:
     root: yaml.Node | None
 
     def error(self, keys: Sequence[str | int], cause: str, remedy: str) -> MlpackError:
-        """An error at the line of the item that `keys` lead to, or of the nearest one that exists."""
-        node, line = self.root, 1
+        """An error at the line of the item that `keys` lead to, or of the nearest that exists."""
+        node = self.root
+        place = "line 1"
         for key in keys:
-            if isinstance(node, yaml.MappingNode):
-                named, node = next(
-                    (pair for pair in node.value if pair[0].value == str(key)), (node, None)
-                )
-                line = named.start_mark.line + 1
-            elif isinstance(node, yaml.SequenceNode):
+            if isinstance(node, yaml.SequenceNode):
                 node = node.value[key]
-                line = node.start_mark.line + 1
-        return MlpackError(cause, remedy, self.path, f"line {line}")
+                place = _line_of(node)
+            elif isinstance(node, yaml.MappingNode):
+                entries = {name.value: (name, value) for name, value in node.value}
+                if str(key) not in entries:
+                    place = _line_of(node)
+                    break
+                name, node = entries[str(key)]
+                place = _line_of(name)
+        return MlpackError(cause, remedy, self.path, place)
 
 
 def load_document(path: Path, schema_name: str) -> Document:
     document = _parse(path)
-    validator = Draft202012Validator(json.loads((SHIPPED / schema_name).read_text()))
-    if (fault := best_match(validator.iter_errors(document.content))) is None:
-        return document
-    keys, cause, remedy = (
-        list(fault.absolute_path),
-        brief(fault.message),
-        f"See {schema_name} for what is allowed.",
-    )
+    schema = json.loads((SHIPPED / schema_name).read_text())
+    fault = best_match(Draft202012Validator(schema).iter_errors(document.content))
+    if fault is not None:
+        raise _explain(fault, document, schema_name)
+    return document
+
+
+def _explain(fault: ValidationError, document: Document, schema_name: str) -> MlpackError:
+    keys = list(fault.absolute_path)
     if (
         fault.validator == "additionalProperties"
         and isinstance(fault.schema, dict)
         and isinstance(fault.instance, dict)
     ):
         known = fault.schema["properties"]
-        keys.append(next(key for key in fault.instance if key not in known))
-        cause, remedy = (
-            f"the key {brief(keys[-1])!r} is unknown",
-            f"Choose from: {', '.join(known)}.",
-        )
-    elif keys:
+        unknown = [key for key in fault.instance if key not in known]
+        cause = f"the key {brief(unknown[0])!r} is unknown"
+        return document.error([*keys, unknown[0]], cause, f"Choose from: {', '.join(known)}.")
+    cause = brief(fault.message)
+    if keys:
         cause = f"{brief(keys[-1])}: {cause}"
-    raise document.error(keys, cause, remedy)
+    return document.error(keys, cause, f"See {schema_name} for what is allowed.")
 
 
 def _parse(path: Path) -> Document:
+    content = read_small(path, MAX_BYTES)
     try:
-        loader = _Loader(read_small(path, MAX_BYTES))
+        loader = _Loader(content)
         root = loader.get_single_node()
-        if root is not None:
-            _require_modest(root, path)
-        return Document(path, None if root is None else loader.construct_document(root), root)
+        if root is None:
+            return Document(path, content=None, root=None)
+        _require_within_limits(root, path)
+        return Document(path, loader.construct_document(root), root)
+    except MlpackError:
+        raise
     except RecursionError:
         raise MlpackError(f"it nests deeper than {MAX_DEPTH} levels", "Flatten it.", path) from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = None if mark is None else f"line {mark.line + 1}"
+        raise _not_yaml(error.problem or str(error), path, place) from None
     except (yaml.YAMLError, ValueError) as error:
-        if isinstance(error, MlpackError):
-            raise
-        mark, problem = (
-            getattr(error, "problem_mark", None),
-            getattr(error, "problem", None) or error,
-        )
-        place = f"line {mark.line + 1}" if mark else None
-        raise MlpackError(
-            f"not valid YAML: {brief(problem)}", "Correct it, and save it as UTF-8.", path, place
-        ) from None
+        raise _not_yaml(str(error), path) from None
 
 
-def _require_modest(root: yaml.Node, path: Path) -> None:
+def _not_yaml(problem: str, path: Path, place: str | None = None) -> MlpackError:
+    remedy = "Correct it, and save it as UTF-8."
+    return MlpackError(f"not valid YAML: {brief(problem)}", remedy, path, place)
+
+
+def _require_within_limits(root: yaml.Node, path: Path) -> None:
     """Aliases count each time they are used, since that is what they will cost."""
-    pending, visited = [(root, 0)], 0
+    pending = [(root, 0)]
+    visited = 0
     while pending:
         node, depth = pending.pop()
-        visited, place = visited + 1, f"line {node.start_mark.line + 1}"
+        visited += 1
         if depth > MAX_DEPTH or visited > MAX_NODES:
-            raise MlpackError(
-                f"it is past {MAX_DEPTH} levels or {MAX_NODES:,} items", "Simplify it.", path, place
-            )
+            cause = f"it is past {MAX_DEPTH} levels or {MAX_NODES:,} items"
+            raise MlpackError(cause, "Simplify it.", path, _line_of(node))
         if isinstance(node, yaml.SequenceNode):
             pending += [(child, depth + 1) for child in node.value]
         elif isinstance(node, yaml.MappingNode):
-            seen = set()
-            for key, value in node.value:
-                if not isinstance(key, yaml.ScalarNode) or key.value in seen:
-                    place = f"line {key.start_mark.line + 1}"
-                    raise MlpackError(
-                        "this key is repeated, or is not plain text", "Keep one.", path, place
-                    )
-                seen.add(key.value)
-                pending.append((value, depth + 1))
+            _require_distinct_keys(node, path)
+            pending += [(value, depth + 1) for _, value in node.value]
+
+
+def _require_distinct_keys(mapping: yaml.MappingNode, path: Path) -> None:
+    """PyYAML would silently keep the last."""
+    seen = set()
+    for key, _ in mapping.value:
+        if not isinstance(key, yaml.ScalarNode) or key.value in seen:
+            cause = "this key is repeated, or is not plain text"
+            raise MlpackError(cause, "Keep one.", path, _line_of(key))
+        seen.add(key.value)
+
+
+def _line_of(node: yaml.Node) -> str:
+    return f"line {node.start_mark.line + 1}"

@@ -1,70 +1,42 @@
-"""The one door to the installed `mlperf-logging`: its rounds, rule files, run counts and reference points.
+"""Facts from the installed `mlperf-logging`: its rounds, benchmarks, run counts and data files.
 
-Its rule files embed Python, which is compiled and run here and nowhere else. A name from a log can only pick
-among the files that the package's own folder lists.
+A name from a log can only pick among the files that the package's own folder lists.
 """
 
 from __future__ import annotations
 
 import json
-import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 import mlperf_logging
-import yaml
 from mlperf_logging import benchmark_meta
 
 _ROOT = Path(mlperf_logging.__file__).parent
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_ROUND_FOLDER = re.compile(r"training_(\d+\.\d+\.\d+)")
 
-
-@dataclass(frozen=True)
-class Snippet:
-    text: str
-    code: CodeType | None  # None if the package ships one that does not compile
-
-    def run(self, state: dict[str, Any], names: dict[str, Any] | None = None) -> Any:
-        if self.code is None:
-            raise SyntaxError(self.text)
-        return eval(self.code, state, names)
-
-
-@dataclass(frozen=True)
-class KeyRule:
-    requirement: str
-    before: list[Snippet]
-    checks: list[Snippet]
-    after: list[Snippet]
-    first_checks: list[Snippet]
-    at_least_once: list[Snippet]
-
-
-@dataclass(frozen=True)
-class RuleFile:
-    name: str
-    begin: list[Snippet]
-    keys: dict[str, KeyRule]
-    end: list[Snippet]
-    end_checks: list[Snippet]
+# How many of the slowest runs, and of the fastest, the olympic mean leaves out.
+_DROPPED_RUNS = 1
+_DROPPED_RUNS_OF_UNET3D = 4
 
 
 @cache
 def rulesets() -> list[str]:
-    names = (
-        re.fullmatch(r"training_(\d+\.\d+\.\d+)", path.name)
-        for path in (_ROOT / "compliance_checker").iterdir()
-    )
-    return sorted((name[1] for name in names if name), key=version)
+    """The rounds that the package has rules for, oldest first, such as "5.0.0"."""
+    folders = (_ROOT / "compliance_checker").iterdir()
+    matches = (_ROUND_FOLDER.fullmatch(folder.name) for folder in folders)
+    return sorted((match[1] for match in matches if match), key=version)
 
 
 def version(ruleset: str) -> tuple[int, ...]:
     return tuple(map(int, ruleset.split(".")))
+
+
+def has_old_log_format(ruleset: str) -> bool:
+    """Round 0.6 has MLLOG lines of another shape, with times in seconds."""
+    return ruleset.startswith("0.6")
 
 
 def benchmarks() -> list[str]:
@@ -72,77 +44,28 @@ def benchmarks() -> list[str]:
 
 
 def required_runs(benchmark: str | None) -> int | None:
+    """None for a name that is no benchmark."""
     return benchmark_meta.get_result_file_counts("training").get(benchmark)
 
 
-def tolerated_runs(benchmark: str | None) -> int:
-    """How many of the slowest and of the fastest runs the olympic mean leaves out."""
-    return 4 if benchmark == "unet3d" else 1
+def dropped_runs(benchmark: str | None) -> int:
+    """How many runs the olympic mean leaves out at each end, and so how many may fail."""
+    return _DROPPED_RUNS_OF_UNET3D if benchmark == "unet3d" else _DROPPED_RUNS
 
 
-def fresh_state(enqueue: Callable[[str], None]) -> dict[str, Any]:
-    """The names that snippets expect. Old ones print, which must not reach our output."""
-    helpers = {
-        "is_integer": lambda value: abs(round(value) - value) < 1e-5,
-        "print": lambda *_: None,
-    }
-    return {"s": {}, "enqueue_config": enqueue, "math": math, **helpers}
-
-
-def rule_file(name: str) -> RuleFile | None:
+def rule_file_text(name: str) -> str | None:
+    """`name` is like "training_5.0.0/common.yaml"."""
     path = _listed("compliance_checker", "*.yaml").get(name)
-    return None if path is None else _load(name, path)
+    return None if path is None else path.read_text()
 
 
-def reference_table(ruleset: str, benchmark: str) -> dict[str, Any] | None:
+def reference_table(ruleset: str, benchmark: str) -> dict[str, Any]:
+    """The reference convergence points as the package stores them; empty if it has none."""
     path = _listed("rcp_checker", "*.json").get(f"training_{ruleset}/rcps_{benchmark}.json")
-    return None if path is None else json.loads(path.read_text())
+    return {} if path is None else json.loads(path.read_text())
 
 
 @cache
 def _listed(folder: str, pattern: str) -> dict[str, Path]:
-    return {
-        f"{path.parent.name}/{path.name}": path
-        for path in (_ROOT / folder).glob(f"training_*/{pattern}")
-    }
-
-
-@cache
-def _load(name: str, path: Path) -> RuleFile:
-    blocks: dict[str, dict[str, Any]] = {}
-    keys = {}
-    for block in yaml.load(path.read_text(), _LOADER) or []:
-        kind, body = next(iter(block.items()))
-        if kind == "KEY":
-            keys[body["NAME"]] = KeyRule(
-                body.get("REQ", "OPTIONAL"),
-                _snippets(body.get("PRE"), "exec"),
-                _snippets(body.get("CHECK"), "eval"),
-                _snippets(body.get("POST"), "exec"),
-                _snippets(body.get("FIRST_CHECK"), "eval"),
-                _snippets(body.get("ATLEAST_ONE_CHECK"), "eval"),
-            )
-        blocks[kind] = body
-    begin, end = blocks.get("BEGIN", {}), blocks.get("END", {})
-    return RuleFile(
-        name,
-        _snippets(begin.get("CODE"), "exec"),
-        keys,
-        _snippets(end.get("PRE"), "exec"),
-        _snippets(end.get("CHECK"), "eval"),
-    )
-
-
-def _snippets(source: str | list[str] | None, mode: str) -> list[Snippet]:
-    return [
-        _compile(text.strip(), mode)
-        for text in ([source] if isinstance(source, str) else source or [])
-    ]
-
-
-@cache
-def _compile(text: str, mode: str) -> Snippet:
-    try:
-        return Snippet(text, compile(text, "<mlperf-logging>", mode))
-    except SyntaxError:
-        return Snippet(text, None)
+    paths = (_ROOT / folder).glob(f"training_*/{pattern}")
+    return {f"{path.parent.name}/{path.name}": path for path in paths}

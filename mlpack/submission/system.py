@@ -4,87 +4,106 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mlpack.choices import Division
 from mlpack.errors import MlpackError, brief
 from mlpack.files import read_small
 
 _MAX_BYTES = 1 << 20
-_HOST = (
-    "processors_per_node",
-    "memory_capacity",
-    "memory_configuration",
-    "storage_type",
-    "storage_capacity",
-)
-_PROCESSOR = ("model_name", "core_count", "vcpu_count", "frequency", "caches", "interconnect")
-_ACCELERATOR = (
-    "model_name",
-    "host_interconnect",
-    "frequency",
-    "on-chip_memories",
-    "memory_configuration",
-)
+_MAX_ACCELERATORS = 1e9  # a larger count is a mistake in the file
+
+# mlperf-logging has these only inside its checker's code, so they are listed again here.
 REQUIRED_FIELDS = (
-    *("submitter", "division", "status", "system_name", "number_of_nodes", "accelerators_per_node"),
-    *(f"host_{name}" for name in (*_HOST, "networking", "networking_topology")),
-    *(f"host_processor_{name}" for name in _PROCESSOR),
-    *(
-        f"accelerator_{name}"
-        for name in (*_ACCELERATOR, "memory_capacity", "interconnect", "interconnect_topology")
-    ),
-    *("cooling", "hw_notes", "framework", "other_software_stack", "operating_system", "sw_notes"),
+    "submitter",
+    "division",
+    "status",
+    "system_name",
+    "number_of_nodes",
+    "accelerators_per_node",
+    "host_processors_per_node",
+    "host_memory_capacity",
+    "host_memory_configuration",
+    "host_storage_type",
+    "host_storage_capacity",
+    "host_networking",
+    "host_networking_topology",
+    "host_processor_model_name",
+    "host_processor_core_count",
+    "host_processor_vcpu_count",
+    "host_processor_frequency",
+    "host_processor_caches",
+    "host_processor_interconnect",
+    "accelerator_model_name",
+    "accelerator_host_interconnect",
+    "accelerator_frequency",
+    "accelerator_on-chip_memories",
+    "accelerator_memory_configuration",
+    "accelerator_memory_capacity",
+    "accelerator_interconnect",
+    "accelerator_interconnect_topology",
+    "cooling",
+    "hw_notes",
+    "framework",
+    "other_software_stack",
+    "operating_system",
+    "sw_notes",
 )
-# Required from round 4.0.
 STATUSES = (
     "Available on-premise",
     "Available cloud",
     "Research, Development, or Internal (RDI)",
     "Preview",
 )
+FIRST_ROUND_WITH_STATUSES = (4,)
 
 
 @dataclass(frozen=True)
 class System:
-    path: Path
-    fields: dict[str, Any] = field(default_factory=dict)
-    fault: str | None = None
+    path: Path | None  # None for a set that does not lie in `results/<system>/<benchmark>`
+    ruleset: str
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    fault: str | None = None  # why the file could not be read
     fault_line: int | None = None
 
     @property
     def division(self) -> str | None:
         stated = str(self.fields.get("division")).lower()
-        return stated if stated in ("closed", "open") else None
+        return stated if stated in list(Division) else None
 
     @property
     def accelerators(self) -> int | None:
         try:
-            count = float(self.fields["number_of_nodes"]) * float(
-                self.fields["accelerators_per_node"]
-            )
+            nodes = float(self.fields["number_of_nodes"])
+            per_node = float(self.fields["accelerators_per_node"])
         except (KeyError, TypeError, ValueError, OverflowError):
             return None
-        return round(count) if 1 <= count < 1e9 else None
+        count = nodes * per_node
+        return round(count) if 1 <= count < _MAX_ACCELERATORS else None
 
 
-def read_system(path: Path) -> System:
+def read_system(path: Path | None, ruleset: str) -> System:
+    """Whatever is wrong with the file is noted in `System.fault`, and is not raised."""
+    if path is None:
+        return System(path, ruleset)
     if not os.path.isfile(path):
-        return System(path, fault="the system description is missing")
+        return System(path, ruleset, fault="the system description is missing")
     try:
         fields = json.loads(read_small(path, _MAX_BYTES))
+    except json.JSONDecodeError as error:
+        return _not_json(path, ruleset, error.msg, error.lineno)
+    except MlpackError as error:
+        return _not_json(path, ruleset, error.cause)
     except (ValueError, RecursionError, OSError) as error:
-        cause = (
-            error.cause if isinstance(error, MlpackError) else brief(getattr(error, "msg", error))
-        )
-        return System(
-            path,
-            fault=f"it cannot be read as JSON: {cause}",
-            fault_line=getattr(error, "lineno", None),
-        )
-    return (
-        System(path, fields)
-        if isinstance(fields, dict)
-        else System(path, fault="it is not a JSON object")
-    )
+        return _not_json(path, ruleset, str(error))
+    if not isinstance(fields, dict):
+        return System(path, ruleset, fault="it is not a JSON object")
+    return System(path, ruleset, fields)
+
+
+def _not_json(path: Path, ruleset: str, cause: str, line: int | None = None) -> System:
+    fault = f"it cannot be read as JSON: {brief(cause)}"
+    return System(path, ruleset, fault=fault, fault_line=line)

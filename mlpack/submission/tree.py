@@ -1,110 +1,142 @@
-"""Find result sets in a log, a set's folder, an organisation's folder or a tree of rounds."""
+"""Find result sets in a log, a set's folder, an organisation's folder or a tree of rounds.
+
+v5.0/<organisation>/results/<system>/<benchmark>/result_0.txt
+v5.0/<organisation>/systems/<system>.json
+"""
 
 from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from mlpack.errors import MlpackError
 from mlpack.files import walk
 from mlpack.submission import official
-from mlpack.submission.events import looks_like_log
+from mlpack.submission.log_files import looks_like_log
 
-PARAMS, SCALING, TRACES, POWER = "package_checker_params", "scaling.json", "traces", "power"
+TRACES_FOLDER = "traces"
+POWER_FOLDER = "power"
 _ROUND_FOLDER = re.compile(r"(?:training_results_)?v(\d+\.\d+)")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Location:
+    """Where the files of one result set are."""
+
     folder: Path
-    logs: list[Path]
-    other_files: list[Path] = field(default_factory=list)
+    logs: tuple[Path, ...]
+    other_files: tuple[Path, ...] = ()
     whole: bool = True  # false where only some of the folder's logs were named
 
     @property
     def system_path(self) -> Path | None:
         """None for a set that does not lie in `results/<system>/<benchmark>`."""
-        for folder in (Path(os.path.normpath(self.folder)), Path(os.path.abspath(self.folder))):
-            if folder.parent.parent.name == "results":
-                return folder.parents[2] / "systems" / f"{folder.parent.name}.json"
+        # The path as it was given comes first, so that findings keep its spelling.
+        for spelling in (os.path.normpath(self.folder), os.path.abspath(self.folder)):
+            system = Path(spelling).parent
+            if system.parent.name == "results":
+                organisation = system.parent.parent
+                return organisation / "systems" / f"{system.name}.json"
         return None
+
+    @property
+    def path(self) -> Path:
+        """What a finding about the whole set points at."""
+        if len(self.logs) == 1 and not self.whole:
+            return self.logs[0]
+        return self.folder
+
+
+class Tree(NamedTuple):
+    sets: list[Location]
+    systems: list[Path]  # the descriptions of every organisation that lies wholly in the tree
 
 
 def is_result_name(path: Path) -> bool:
     return fnmatchcase(path.name, "result_*.txt")
 
 
-def find_result_sets(root: Path) -> tuple[list[Location], list[Path]]:
-    """The result sets, and the system descriptions of every organisation that lies wholly below `root`."""
-    found: dict[Path, Location] = {}
+def find_result_sets(root: Path) -> Tree:
+    sets: dict[Path, Location] = {}
     systems = []
     for folder, files in walk(root):
-        if any(
-            parent in found or _is_beside_results(parent, root)
-            for parent in (folder, *folder.parents)
-        ):
+        lineage = (folder, *folder.parents)
+        if any(parent in sets or _is_beside_results(parent, root) for parent in lineage):
             if folder.name == "systems" and os.path.isdir(folder.parent / "results"):
                 systems += [file for file in files if file.suffix == ".json"]
             continue
         logs = [file for file in files if is_result_name(file)]
-        location = Location(folder, logs, [file for file in files if not is_result_name(file)])
         if not logs and folder == root:
-            location.logs = [
+            logs = [
                 file for file in files if file.suffix in (".txt", ".log") and looks_like_log(file)
             ]
-            location.other_files = [file for file in files if file not in location.logs]
-        system = location.system_path
-        is_slot = system is not None and (
-            os.path.isdir(system.parent) or official.required_runs(folder.name)
-        )
-        if location.logs or (is_slot and folder.name != POWER):
-            found[folder] = location
-    return list(found.values()), systems
-
-
-def _is_beside_results(folder: Path, root: Path) -> bool:
-    """An organisation's code and systems hold no results, whatever their files are called."""
-    beside = (
-        folder.name in ("benchmarks", "systems") and folder != root and folder.is_relative_to(root)
-    )
-    return beside and os.path.isdir(folder.parent / "results")
+        location = _whole_set(folder, logs, files)
+        if logs or _should_hold_results(location):
+            sets[folder] = location
+    return Tree(list(sets.values()), systems)
 
 
 def locate_logs(logs: list[Path]) -> list[Location]:
-    """Logs that were named one by one make a whole set only if they are all that their folder has."""
-    by_folder: dict[Path, list[Path]] = {}
+    """Logs that were named one by one make a whole set only if their folder has no others."""
+    by_folder = defaultdict(list)
     for log in dict.fromkeys(logs):
-        by_folder.setdefault(log.parent, []).append(log)
+        by_folder[log.parent].append(log)
     locations = []
     for folder, named in by_folder.items():
-        files = next(walk(folder))[1]
-        whole = len(named) > 1 and set(named) == {file for file in files if is_result_name(file)}
-        locations.append(
-            Location(folder, named, [file for file in files if whole and file not in named], whole)
-        )
+        _, files = next(walk(folder))
+        if len(named) > 1 and set(named) == set(filter(is_result_name, files)):
+            locations.append(_whole_set(folder, named, files))
+        else:
+            locations.append(Location(folder, tuple(named), whole=False))
     return locations
 
 
 def ruleset_for(path: Path, given: str | None) -> str:
-    folders = (
-        _ROUND_FOLDER.fullmatch(name) for name in reversed(Path(os.path.abspath(path)).parts)
-    )
-    wanted = given or next((folder[1] for folder in folders if folder), None)
+    """The round as "5.0.0": the one that was given, or else the one that the path names."""
+    wanted = given or _round_in(path)
     known = f"Known are {', '.join(official.rulesets())}."
     if wanted is None:
-        raise MlpackError(
-            "the round is unknown: no folder in the path is named like v5.0",
-            f"Give --ruleset. {known}",
-            path,
-        )
+        cause = "the round is unknown: no folder in the path is named like v5.0"
+        raise MlpackError(cause, f"Give `ruleset`. {known}", path)
     for ruleset in official.rulesets():
-        if wanted.removeprefix("v") in (ruleset, ruleset.rpartition(".")[0]):
+        major_and_minor = ruleset.rpartition(".")[0]
+        if wanted.removeprefix("v") in (ruleset, major_and_minor):
             return ruleset
-    raise MlpackError(
-        f"mlperf-logging has no rules for round {wanted!r}",
-        f"Upgrade it, or give --ruleset. {known}",
-        path,
+    cause = f"mlperf-logging has no rules for round {wanted!r}"
+    raise MlpackError(cause, f"Upgrade it, or give `ruleset`. {known}", path)
+
+
+def _round_in(path: Path) -> str | None:
+    for name in reversed(Path(os.path.abspath(path)).parts):
+        if match := _ROUND_FOLDER.fullmatch(name):
+            return match[1]
+    return None
+
+
+def _whole_set(folder: Path, logs: list[Path], files: list[Path]) -> Location:
+    is_log = set(logs)
+    other_files = tuple(file for file in files if file not in is_log)
+    return Location(folder, tuple(logs), other_files)
+
+
+def _should_hold_results(location: Location) -> bool:
+    """A benchmark's folder is a result set even when it is empty, so that it gets reported."""
+    system_path = location.system_path
+    if system_path is None or location.folder.name == POWER_FOLDER:
+        return False
+    return os.path.isdir(system_path.parent) or location.folder.name in official.benchmarks()
+
+
+def _is_beside_results(folder: Path, root: Path) -> bool:
+    """An organisation's code and systems hold no results, whatever their files are called."""
+    return (
+        folder.name in ("benchmarks", "systems")
+        and folder != root
+        and folder.is_relative_to(root)
+        and os.path.isdir(folder.parent / "results")
     )

@@ -275,7 +275,7 @@ def test_a_broken_log_is_a_finding_about_that_log(submission, content):
 
 def test_the_round_must_be_known_and_one_log_is_no_set(submission):
     os.rename(SET, "bert")
-    with pytest.raises(MlpackError, match="--ruleset"):
+    with pytest.raises(MlpackError, match="`ruleset`"):
         mlpack.check("bert")
     report = mlpack.check("bert/result_0.txt", ruleset="5.0")
     assert (report.verdict, statuses(report, "rcp.convergence"), report.results[0].rcp_ok) == (

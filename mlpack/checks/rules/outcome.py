@@ -1,51 +1,60 @@
-"""What a check says about one thing. The rule that called it adds the id, the severity and the source."""
+"""What a check says about one thing. Its rule adds the id, the severity and the source."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from mlpack.files import PathLike
 from mlpack.results import Status
 
 
 class Outcome(NamedTuple):
     status: Status  # "fail" stands for the rule's own severity
     message: str
-    path: str | None = None
+    path: str | None = None  # None stands for the evidence as a whole
     line: int | None = None
 
 
 Outcomes = Iterator[Outcome]
 
 
-def passed(message: str, path: object = None) -> Outcome:
-    return Outcome("pass", message, _text(path))
+def passed(message: str, path: PathLike | None = None) -> Outcome:
+    return Outcome("pass", message, _as_text(path))
 
 
-def broken(message: str, path: object = None, line: int | None = None) -> Outcome:
-    return Outcome("fail", message, _text(path), line)
+def broken(message: str, path: PathLike | None = None, line: int | None = None) -> Outcome:
+    return Outcome("fail", message, _as_text(path), line)
 
 
-def warned(message: str, path: object = None, line: int | None = None) -> Outcome:
-    return Outcome("warn", message, _text(path), line)
+def warned(message: str, path: PathLike | None = None, line: int | None = None) -> Outcome:
+    """A warning, whatever the rule's severity."""
+    return Outcome("warn", message, _as_text(path), line)
 
 
-def skipped(message: str, path: object = None) -> Outcome:
-    return Outcome("skip", message, _text(path))
+def skipped(message: str, path: PathLike | None = None) -> Outcome:
+    """Evidence is missing. The message says what would let the check run."""
+    return Outcome("skip", message, _as_text(path))
 
 
 def or_else(outcomes: Iterable[Outcome], otherwise: Outcome) -> Outcomes:
+    """The outcomes or, if there are none, `otherwise`."""
     yield from list(outcomes) or [otherwise]
 
 
 def few(items: Iterable[object], total: int) -> str:
-    shown = list(map(str, items))
-    return ", ".join(shown) + (", ..." if total > len(shown) else "")
+    """List some of `total` things, as "3, 8, ..."."""
+    shown = [str(item) for item in items]
+    if total > len(shown):
+        shown.append("...")
+    return ", ".join(shown)
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """As "1 pack" or "1,024 packs"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def _text(path: object) -> str | None:
-    return None if path is None else str(path)
+def _as_text(path: PathLike | None) -> str | None:
+    return None if path is None else os.fspath(path)

@@ -1,4 +1,4 @@
-"""The numbers behind the report's pictures, of a fixed size whatever the data's."""
+"""The numbers behind the report's charts of traces, few enough to draw whatever the data's size."""
 
 from __future__ import annotations
 
@@ -6,79 +6,83 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpack.evidence.runs.experiment import Experiment, Run
-from mlpack.evidence.runs.pairs import shared_samples, spread_places
+from mlpack.evidence.runs.experiment import Experiment
+from mlpack.evidence.runs.pairs import Pair, shared_samples, spread_places
+from mlpack.evidence.runs.run import Run, StepTokens
 from mlpack.results import Chart
 
-_POINTS, _DOTS, _RUNS_DRAWN = 200, 2000, 3
-_BAND_ERRORS = 3
+_MAX_LINE_POINTS = 200
+_MAX_DOTS = 2000
+_MAX_RUNS_DRAWN = 3
+_BAND_STANDARD_ERRORS = 3
 
 
 def charts_of_experiment(experiment: Experiment) -> list[Chart]:
-    charts = [chart for run in experiment.runs[:_RUNS_DRAWN] for chart in _length_by_step(run)]
-    for pair in sorted(experiment.pairs, key=lambda pair: -max(pair.agreement[:2]))[:1]:
-        ours, theirs, _ = shared_samples(pair.first, pair.second)
-        x, y = (
-            spread_places(one, found[:_DOTS], salt) * one.rows
-            for salt, (one, found) in enumerate(((pair.first, ours), (pair.second, theirs)))
-        )
-        caption = (
-            f"The pair that agrees most; they share {pair.overlap:.1%} of their samples. "
-            "Independent runs fill the square."
-        )
-        charts.append(
-            Chart(
-                "scatter",
-                "Place in one run against another",
-                caption,
-                pair.first.name,
-                pair.second.name,
-                x.round().tolist(),
-                y.round().tolist(),
-            )
-        )
-    for run in experiment.runs[:1]:
-        steps = np.arange(0, len(run.full_steps), 1 + len(run.full_steps) // _POINTS)
-        caption = (
-            f"{Path(run.path).name}, full steps only."
-            + " The dashed line is the declared batch size." * bool(experiment.batch_size)
-        )
-        charts.append(
-            Chart(
-                "line",
-                "Samples per step",
-                caption,
-                "step",
-                "samples",
-                steps.tolist(),
-                run.full_steps[steps].tolist(),
-                level=experiment.batch_size,
-            )
-        )
+    charts = [
+        _length_by_step(run, run.step_tokens)
+        for run in experiment.runs[:_MAX_RUNS_DRAWN]
+        if run.step_tokens is not None
+    ]
+    if experiment.pairs:
+        closest = max(experiment.pairs, key=lambda pair: pair.agreement.strongest)
+        charts.append(_place_against_place(closest))
+    if experiment.runs:
+        charts.append(_samples_per_step(experiment.runs[0], experiment.batch_size))
     return [chart for chart in charts if chart.y]
 
 
-def _length_by_step(run: Run) -> list[Chart]:
-    if run.step_tokens is None:
-        return []
-    starts = np.arange(0, len(run.step_tokens), 1 + len(run.step_tokens) // _POINTS)
+def _length_by_step(run: Run, tokens: StepTokens) -> Chart:
+    step_count = len(tokens.totals)
+    starts = np.arange(0, step_count, 1 + step_count // _MAX_LINE_POINTS)
     rows = np.add.reduceat(np.diff(run.passes[0].steps), starts)
-    means, mean = (
-        np.add.reduceat(run.step_tokens, starts) / rows,
-        run.step_tokens.sum() / rows.sum(),
+    means = np.add.reduceat(tokens.totals, starts) / rows
+    overall_mean = tokens.totals.sum() / rows.sum()
+    reach = _BAND_STANDARD_ERRORS * tokens.deviation / np.sqrt(rows)
+    return Chart(
+        kind="line",
+        title="Length by step",
+        caption=(
+            f"{Path(run.path).name}, first epoch. "
+            f"The band is what chance allows: {_BAND_STANDARD_ERRORS} standard errors."
+        ),
+        x_label="step",
+        y_label="mean tokens",
+        x=starts.tolist(),
+        y=means.tolist(),
+        band=((overall_mean - reach).clip(0).tolist(), (overall_mean + reach).tolist()),
     )
-    reach = _BAND_ERRORS * run.length_spread / np.sqrt(rows)
-    caption = f"{Path(run.path).name}, first epoch. The band is what chance allows: {_BAND_ERRORS} standard errors."
-    band = (mean - reach).clip(0).tolist(), (mean + reach).tolist()
-    return [
-        Chart(
-            "line",
-            "Length by step",
-            caption,
-            "step",
-            "mean tokens",
-            starts.tolist(),
-            means.tolist(),
-            band,
-        )
-    ]
+
+
+def _place_against_place(pair: Pair) -> Chart:
+    shared = shared_samples(pair.first, pair.second)
+    in_first, in_second = spread_places(pair.first, pair.second, shared)
+    return Chart(
+        kind="scatter",
+        title="Place in one run against another",
+        caption=(
+            f"The pair that agrees most; they share {pair.overlap:.1%} of their samples. "
+            "Independent runs fill the square."
+        ),
+        x_label=pair.first.name,
+        y_label=pair.second.name,
+        x=(in_first[:_MAX_DOTS] * pair.first.rows).round().tolist(),
+        y=(in_second[:_MAX_DOTS] * pair.second.rows).round().tolist(),
+    )
+
+
+def _samples_per_step(run: Run, batch_size: float | None) -> Chart:
+    step_count = len(run.full_steps)
+    steps = np.arange(0, step_count, 1 + step_count // _MAX_LINE_POINTS)
+    caption = f"{Path(run.path).name}, full steps only."
+    if batch_size:
+        caption += " The dashed line is the declared batch size."
+    return Chart(
+        kind="line",
+        title="Samples per step",
+        caption=caption,
+        x_label="step",
+        y_label="samples",
+        x=steps.tolist(),
+        y=run.full_steps[steps].tolist(),
+        level=batch_size,
+    )

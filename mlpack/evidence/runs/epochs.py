@@ -1,131 +1,230 @@
 """Find the epochs of a trace that does not name them.
 
-An epoch ends when every sample has been seen. Its last batch may be padded or run on into the next epoch, and
-a shuffle buffer may blur the boundary. Any other repeat stays inside the epoch, where coverage will report it.
+An epoch ends when every sample has been seen. Its last batch may be padded or run on into the next
+epoch, and a shuffle buffer may blur the boundary. Any other repeat stays inside the epoch, where
+the tally will find it.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Literal
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from mlpack.arrays import Array, run_offsets
 
 UNKNOWN = -1  # after a faulty epoch, later boundaries cannot be trusted
-_WIDEST_BLUR = 0.4  # of an epoch
-_SPARSEST_BLUR = 1 / 16  # a buffer of b rows moves about b / e of them over the boundary
-_LOOK_AHEAD = 3  # epochs
-_End = Literal["sharp", "blurred", "faulty"]
+
+_EPOCHS_LOOKED_AHEAD = 3  # enough to hold this epoch, its blur and the next epoch
+# A faulty epoch runs to its last new sample, unless that comes later than this many epochs.
+_MAX_FAULTY_EPOCHS = 1.5
+
+# An epoch dropped its tail if it lacks at most this many steps' worth when the repeats begin...
+_MAX_DROPPED_STEPS = 2
+# ...and less than this share of that step is new.
+_MAX_NEW_SHARE_AFTER_DROP = 0.5
+
+# Padding is looked for again in this share of the next epoch, which stays clear of its end...
+_NEXT_EPOCH_SEARCHED = 0.9
+# ...and is taken for padding if more than this share of the expected number turn up.
+_MIN_SHARE_SEEN_AGAIN = 0.1
+
+# What a shuffle buffer does to a boundary. The bounds are loose, since buffers differ in kind.
+_MAX_BLUR = 0.4  # of an epoch
+_ROWS_PER_EARLY_REPEAT = 16  # at most; a buffer of b rows moves about b / e over the boundary
+_MAX_EARLY_FACTOR = 2  # times the expected number of early repeats...
+_MAX_EARLY_DEVIATIONS = 5  # ...plus this many standard deviations
+_MIN_EARLY_REPEATS = 2  # one repeat alone is no blur
+_BUFFER_ROWS_PER_LATE_SAMPLE = 4  # e, rounded up with a margin
+_MAX_MEAN_LATENESS = 1.5  # buffers; a sample waits one buffer on average
+_MAX_EXTRA_LATENESS = 10  # buffers beyond the expected longest wait, a chance of e**-10
 
 
-def infer_epochs(codes: Array, step: Array, size: int) -> tuple[Array, set[int]]:
-    """Each row's epoch, and the epochs whose end is blurred. `codes` number the samples from 0, in step order."""
-    blurred = set()
+class EpochLabels(NamedTuple):
+    of_row: Array
+    blurred: frozenset[int]  # the epochs whose end is blurred
+
+
+class _End(Enum):
+    SHARP = auto()
+    BLURRED = auto()
+    FAULTY = auto()
+
+
+class _Step(NamedTuple):
+    start: int
+    end: int
+
+    @property
+    def rows(self) -> int:
+        return self.end - self.start
+
+
+def infer_epochs(codes: Array, step: Array, size: int) -> EpochLabels:
+    """`codes` number the samples from 0, in step order. `size` is the data set's."""
     labels = np.full(len(codes), UNKNOWN, np.int32)
-    pending, reached, epoch = np.zeros(0, np.int64), 0, 0
-    first_row = np.empty(int(codes.max()) + 1, np.int64)
-    while len(pending) or reached < len(codes):
-        wanted = min(len(codes), reached + max(0, _LOOK_AHEAD * size - len(pending)))
-        stop = max(reached, int(np.searchsorted(step, step[wanted - 1], "right")))
-        pending, reached = np.concatenate([pending, np.arange(reached, stop)]), stop
-        places, own = np.arange(len(pending)), codes[pending]
-        first_row[own] = len(pending)
-        np.minimum.at(first_row, own, places)
-        members, end = _one_epoch(own, first_row[own] == places, run_offsets(step[pending]), size)
+    blurred = set()
+    first_place = np.empty(int(codes.max()) + 1, np.int64)  # of each code, in the window
+    pending = np.zeros(0, np.int64)  # rows that were read, and have no epoch yet
+    rows_read = 0
+    epoch = 0
+    while len(pending) or rows_read < len(codes):
+        wanted = max(0, _EPOCHS_LOOKED_AHEAD * size - len(pending))
+        last_step = step[min(len(codes), rows_read + wanted) - 1]
+        stop = max(rows_read, int(np.searchsorted(step, last_step, "right")))
+        pending = np.concatenate([pending, np.arange(rows_read, stop)])
+        rows_read = stop
+
+        pending_codes = codes[pending]
+        is_new = _is_first_of_its_code(pending_codes, first_place)
+        window = _Window(pending_codes, is_new, run_offsets(step[pending]), size)
+        members, end = window.first_epoch()
         labels[pending[members]] = epoch
-        if end == "faulty":
+        if end is _End.FAULTY:
             break
-        if end == "blurred":
+        if end is _End.BLURRED:
             blurred.add(epoch)
-        pending, epoch = pending[~members], epoch + 1
-    return labels, blurred
+        pending = pending[~members]
+        epoch += 1
+    return EpochLabels(labels, frozenset(blurred))
 
 
-def _one_epoch(codes: Array, fresh: Array, steps: Array, size: int) -> tuple[Array, _End]:
-    """The rows of the epoch that starts here, and how it ends."""
-    if fresh.all():
-        return fresh, "sharp"
-    places, fresh_places = np.arange(len(fresh)), np.flatnonzero(fresh)
-    complete = len(fresh_places) >= size
-    repeat_start, repeat_end = _step_around(steps, int(np.argmin(fresh)))
-    last_start, last_end = _step_around(steps, int(fresh_places[-1]))
-    if complete and repeat_start >= last_start:
-        return (places < last_end if _is_padding(codes, fresh, last_end, size) else fresh), "sharp"
-    if complete and _pads_first_step(codes, fresh, steps, last_end):
-        return places < last_end, "sharp"
-    if _is_blur(fresh, steps, size, repeat_start, repeat_end):
-        return fresh, "blurred"
-    if (
-        0 < size - repeat_start <= 2 * (repeat_end - repeat_start)
-        and fresh[repeat_start:repeat_end].mean() < 0.5
-    ):
-        return places < repeat_start, "sharp" if repeat_start else "faulty"  # it dropped its tail
-    end = (
-        last_end
-        if last_end < 1.5 * size or last_end == len(fresh)
-        else _step_around(steps, size - 1)[1]
-    )
-    return places < (len(fresh) if len(fresh) <= size else max(end, repeat_end)), "faulty"
+def _is_first_of_its_code(codes: Array, scratch: Array) -> Array:
+    places = np.arange(len(codes))
+    scratch[codes] = len(codes)
+    np.minimum.at(scratch, codes, places)
+    return scratch[codes] == places
 
 
-def _step_around(steps: Array, place: int) -> tuple[int, int]:
-    index = int(np.searchsorted(steps, place, "right"))
-    return int(steps[index - 1]), int(steps[index])
+@dataclass(frozen=True)
+class _Window:
+    """The rows from the start of an epoch to well past its end."""
 
+    codes: Array
+    is_new: Array  # whether the row is the first with its sample
+    steps: Array  # offsets
+    size: int  # of the data set
 
-def _is_padding(codes: Array, fresh: Array, end: int, size: int) -> bool:
-    """Samples that pad a last batch come again in the next epoch; those that begin it early do not."""
-    extra = codes[:end][~fresh[:end]]
-    following = codes[end : end + int(0.9 * size) - len(extra)]
-    again = np.isin(extra, following).sum()
-    return bool(again > 0.1 * len(extra) * len(following) / size) or len(np.unique(extra)) < len(
-        extra
-    )
+    def first_epoch(self) -> tuple[Array, _End]:
+        """Which rows belong to the epoch, and how it ends."""
+        if self.is_new.all():
+            return self.is_new, _End.SHARP
+        last_step = self._step_at(self._last_new_row)
+        if self._new_rows >= self.size:
+            if self._first_repeat_step.start >= last_step.start:
+                if self._last_step_is_padded(last_step.end):
+                    return self._rows_before(last_step.end), _End.SHARP
+                return self.is_new, _End.SHARP  # the next epoch starts within the last step
+            if self._first_step_is_padded(last_step.end):
+                return self._rows_before(last_step.end), _End.SHARP
+        if self._is_blurred():
+            return self.is_new, _End.BLURRED
+        if self._dropped_its_tail():
+            end = self._first_repeat_step.start
+            return self._rows_before(end), _End.SHARP if end else _End.FAULTY
+        return self._rows_before(self._faulty_end(last_step)), _End.FAULTY
 
+    @cached_property
+    def _first_repeat_step(self) -> _Step:
+        return self._step_at(int(np.argmin(self.is_new)))
 
-def _pads_first_step(codes: Array, fresh: Array, steps: Array, end: int) -> bool:
-    repeats = codes[:end][~fresh[:end]]
-    return len(repeats) < steps[1] and bool(np.isin(repeats, codes[: steps[1]]).all())
+    @cached_property
+    def _last_new_row(self) -> int:
+        return int(np.flatnonzero(self.is_new)[-1])
 
+    @cached_property
+    def _new_rows(self) -> int:
+        return int(np.count_nonzero(self.is_new))
 
-def _is_blur(fresh: Array, steps: Array, size: int, repeat_start: int, repeat_end: int) -> bool:
-    """Whether the early repeats and the late samples look like those of a shuffle buffer."""
-    step_size, seen = repeat_end - repeat_start, min(size, len(fresh))
-    reach = max(size - repeat_end, 0)
-    early = int(
-        np.count_nonzero(~fresh[: _step_around(steps, seen - 1)[0] if seen == size else seen])
-    )
-    if reach > _WIDEST_BLUR * size:
-        return False
-    if (
-        seen < size - 1 / _SPARSEST_BLUR
-    ):  # the run stopped inside the blur, where the repeats grow as a square
-        expected = (seen - repeat_start) ** 2 / (2 * (size - repeat_start))
-        return (
-            max(2, (seen - repeat_end) ** 2 / (16 * max(reach, 1)))
-            <= early
-            <= 2 * expected + 5 * math.sqrt(expected)
+    def _step_at(self, row: int) -> _Step:
+        index = int(np.searchsorted(self.steps, row, "right"))
+        return _Step(int(self.steps[index - 1]), int(self.steps[index]))
+
+    def _rows_before(self, end: int) -> Array:
+        return np.arange(len(self.codes)) < end
+
+    def _repeats_before(self, end: int) -> Array:
+        return self.codes[:end][~self.is_new[:end]]
+
+    def _last_step_is_padded(self, end: int) -> bool:
+        """Samples that pad a batch come again in the next epoch. Those that begin it do not."""
+        repeats = self._repeats_before(end)
+        searched = int(_NEXT_EPOCH_SEARCHED * self.size) - len(repeats)
+        following = self.codes[end : end + searched]
+        seen_again = np.isin(repeats, following).sum()
+        if seen_again > _MIN_SHARE_SEEN_AGAIN * len(repeats) * len(following) / self.size:
+            return True
+        return len(np.unique(repeats)) < len(repeats)  # no epoch begins with a sample twice
+
+    def _first_step_is_padded(self, end: int) -> bool:
+        repeats = self._repeats_before(end)
+        first_step = self.codes[: self.steps[1]]
+        return len(repeats) < len(first_step) and bool(np.isin(repeats, first_step).all())
+
+    def _dropped_its_tail(self) -> bool:
+        step = self._first_repeat_step
+        lacking = self.size - step.start
+        if not 0 < lacking <= _MAX_DROPPED_STEPS * step.rows:
+            return False
+        return bool(self.is_new[step.start : step.end].mean() < _MAX_NEW_SHARE_AFTER_DROP)
+
+    def _faulty_end(self, last_step: _Step) -> int:
+        rows = len(self.codes)
+        if rows <= self.size:
+            return rows
+        end = last_step.end
+        if end >= _MAX_FAULTY_EPOCHS * self.size and end != rows:
+            end = self._step_at(self.size - 1).end
+        return max(end, self._first_repeat_step.end)
+
+    def _is_blurred(self) -> bool:
+        """Whether the early repeats and the late samples look like those of a shuffle buffer."""
+        step = self._first_repeat_step
+        reach = max(self.size - step.end, 0)  # how far before the boundary the repeats begin
+        if reach > _MAX_BLUR * self.size:
+            return False
+        rows = len(self.codes)
+        boundary = self._step_at(self.size - 1).start if rows >= self.size else rows
+        early_repeats = int(np.count_nonzero(~self.is_new[:boundary]))
+        if rows < self.size - _ROWS_PER_EARLY_REPEAT:
+            return self._fits_start_of_blur(early_repeats, reach)
+        is_dense = early_repeats * _ROWS_PER_EARLY_REPEAT >= reach - step.rows
+        return is_dense and self._repeats_rise() and self._late_samples_follow_soon(reach)
+
+    def _fits_start_of_blur(self, early_repeats: int, reach: int) -> bool:
+        """For a run that stopped inside the blur, where the repeats grow as a square."""
+        step = self._first_repeat_step
+        rows = len(self.codes)
+        expected = (rows - step.start) ** 2 / (2 * (self.size - step.start))
+        fewest = (rows - step.end) ** 2 / (_ROWS_PER_EARLY_REPEAT * max(reach, 1))
+        most = _MAX_EARLY_FACTOR * expected + _MAX_EARLY_DEVIATIONS * math.sqrt(expected)
+        return max(_MIN_EARLY_REPEATS, fewest) <= early_repeats <= most
+
+    def _repeats_rise(self) -> bool:
+        """In a blur the new epoch takes over. After a restart the repeats come first."""
+        step = self._first_repeat_step
+        is_new = self.is_new[step.start : self._last_new_row + 1]
+        if is_new.all() or not is_new.any():
+            return True
+        mean_repeat_row = np.flatnonzero(~is_new).mean()
+        mean_new_row = np.flatnonzero(is_new).mean()
+        return bool(mean_repeat_row >= mean_new_row - step.rows / 2)
+
+    def _late_samples_follow_soon(self, reach: int) -> bool:
+        """A sample's wait in a buffer is geometric, with the buffer's size as its mean."""
+        rows_past_boundary = max(len(self.codes) - self.size, 0)
+        still_unseen = max(self.size - self._new_rows, 0)
+        lateness = np.append(
+            np.flatnonzero(self.is_new[self.size :]), np.full(still_unseen, rows_past_boundary)
         )
-    if early < _SPARSEST_BLUR * (reach - step_size) or not _repeats_rise(
-        fresh, repeat_start, step_size
-    ):
-        return False
-    unseen = size - int(np.count_nonzero(fresh))
-    lateness = np.append(
-        np.flatnonzero(fresh[size:]), np.full(max(unseen, 0), max(len(fresh) - size, 0))
-    )
-    width = max(reach, 4 * len(lateness), 1)
-    return not len(lateness) or bool(
-        lateness.mean() <= 1.5 * width + step_size
-        and lateness.max() <= width * (math.log(width) + 10) + 2 * step_size
-    )
-
-
-def _repeats_rise(fresh: Array, start: int, step_size: int) -> bool:
-    """In a blur the new epoch takes over. After a restart, the repeats come first and the old epoch goes on."""
-    mixed = fresh[start : np.flatnonzero(fresh)[-1] + 1]
-    if mixed.all() or not mixed.any():
-        return True
-    return bool(np.flatnonzero(~mixed).mean() >= np.flatnonzero(mixed).mean() - step_size / 2)
+        if not len(lateness):
+            return True
+        buffer = max(reach, _BUFFER_ROWS_PER_LATE_SAMPLE * len(lateness))
+        step_rows = self._first_repeat_step.rows  # order inside a step means nothing
+        max_mean = _MAX_MEAN_LATENESS * buffer + step_rows
+        max_longest = buffer * (math.log(buffer) + _MAX_EXTRA_LATENESS) + 2 * step_rows
+        return bool(lateness.mean() <= max_mean and lateness.max() <= max_longest)

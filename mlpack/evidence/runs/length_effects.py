@@ -1,216 +1,255 @@
 """How much of the variation in length is explained by when a sample is seen.
 
-Lengths enter as ranks, and as up to 16 classes of equal size, so that no shape of their distribution matters.
-Each effect is a sum of squares that is close to chi-squared when the order is random.
+Lengths enter as ranks, and as up to 16 classes of equal size, so that the shape of their
+distribution does not matter. Each effect is a sum of squares that is close to chi-squared when the
+order is random.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, ranges, run_offsets, scramble
+from mlpack.arrays import Array
+from mlpack.evidence.runs.pack_sample import SAMPLED_ROWS, sample_packs
 
-FEWEST_ROWS = 64
-_EDGE = 0.02  # of each end is left out: an online packer starts with empty packs and ends by flushing them
-_MOST_CLASSES, _FEWEST_A_CLASS = 16, 32
-_MOST_GROUPS, _COARSE_GROUPS = 1 << 16, 32
-_ROWS_FOR_PACKS = 200_000
-_LONGEST_COUNTED = 1 << 22
+# This share of each end is left out: an online packer starts empty, and ends by flushing its packs.
+_EDGE = 0.02
+_MAX_CLASSES = 16
+_MIN_ROWS_PER_CLASS = 32
+_MIN_ROWS = 2 * _MIN_ROWS_PER_CLASS
+_MIN_STEPS = 2
+_MIN_CLASS_FILL = 0.3  # of an equal share; ties can leave a class emptier, and then it is merged
+_MAX_GROUPS = 1 << 16  # of steps in one table, which bounds its memory
+_MAX_GROUPS_OVER_TIME = 32  # so few stretches describe the course of the run, not its batches
+_MAX_COUNTED_LENGTH = 1 << 22  # longer lengths are ranked by sorting
 
 
-class Effect(NamedTuple):
-    pattern: str
+class Trend(NamedTuple):
+    rising: bool
+
+
+class Cycle(NamedTuple):
+    steps: float  # in one period
+
+
+class Stretches(NamedTuple):
+    steps: int  # in each
+
+
+@dataclass(frozen=True)
+class Effect:
+    pattern: Trend | Cycle | Stretches
     over_time: bool  # a pattern along the run, as opposed to likeness within small groups
-    by_class: bool
     squares: float
     degrees: int
-    tries: int  # how many such patterns were searched
     inflation: float  # of chance, because a pack's sequences come together
     rows: int
-    span: float  # rows in one group, or in half a period
+    span: float  # the rows in one group, or in half a period
+    by_class: bool = False  # on the mix of classes, as opposed to the mean rank
+    tries: int = 1  # how many such patterns were searched
 
 
 @dataclass(frozen=True)
 class LengthProfile:
-    effects: list[Effect]
-    packed: bool  # steps are made of packs, which a packer may have reordered locally
-    unseen_pack_size: float  # if those packs are not in the trace: how large they could be; else 1
+    effects: tuple[Effect, ...]  # none if all samples have one length
+    packed: bool = False  # steps are made of packs, which a packer may have reordered locally
+    unseen_pack_size: float = 1.0  # how large those packs could be, if the trace lacks them
+
+
+class _Scores(NamedTuple):
+    """Each row's length, made free of the distribution."""
+
+    ranks: Array  # with mean 0 and variance 1
+    classes: Array
+    class_shares: Array
+
+    def take(self, rows: Array | slice) -> _Scores:
+        return _Scores(self.ranks[rows], self.classes[rows], self.class_shares)
+
+
+class _Inflation(NamedTuple):
+    """The variance of a pack's sum over that of as many independent sequences, at least 1."""
+
+    of_ranks: float = 1.0
+    of_classes: float = 1.0
 
 
 def length_profile(
     lengths: Array, steps: Array, packs: Array | None, edge: float = _EDGE
 ) -> LengthProfile | None:
     """`steps` are offsets. None if there are too few rows or steps to say anything."""
-    trim = int(edge * (len(steps) - 1))
-    steps = steps[trim : len(steps) - trim]
+    trimmed_steps = int(edge * (len(steps) - 1))
+    steps = steps[trimmed_steps : len(steps) - trimmed_steps]
     rows = slice(steps[0], steps[-1])
-    lengths, packs, steps = lengths[rows], None if packs is None else packs[rows], steps - steps[0]
-    if len(lengths) < FEWEST_ROWS or len(steps) < 3:
+    lengths = lengths[rows]
+    steps = steps - steps[0]
+    if len(lengths) < _MIN_ROWS or len(steps) - 1 < _MIN_STEPS:
         return None
     if lengths.min() == lengths.max():
-        return LengthProfile([], False, 1)
-    scores, classes, shares = _scores_and_classes(lengths)
-    sizes = np.diff(steps)
-    score_inflation = class_inflation = unseen = 1.0
-    packed = len(sizes) > 2 and bool(np.ptp(sizes[1:-1]))
+        return LengthProfile(effects=())
+
+    scores = _score(lengths)
     if packs is not None:
-        score_inflation, class_inflation, pack_size = _inflation(
-            scores, classes, shares, steps, packs
-        )
-        packed = pack_size > 1
-    elif packed:
-        unseen = float(
-            np.mean(lengths.max() // np.maximum(lengths[:: 1 + len(lengths) // _ROWS_FOR_PACKS], 1))
-        )
-    effects = []
-    stride = -(-len(sizes) // _MOST_GROUPS)
-    views = [(np.append(steps[:-1:stride], steps[-1]), stride, math.inf)]
-    if stride > 1:  # a very long run also gets its single steps looked at, in the middle
-        views.append((steps[(len(sizes) - _MOST_GROUPS) // 2 :][: _MOST_GROUPS + 1], 1, stride))
-    for bounds, width, widest in views:
-        part = slice(bounds[0], bounds[-1])
-        table = _Table.of(scores[part], classes[part], len(shares), bounds - bounds[0])
-        effects += table.effects(width, widest, score_inflation, class_inflation)
-    return LengthProfile(effects, packed, unseen)
+        sample = sample_packs(steps, packs[rows])
+        by_pack = _Table.of(scores.take(sample.rows), sample.offsets)
+        effects = _effects(scores, steps, by_pack.inflation(scores.class_shares))
+        return LengthProfile(effects, packed=len(by_pack.sizes) < len(sample.rows))
+
+    effects = _effects(scores, steps, _Inflation())
+    inner_sizes = np.diff(steps)[1:-1]
+    if not len(inner_sizes) or np.ptp(inner_sizes) == 0:
+        return LengthProfile(effects)
+    # Steps that vary in size are made of packs.
+    return LengthProfile(effects, packed=True, unseen_pack_size=_largest_pack_size(lengths))
 
 
-def _scores_and_classes(lengths: Array) -> tuple[Array, Array, Array]:
-    codes = (
-        lengths if lengths.max() < _LONGEST_COUNTED else np.unique(lengths, return_inverse=True)[1]
-    )
+def _largest_pack_size(lengths: Array) -> float:
+    """The mean number of its like that would fit beside a sequence, itself included."""
+    sampled = lengths[:: 1 + len(lengths) // SAMPLED_ROWS]
+    return float(np.mean(lengths.max() // np.maximum(sampled, 1)))
+
+
+def _score(lengths: Array) -> _Scores:
+    codes = lengths
+    if lengths.max() >= _MAX_COUNTED_LENGTH:
+        _, codes = np.unique(lengths, return_inverse=True)
     shares = np.bincount(codes) / len(codes)
-    middle = np.cumsum(shares) - shares / 2
-    scores = (middle - 0.5) / math.sqrt(shares @ (middle - 0.5) ** 2)
-    wanted = min(_MOST_CLASSES, len(codes) // _FEWEST_A_CLASS)
-    classes = np.minimum((middle * wanted).astype(np.int64), wanted - 1)
-    # Ties can leave a class nearly empty; it joins the one before.
-    sound = np.bincount(classes, shares, wanted) > 0.3 / wanted
-    classes = np.maximum(np.cumsum(sound) - 1, 0)[classes]
-    return (
-        scores.astype(np.float32)[codes],
-        classes.astype(np.int8)[codes],
-        np.bincount(classes, shares),
+    quantiles = np.cumsum(shares) - shares / 2
+    centred = quantiles - 0.5
+    ranks = centred / math.sqrt(shares @ centred**2)
+
+    class_count = min(_MAX_CLASSES, len(codes) // _MIN_ROWS_PER_CLASS)
+    classes = np.minimum((quantiles * class_count).astype(np.int64), class_count - 1)
+    is_filled = np.bincount(classes, shares, class_count) > _MIN_CLASS_FILL / class_count
+    merged = np.maximum(np.cumsum(is_filled) - 1, 0)  # a nearly empty class joins the one before
+    classes = merged[classes]
+    return _Scores(
+        ranks=ranks.astype(np.float32)[codes],
+        classes=classes.astype(np.int8)[codes],
+        class_shares=np.bincount(classes, shares),
     )
 
 
-def sampled_packs(steps: Array, packs: Array) -> tuple[Array, Array, int]:
-    """Rows from steps spread over the run, grouped by pack: the rows, the packs' offsets, and the steps taken."""
-    chosen = np.arange(0, len(steps) - 1, 1 + int(steps[-1] - steps[0]) // _ROWS_FOR_PACKS)
-    sizes = steps[chosen + 1] - steps[chosen]
-    rows = ranges(steps[chosen], sizes)
-    keys = scramble(packs[rows]) + np.repeat(chosen, sizes).astype(np.uint64)
-    order = np.argsort(keys)
-    return rows[order], run_offsets(keys[order]), len(chosen)
-
-
-def _inflation(
-    scores: Array, classes: Array, shares: Array, steps: Array, packs: Array
-) -> tuple[float, float, float]:
-    """The variance of a pack's sum over that of as many independent sequences; never taken below 1."""
-    rows, bounds, _ = sampled_packs(steps, packs)
-    table = _Table.of(scores[rows], classes[rows], len(shares), bounds)
-    by_class = ((table.counts - np.outer(table.sizes, shares)) ** 2 / shares).sum() / max(
-        len(shares) - 1, 1
-    )
-    return (
-        max(1, table.sums @ table.sums / len(rows)),
-        max(1, by_class / len(rows)),
-        len(rows) / len(table.sizes),
-    )
+def _effects(scores: _Scores, steps: Array, inflation: _Inflation) -> tuple[Effect, ...]:
+    step_count = len(steps) - 1
+    stride = math.ceil(step_count / _MAX_GROUPS)
+    whole_run = _Table.of(scores, np.append(steps[:-1:stride], steps[-1]))
+    effects = list(whole_run.effects(inflation, steps_per_group=stride))
+    if stride > 1:  # a very long run also has single steps looked at, in its middle
+        first = (step_count - _MAX_GROUPS) // 2
+        bounds = steps[first : first + _MAX_GROUPS + 1]
+        middle = _Table.of(scores.take(slice(bounds[0], bounds[-1])), bounds - bounds[0])
+        effects += middle.effects(inflation, steps_per_group=1, below_steps=stride)
+    return tuple(effects)
 
 
 class _Table(NamedTuple):
-    """Per group of steps: its rows, the sum of their scores, and their count in each class."""
+    """For each group of rows: their number, the sum of their ranks, and their count by class."""
 
     sizes: Array
     sums: Array
     counts: Array
 
     @classmethod
-    def of(cls, scores: Array, classes: Array, width: int, bounds: Array) -> _Table:
-        sizes = np.diff(bounds)
-        cells = np.repeat(np.arange(len(sizes)) * width, sizes)
-        cells += classes
-        counts = np.bincount(cells, minlength=len(sizes) * width).reshape(-1, width)
-        return cls(sizes, np.add.reduceat(scores, bounds[:-1], dtype=np.float64), counts)
+    def of(cls, scores: _Scores, offsets: Array) -> _Table:
+        sizes = np.diff(offsets)
+        class_count = len(scores.class_shares)
+        cells = np.repeat(np.arange(len(sizes)) * class_count, sizes)
+        cells += scores.classes
+        counts = np.bincount(cells, minlength=len(sizes) * class_count)
+        sums = np.add.reduceat(scores.ranks, offsets[:-1], dtype=np.float64)
+        return cls(sizes, sums, counts.reshape(len(sizes), class_count))
+
+    @property
+    def rows(self) -> int:
+        return int(self.sizes.sum())
+
+    def inflation(self, class_shares: Array) -> _Inflation:
+        """For a table whose groups are packs."""
+        deviations = self.counts - np.outer(self.sizes, class_shares)
+        class_squares = (deviations**2 / class_shares).sum() / max(len(class_shares) - 1, 1)
+        return _Inflation(
+            of_ranks=max(1, float(self.sums @ self.sums) / self.rows),
+            of_classes=max(1, class_squares / self.rows),
+        )
 
     def effects(
-        self, width: int, widest: float, score_inflation: float, class_inflation: float
-    ) -> list[Effect]:
-        rows, shares = int(self.sizes.sum()), self.counts.sum(axis=0) / self.sizes.sum()
-        table = _Table(
-            self.sizes, self.sums - self.sizes * self.sums.sum() / rows, self.counts[:, shares > 0]
-        )
-        shares, found = shares[shares > 0], table._along_time(width, rows, score_inflation)
-        while len(table.sizes) > 1 and width < widest:
-            groups = len(table.sizes)
-            pattern = "single steps" if width == 1 else f"stretches of {width:,} steps"
-            squares, coarse = float(table.sums**2 @ (1 / table.sizes)), groups <= _COARSE_GROUPS
-            found.append(
-                Effect(
-                    pattern,
-                    coarse,
-                    False,
-                    squares,
-                    groups - 1,
-                    1,
-                    score_inflation,
-                    rows,
-                    rows / groups,
-                )
-            )
-            if len(shares) > 2:
-                squares = float((table.counts**2 @ (1 / shares)) @ (1 / table.sizes)) - rows
-                degrees = (groups - 1) * (len(shares) - 1)
-                found.append(
-                    found[-1]._replace(
-                        by_class=True, squares=squares, degrees=degrees, inflation=class_inflation
-                    )
-                )
-            table, width = (
-                _Table(*(np.add.reduceat(column, np.arange(0, groups, 2)) for column in table)),
-                2 * width,
-            )
-        return found
+        self, inflation: _Inflation, steps_per_group: int, below_steps: float = math.inf
+    ) -> Iterator[Effect]:
+        """The trend, the strongest cycle, and stretches of twice as many steps each time."""
+        shares = self.counts.sum(axis=0) / self.rows
+        centred_sums = self.sums - self.sizes * self.sums.sum() / self.rows
+        table = _Table(self.sizes, centred_sums, self.counts[:, shares > 0])
+        shares = shares[shares > 0]
+        yield table._trend(inflation)
+        yield table._strongest_cycle(inflation, steps_per_group)
+        while len(table.sizes) > 1 and steps_per_group < below_steps:
+            yield from table._between_groups(inflation, steps_per_group, shares)
+            table = table._in_twos()
+            steps_per_group *= 2
 
-    def _along_time(self, width: int, rows: int, inflation: float) -> list[Effect]:
-        time = np.cumsum(self.sizes) - self.sizes / 2 - rows / 2
+    def _trend(self, inflation: _Inflation) -> Effect:
+        time = np.cumsum(self.sizes) - self.sizes / 2 - self.rows / 2
         slope = float(self.sums @ time)
-        trend = f"a trend from {'short to long' if slope > 0 else 'long to short'}"
-        found = [
-            Effect(
-                trend,
-                True,
-                False,
-                slope**2 / float(self.sizes @ time**2),
-                1,
-                1,
-                inflation,
-                rows,
-                rows,
-            )
-        ]
-        power = np.abs(np.fft.rfft(self.sums)) ** 2 / rows
-        power[1 : (len(self.sums) + 1) // 2] *= (
-            2  # all but the alternating wave have a sine and a cosine
+        return Effect(
+            Trend(rising=slope > 0),
+            over_time=True,
+            squares=slope**2 / float(self.sizes @ time**2),
+            degrees=1,
+            inflation=inflation.of_ranks,
+            rows=self.rows,
+            span=self.rows,
         )
+
+    def _strongest_cycle(self, inflation: _Inflation, steps_per_group: int) -> Effect:
+        groups = len(self.sums)
+        power = np.abs(np.fft.rfft(self.sums)) ** 2 / self.rows
+        power[1 : (groups + 1) // 2] *= 2  # all but the alternating wave have a sine and a cosine
         cycles = 1 + int(np.argmax(power[1:]))
-        wave = f"a cycle of {width * len(self.sums) / cycles:,.1f} steps"
-        return [
-            *found,
-            Effect(
-                wave,
-                True,
-                False,
-                float(power[cycles]),
-                2,
-                len(power),
-                inflation,
-                rows,
-                rows / cycles / 2,
-            ),
-        ]
+        return Effect(
+            Cycle(steps=steps_per_group * groups / cycles),
+            over_time=True,
+            squares=float(power[cycles]),
+            degrees=2,
+            inflation=inflation.of_ranks,
+            rows=self.rows,
+            span=self.rows / cycles / 2,
+            tries=len(power),
+        )
+
+    def _between_groups(
+        self, inflation: _Inflation, steps_per_group: int, class_shares: Array
+    ) -> Iterator[Effect]:
+        groups = len(self.sizes)
+        on_ranks = Effect(
+            Stretches(steps_per_group),
+            over_time=groups <= _MAX_GROUPS_OVER_TIME,
+            squares=float(self.sums**2 @ (1 / self.sizes)),
+            degrees=groups - 1,
+            inflation=inflation.of_ranks,
+            rows=self.rows,
+            span=self.rows / groups,
+        )
+        yield on_ranks
+        if len(class_shares) > 2:  # two classes say no more than the ranks do
+            pearson = float((self.counts**2 @ (1 / class_shares)) @ (1 / self.sizes)) - self.rows
+            yield replace(
+                on_ranks,
+                by_class=True,
+                squares=pearson,
+                degrees=(groups - 1) * (len(class_shares) - 1),
+                inflation=inflation.of_classes,
+            )
+
+    def _in_twos(self) -> _Table:
+        starts = np.arange(0, len(self.sizes), 2)
+        return _Table(
+            sizes=np.add.reduceat(self.sizes, starts),
+            sums=np.add.reduceat(self.sums, starts),
+            counts=np.add.reduceat(self.counts, starts),
+        )

@@ -1,34 +1,53 @@
-"""Compare two passes: what they share, and how well a sample's place in one predicts its place in the other."""
+"""Compare two passes: which samples they share, and where in each pass those samples come."""
 
 from __future__ import annotations
 
 import itertools
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from mlpack.arrays import Array, scramble
+from mlpack.evidence.runs.agreement import Agreement, measure_agreement
+from mlpack.evidence.runs.grid import Grid
 from mlpack.evidence.runs.passes import Pass
 
-GRID = 100
-WHOLE = 0.9  # a pass that saw this share of the data counts as having seen all
-FEWEST_STEPS = 4
-_ALL_PAIRS_UP_TO, _NEIGHBOURS = 48, 12
-_MOST_WAVES, _NOISE_WAVES, _NOISE_BINS = 8192, 3, 32
-_FEWEST_SHARED = 16
+WHOLE = 0.9  # a pass that saw this share of the data counts as having seen all of it
+
+# With less than these, places say nothing and agreement is not measured.
+MIN_STEPS = 4
+_MIN_SHARED_SAMPLES = 16
+_MIN_COVERAGE_FOR_GRID = 0.1
+# Two passes whose sizes are this close are placed by their own steps, with no need to rank.
+_SAME_SIZE = 0.99
+_MAX_RANKED_STEPS = 1 << 16
+
+# Beyond this many passes, each is compared only with its neighbours, so that cost stays linear.
+_MAX_PASSES_FOR_ALL_PAIRS = 48
+_MAX_NEIGHBOURS = 12
+_PAIRS_WANTED = 2000
 
 
-class Agreement(NamedTuple):
-    """Both are shares of the shorter pass: 1 for a copy."""
+class Coverage(NamedTuple):
+    """The shares of the data set that the two passes saw."""
 
-    correlation: float = 0.0  # of the ranks of the places
-    wave: float = 0.0  # the best fit of `place = k * other place + shift`, modulo the run
-    waves_tried: int = 1
-    block_share: float = (
-        0.0  # of the shared samples, in one block that travels together, as measured
-    )
+    shorter: float
+    longer: float
+
+
+class SharedSamples(NamedTuple):
+    in_first: Array  # indices into each pass's keys
+    in_second: Array
+    compared: int  # the keys that the shorter pass could have shared
+
+
+class CommonSteps(NamedTuple):
+    """The moments at which both passes end a step."""
+
+    samples_seen: Array
+    same: Array  # whether both had seen the same samples by then
 
 
 @dataclass(frozen=True)
@@ -37,129 +56,140 @@ class Pair:
     second: Pass
     compared: int  # kept samples of the shorter pass
     overlap: float  # the share of those that the other pass saw too
-    coverage: (
-        tuple[float, float] | None
-    )  # the shares of the data that the shorter and the longer pass saw
+    coverage: Coverage | None  # None if the size of the data set is unknown
     agreement: Agreement
-    grid: Array | None  # shares of the data, by hundredth of an epoch in each pass
+    grid: Grid | None
 
     @property
-    def unit(self) -> float:
-        return max(self.first.unit, self.second.unit)
+    def pack_size(self) -> float:
+        return max(self.first.pack_size, self.second.pack_size)
 
     @property
-    def open_allowance(self) -> float:
-        """Runs that both open a share of the files at once agree on about that share."""
-        share = min(self.first.open_share, self.second.open_share)
-        return 1.3 * share + 0.1 if share else 0.0
+    def step_count(self) -> int:
+        return min(self.first.step_count, self.second.step_count)
 
     @property
-    def names(self) -> str:
-        return f"{self.first.name} and {self.second.name}"
+    def open_share(self) -> float:
+        """The share of the files that both passes have open at once, if that is very many."""
+        return min(self.first.open_share, self.second.open_share)
+
+    @property
+    def is_across_runs(self) -> bool:
+        return self.first.run != self.second.run
+
+    @property
+    def both_saw_all(self) -> bool:
+        return self.coverage is not None and self.coverage.shorter >= WHOLE
+
+    @property
+    def both_stop_early(self) -> bool:
+        return self.coverage is not None and self.coverage.longer < WHOLE
+
+    @property
+    def expected_overlap(self) -> float:
+        """Of independent shuffles. Without the size of the data set, it may be all."""
+        return 1 if self.coverage is None else self.coverage.longer
 
 
-def choose_pairs(passes: list[Pass]) -> list[tuple[Pass, Pass]]:
-    """All pairs or, for very many passes, each with its neighbours by epoch and by run, so that cost stays linear."""
-    if len(passes) <= _ALL_PAIRS_UP_TO:
+def choose_pairs(passes: Sequence[Pass]) -> list[tuple[Pass, Pass]]:
+    """All pairs or, among very many passes, each with its neighbours by run and by epoch."""
+    count = len(passes)
+    if count <= _MAX_PASSES_FOR_ALL_PAIRS:
         return list(itertools.combinations(passes, 2))
-    by_epoch = sorted(
-        range(len(passes)), key=lambda index: (passes[index].epoch, passes[index].run)
-    )
-    chosen = {(index, index + 1) for index in range(len(passes) - 1)}
-    for gap in range(1, 1 + max(1, min(_NEIGHBOURS, 2000 // len(passes)))):
-        chosen |= {(min(pair), max(pair)) for pair in zip(by_epoch, by_epoch[gap:], strict=False)}
+    chosen = set(itertools.pairwise(range(count)))
+    by_epoch = sorted(range(count), key=lambda index: (passes[index].epoch, passes[index].run))
+    neighbours = max(1, min(_MAX_NEIGHBOURS, _PAIRS_WANTED // count))
+    for distance in range(1, neighbours + 1):
+        for one, other in zip(by_epoch, by_epoch[distance:], strict=False):
+            chosen.add((min(one, other), max(one, other)))
     return [(passes[first], passes[second]) for first, second in sorted(chosen)]
 
 
-def shared_samples(first: Pass, second: Pass) -> tuple[Array, Array, int]:
-    """Indices into each pass's keys, and the number of keys that the shorter pass could have shared."""
-    limit = np.uint64(min(first.key_limit, second.key_limit))
-    ours, theirs = (
-        one.keys[: np.searchsorted(one.keys, limit, "right")] for one in (first, second)
-    )
-    found = np.searchsorted(theirs, ours).clip(max=max(len(theirs) - 1, 0))
-    shared = np.flatnonzero(theirs[found] == ours) if len(theirs) else np.zeros(0, np.int64)
-    return shared, found[shared], min(len(ours), len(theirs))
-
-
 def compare(first: Pass, second: Pass, size: int | None) -> Pair:
-    in_first, in_second, compared = shared_samples(first, second)
-    overlap, (fewer, more) = len(in_first) / max(compared, 1), sorted((first.seen, second.seen))
+    """`size` is the data set's."""
+    shared = shared_samples(first, second)
+    overlap = len(shared.in_first) / max(shared.compared, 1)
+    fewer = min(first.seen, second.seen)
+    more = max(first.seen, second.seen)
     if size is None and overlap >= WHOLE and fewer >= WHOLE * more:
         size = more  # the same samples twice: for their order, they are the data set
-    coverage = None if size is None else (min(fewer / size, 1), min(more / size, 1))
-    agreement, grid = Agreement(), None
-    if len(in_first) >= _FEWEST_SHARED and min(len(first.steps), len(second.steps)) > FEWEST_STEPS:
-        same = overlap >= WHOLE and fewer >= 0.99 * more
-        places = [
-            _places(one, one.key_steps[found], same)
-            for one, found in ((first, in_first), (second, in_second))
-        ]
-        agreement = _agreement(places[0], places[1], overlap)
-    if size is not None and fewer >= size / 10:
-        rows, columns = (
-            np.minimum(spread_places(one, found, salt) * one.seen / size * GRID, GRID - 1).astype(
-                np.int64
-            )
-            for salt, (one, found) in enumerate(((first, in_first), (second, in_second)))
+
+    agreement = Agreement()
+    has_steps = min(first.step_count, second.step_count) >= MIN_STEPS
+    if has_steps and len(shared.in_first) >= _MIN_SHARED_SAMPLES:
+        same_samples = overlap >= WHOLE and fewer >= _SAME_SIZE * more
+        places = _places_in_pass if same_samples else _places_among_shared
+        agreement = measure_agreement(
+            places(first, shared.in_first), places(second, shared.in_second), overlap
         )
-        counts = np.bincount(rows * GRID + columns, minlength=GRID**2).reshape(GRID, GRID)
-        grid = (counts * (fewer / size / max(compared, 1))).astype(np.float32)
-    return Pair(first, second, compared, overlap, coverage, agreement, grid)
 
-
-def spread_places(one: Pass, found: Array, salt: int) -> Array:
-    """Places from 0 to 1. Order inside a step means nothing, so samples are spread over theirs by a hash."""
-    step = one.key_steps[found]
-    within = scramble(one.keys[found] + np.uint64(salt)) / 2.0**64
-    return (one.steps[step] + within * (one.steps[step + 1] - one.steps[step])) / one.rows
-
-
-def _places(one: Pass, steps: Array, same_samples: bool) -> Array:
-    """The middle of each sample's step, from 0 to 1, among the samples that both passes saw."""
-    if same_samples:
-        return (one.steps[steps] + one.steps[steps + 1]) / (2 * one.rows)
-    steps = steps // (1 + len(one.steps) // (1 << 16))
-    counts = np.bincount(steps)
-    return ((np.cumsum(counts) - counts / 2) / len(steps))[steps]
-
-
-def _agreement(first: Array, second: Array, overlap: float) -> Agreement:
-    if not (np.ptp(first) and np.ptp(second)):
-        return Agreement()
-    ours, theirs = first - first.mean(), second - second.mean()
-    correlation = abs(float((ours * theirs).sum())) / math.sqrt(
-        (ours * ours).sum() * (theirs * theirs).sum()
+    coverage = None
+    grid = None
+    if size is not None:
+        coverage = Coverage(shorter=min(fewer / size, 1), longer=min(more / size, 1))
+        if coverage.shorter >= _MIN_COVERAGE_FOR_GRID:
+            in_first, in_second = spread_places(first, second, shared)
+            grid = Grid.of(
+                in_first * first.seen / size,
+                in_second * second.seen / size,
+                share_per_sample=fewer / size / max(shared.compared, 1),
+            )
+    return Pair(
+        first=first,
+        second=second,
+        compared=shared.compared,
+        overlap=overlap,
+        coverage=coverage,
+        agreement=agreement,
+        grid=grid,
     )
-    bins = min(_MOST_WAVES, 1 << len(first).bit_length())
-    wave = max(_strongest_wave(first, second, bins), _strongest_wave(second, first, bins))
-    return Agreement(correlation * overlap, wave * overlap, 2 * bins, _block_share(first, second))
 
 
-def _strongest_wave(first: Array, second: Array, bins: int) -> float:
-    angle, cells = (2 * np.pi * second).astype(np.float32), (first * bins).astype(np.int64)
-    cosine, sine = (
-        np.bincount(cells, part - part.mean(), bins) for part in (np.cos(angle), np.sin(angle))
-    )
-    return float(np.abs(np.fft.fft(cosine + 1j * sine)).max()) / len(first)
+def shared_samples(first: Pass, second: Pass) -> SharedSamples:
+    limit = np.uint64(min(first.key_limit, second.key_limit))
+    first_keys = first.keys[: np.searchsorted(first.keys, limit, "right")]
+    second_keys = second.keys[: np.searchsorted(second.keys, limit, "right")]
+    compared = min(len(first_keys), len(second_keys))
+    if compared == 0:
+        return SharedSamples(np.zeros(0, np.int64), np.zeros(0, np.int64), compared)
+    nearest = np.searchsorted(second_keys, first_keys).clip(max=len(second_keys) - 1)
+    in_first = np.flatnonzero(second_keys[nearest] == first_keys)
+    return SharedSamples(in_first, nearest[in_first], compared)
 
 
-def _block_share(first: Array, second: Array) -> float:
-    """Blocks in random order put the same noise, one block's share, into every slow wave; a bias lifts only a few."""
-    cells = (first * _NOISE_BINS).astype(np.int64) * _NOISE_BINS + (second * _NOISE_BINS).astype(
-        np.int64
-    )
-    table = np.bincount(cells, minlength=_NOISE_BINS**2).reshape(_NOISE_BINS, -1) / len(first)
-    power = np.abs(np.fft.fft2(table - np.outer(table.sum(axis=1), table.sum(axis=0)))) ** 2
-    slow = power[1 : _NOISE_WAVES + 1]
-    return float(
-        np.median(np.hstack([slow[:, 1 : _NOISE_WAVES + 1], slow[:, -_NOISE_WAVES:]]))
-    ) / math.log(2)
-
-
-def common_prefixes(first: Pass, second: Pass) -> tuple[Array, Array]:
-    """The counts of samples at which both passes end a step, and whether they had seen the same ones by then."""
-    counts, ours, theirs = np.intersect1d(
+def common_steps(first: Pass, second: Pass) -> CommonSteps:
+    samples_seen, in_first, in_second = np.intersect1d(
         first.steps[1:], second.steps[1:], assume_unique=True, return_indices=True
     )
-    return counts, first.fingerprints[ours] == second.fingerprints[theirs]
+    return CommonSteps(samples_seen, first.fingerprints[in_first] == second.fingerprints[in_second])
+
+
+def spread_places(first: Pass, second: Pass, shared: SharedSamples) -> tuple[Array, Array]:
+    """The shared samples' places in each pass, from 0 to 1.
+
+    Order inside a step means nothing, so a hash spreads the samples over their step.
+    """
+    return _spread(first, shared.in_first, salt=0), _spread(second, shared.in_second, salt=1)
+
+
+def _spread(one: Pass, indices: Array, salt: int) -> Array:
+    step = one.key_steps[indices]
+    start = one.steps[step]
+    end = one.steps[step + 1]
+    within = scramble(one.keys[indices] + np.uint64(salt)) / 2.0**64
+    return (start + within * (end - start)) / one.rows
+
+
+def _places_in_pass(one: Pass, indices: Array) -> Array:
+    """The middle of each sample's step, from 0 to 1."""
+    step = one.key_steps[indices]
+    return (one.steps[step] + one.steps[step + 1]) / (2 * one.rows)
+
+
+def _places_among_shared(one: Pass, indices: Array) -> Array:
+    """The same, but counting only the samples that both passes saw."""
+    steps_per_group = 1 + len(one.steps) // _MAX_RANKED_STEPS
+    group = one.key_steps[indices] // steps_per_group
+    counts = np.bincount(group)
+    middles = (np.cumsum(counts) - counts / 2) / len(group)
+    return middles[group]

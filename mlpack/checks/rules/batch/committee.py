@@ -1,0 +1,19 @@
+"""The MLPerf committee's practice: a pack made by NNLSHP may be counted as two samples."""
+
+from __future__ import annotations
+
+from mlpack.checks.rules.outcome import Outcomes, broken, passed
+from mlpack.choices import AlgorithmName
+
+COMMITTEE_FACTOR = 2
+
+
+def claim_of_two(factor: float, algorithm: str | None, tolerance: float) -> Outcomes:
+    """Says nothing unless a factor of 2 is claimed and the algorithm is known."""
+    if algorithm is None or abs(factor / COMMITTEE_FACTOR - 1) > tolerance:
+        return
+    claim = f"a factor of 2 is claimed for {algorithm}"
+    if algorithm == AlgorithmName.NNLSHP:
+        yield passed(f"{claim}, which the committee's practice covers")
+    else:
+        yield broken(f"{claim}, but the committee's practice covers only nnlshp")

@@ -1,0 +1,89 @@
+"""The declared batch size against the steps of the traces."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlpack.checks.rules.batch.committee import claim_of_two
+from mlpack.checks.rules.for_runs import NO_TRACES, each_run
+from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, counted, passed, skipped
+from mlpack.checks.rules.registry import check
+from mlpack.evidence.runs.experiment import Experiment
+from mlpack.evidence.runs.run import Run
+from mlpack.evidence.runs.step_sizes import StepSizes, measure_step_sizes
+
+_MIN_NOISE_SHOWN = 0.0005  # less would print as 0.0%
+
+
+@check("declared_size")
+def declared_size(
+    experiment: Experiment, *, tolerance: float, standard_errors: float, most_noise: float
+) -> Outcomes:
+    if not experiment.runs:
+        yield _without_traces(experiment.packing.ratio)
+        return
+    limits = _Limits(tolerance, standard_errors, most_noise)
+    outcomes = list(each_run(experiment, lambda run: limits.judge([run], experiment)))
+    statuses = {outcome.status for outcome in outcomes}
+    if len(outcomes) > 1 and "fail" not in statuses:
+        # The runs together have less noise, so they may decide what each alone could not.
+        together = limits.judge(experiment.runs, experiment)
+        if statuses != {together.status}:
+            outcomes = [together._replace(message=f"over all runs, {together.message}")]
+    yield from outcomes
+
+
+def _without_traces(ratio: float | None) -> Outcome:
+    if not ratio:
+        return skipped(NO_TRACES)
+    supported = f"a batch size of {ratio:.3f} times the packs in a step"
+    return skipped(f"{NO_TRACES}; the packed data supports {supported}")
+
+
+@dataclass(frozen=True)
+class _Limits:
+    tolerance: float
+    standard_errors: float
+    max_noise: float
+
+    def judge(self, runs: Sequence[Run], experiment: Experiment) -> Outcome:
+        sizes = measure_step_sizes(runs, experiment.size)
+        if sizes is None:
+            return skipped("the trace has no step that is surely full: give a longer one")
+        declared = experiment.batch_size
+        if declared is None:
+            return skipped(f"{_describe(sizes)}; give --batch-size to check a declared one")
+
+        error = abs(declared - sizes.mean) / sizes.mean
+        noise = sizes.noise(self.standard_errors)
+        figure = (
+            f"{_describe(sizes)}; the declared {round(declared, 2):,.10g} is {error:.1%} off, "
+            f"where the limit is {self.tolerance:.0%}"
+        )
+        if noise >= _MIN_NOISE_SHOWN:
+            figure += f" plus {noise:.1%} for noise"
+        if error > self.tolerance + noise:
+            packs = runs[0].packs_per_step
+            if packs and abs(declared / packs - 1) <= self.tolerance:
+                figure += ". It counts packs, not samples"
+            return broken(f"{figure}. Report a batch size of {round(sizes.mean)}")
+        if noise > self.max_noise:
+            return skipped(f"too few steps to tell: {figure}")
+        return passed(figure)
+
+
+def _describe(sizes: StepSizes) -> str:
+    return (
+        f"a full step holds {sizes.mean:,.1f} samples on average "
+        f"({sizes.smallest:,} to {sizes.largest:,}, deviation {sizes.deviation:,.1f}, "
+        f"{counted(sizes.steps, 'step')})"
+    )
+
+
+@check("factor_of_two")
+def factor_of_two(experiment: Experiment, *, tolerance: float) -> Outcomes:
+    packs_per_step = [run.packs_per_step for run in experiment.runs if run.packs_per_step]
+    if packs_per_step and experiment.batch_size:
+        factor = experiment.batch_size / packs_per_step[0]
+        yield from claim_of_two(factor, experiment.packing.algorithm, tolerance)

@@ -1,0 +1,28 @@
+"""A sample of a run's packs, for measures that need whole packs but not all of them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlpack.arrays import Array, ranges, run_offsets, scramble
+
+SAMPLED_ROWS = 200_000  # enough for a mean over packs to be within a percent
+
+
+class PackSample(NamedTuple):
+    rows: Array  # grouped by pack
+    offsets: Array  # of the packs in `rows`
+
+
+def sample_packs(steps: Array, packs: Array) -> PackSample:
+    """Take whole steps, spread over the run. `steps` are offsets, and `packs` each row's pack."""
+    stride = 1 + int(steps[-1] - steps[0]) // SAMPLED_ROWS
+    chosen = np.arange(0, len(steps) - 1, stride)
+    sizes = steps[chosen + 1] - steps[chosen]
+    rows = ranges(steps[chosen], sizes)
+    # A pack id may be used again in another step.
+    keys = scramble(packs[rows]) + np.repeat(chosen, sizes).astype(np.uint64)
+    order = np.argsort(keys)
+    return PackSample(rows[order], run_offsets(keys[order]))

@@ -1,0 +1,111 @@
+"""The official rule files. They embed Python, which is compiled and run here and nowhere else."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from types import CodeType
+from typing import Any, Literal
+
+import yaml
+
+from mlpack.submission import official
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_INTEGER_TOLERANCE = 1e-5  # as in the official `is_integer`
+_FILES_CACHED = 1024  # more than the package has; logs may ask for any number of unknown names
+
+Namespace = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Snippet:
+    text: str
+    code: CodeType | None  # None if the package ships one that does not compile
+
+    def run(self, state: Namespace, names: Namespace | None = None) -> Any:
+        if self.code is None:
+            raise SyntaxError(self.text)
+        return eval(self.code, state, names)
+
+
+@dataclass(frozen=True)
+class KeyRule:
+    """What a rule file says of one MLLOG key."""
+
+    requirement: str  # how often it is logged, such as "EXACTLY_ONE" or "AT_LEAST(2)"
+    before: list[Snippet]
+    checks: list[Snippet]
+    after: list[Snippet]
+    first_checks: list[Snippet]  # for the first event only
+    targets: list[Snippet]  # at least one event must meet one
+
+
+@dataclass(frozen=True)
+class RuleFile:
+    begin: list[Snippet]
+    keys: dict[str, KeyRule]
+    end: list[Snippet]
+    end_checks: list[Snippet]
+
+
+def fresh_state(enqueue: Callable[[str], None]) -> Namespace:
+    """The global names that snippets expect. They call `enqueue` to ask for another rule file."""
+    return {
+        "s": {},
+        "enqueue_config": enqueue,
+        "math": math,
+        "is_integer": lambda value: abs(round(value) - value) < _INTEGER_TOLERANCE,
+        "print": lambda *_: None,  # old snippets print, which must not reach our output
+    }
+
+
+@lru_cache(maxsize=_FILES_CACHED)
+def rule_file(name: str) -> RuleFile | None:
+    """None if the package has no file of that name."""
+    text = official.rule_file_text(name)
+    if text is None:
+        return None
+    bodies = {}
+    keys = {}
+    for block in yaml.load(text, _LOADER) or []:
+        kind, body = next(iter(block.items()))
+        if kind == "KEY":
+            keys[body["NAME"]] = _key_rule(body)
+        else:
+            bodies[kind] = body
+    begin = bodies.get("BEGIN", {})
+    end = bodies.get("END", {})
+    return RuleFile(
+        begin=_snippets(begin.get("CODE"), "exec"),
+        keys=keys,
+        end=_snippets(end.get("PRE"), "exec"),
+        end_checks=_snippets(end.get("CHECK"), "eval"),
+    )
+
+
+def _key_rule(body: dict[str, Any]) -> KeyRule:
+    return KeyRule(
+        requirement=body.get("REQ", "OPTIONAL"),
+        before=_snippets(body.get("PRE"), "exec"),
+        checks=_snippets(body.get("CHECK"), "eval"),
+        after=_snippets(body.get("POST"), "exec"),
+        first_checks=_snippets(body.get("FIRST_CHECK"), "eval"),
+        targets=_snippets(body.get("ATLEAST_ONE_CHECK"), "eval"),
+    )
+
+
+def _snippets(source: str | list[str] | None, mode: Literal["exec", "eval"]) -> list[Snippet]:
+    if isinstance(source, str):
+        source = [source]
+    return [_compile(text.strip(), mode) for text in source or []]
+
+
+@cache
+def _compile(text: str, mode: str) -> Snippet:
+    try:
+        return Snippet(text, compile(text, "<mlperf-logging>", mode))
+    except SyntaxError:
+        return Snippet(text, None)
