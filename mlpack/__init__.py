@@ -1,6 +1,7 @@
-"""Pack variable-length training sequences into full rows, and check that training on them follows MLPerf's rules.
+"""Pack training sequences into full rows, and check that training on them follows MLPerf's rules.
 
-The names here, and those in `mlpack.torch`, are the public API. They load on first use, to keep start-up quick.
+The names here, and those in `mlpack.torch`, are the public API. They load on first use, to keep
+start-up quick.
 """
 
 from __future__ import annotations
@@ -10,27 +11,51 @@ from typing import TYPE_CHECKING, Any
 
 from mlpack._version import __version__ as __version__
 
+# For type checkers and editors. A test keeps these the same as the table below.
 if TYPE_CHECKING:
-    from mlpack.checks.audit import audit
-    from mlpack.checks.check import check
-    from mlpack.checks.rule_files import load_rules
-    from mlpack.errors import MlpackError
-    from mlpack.packing.planner import pack_lengths
-    from mlpack.pipeline.job import pack
-    from mlpack.pipeline.plan import plan
-    from mlpack.pipeline.unpack import unpack
-    from mlpack.report.write import write_report
-    from mlpack.results import Finding, Report
-    from mlpack.submission.emit import log_packing
-    from mlpack.traces.planned import write_order
-    from mlpack.traces.recorder import TraceRecorder
-    from mlpack.training.expand import sequence_expand
+    from mlpack.checks.audit import audit as audit
+    from mlpack.checks.check import check as check
+    from mlpack.checks.rule_files import Rule as Rule, RuleSet as RuleSet, load_rules as load_rules
+    from mlpack.errors import MlpackError as MlpackError
+    from mlpack.packing.planner import pack_lengths as pack_lengths
+    from mlpack.packing.problem import Packs as Packs
+    from mlpack.pipeline.job import pack as pack
+    from mlpack.pipeline.plan import plan as plan
+    from mlpack.pipeline.unpack import unpack as unpack
+    from mlpack.report.write import write_report as write_report
+    from mlpack.results import (
+        Chart as Chart,
+        Finding as Finding,
+        LogVerdict as LogVerdict,
+        OrderSummary as OrderSummary,
+        PackSummary as PackSummary,
+        Plan as Plan,
+        PlanSummary as PlanSummary,
+        Report as Report,
+        ResultSetVerdict as ResultSetVerdict,
+        UnpackSummary as UnpackSummary,
+    )
+    from mlpack.submission.emit import log_packing as log_packing
+    from mlpack.traces.planned import write_order as write_order
+    from mlpack.traces.recorder import TraceRecorder as TraceRecorder
+    from mlpack.training.expand import sequence_expand as sequence_expand
 
 _HOMES = {
+    "Chart": "results",
     "Finding": "results",
+    "LogVerdict": "results",
     "MlpackError": "errors",
+    "OrderSummary": "results",
+    "PackSummary": "results",
+    "Packs": "packing.problem",
+    "Plan": "results",
+    "PlanSummary": "results",
     "Report": "results",
+    "ResultSetVerdict": "results",
+    "Rule": "checks.rule_files",
+    "RuleSet": "checks.rule_files",
     "TraceRecorder": "traces.recorder",
+    "UnpackSummary": "results",
     "audit": "checks.audit",
     "check": "checks.check",
     "load_rules": "checks.rule_files",
@@ -43,23 +68,7 @@ _HOMES = {
     "write_order": "traces.planned",
     "write_report": "report.write",
 }
-__all__ = [
-    "Finding",
-    "MlpackError",
-    "Report",
-    "TraceRecorder",
-    "audit",
-    "check",
-    "load_rules",
-    "log_packing",
-    "pack",
-    "pack_lengths",
-    "plan",
-    "sequence_expand",
-    "unpack",
-    "write_order",
-    "write_report",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

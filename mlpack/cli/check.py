@@ -5,21 +5,26 @@ from typing import Annotated
 import typer
 
 import mlpack
-from mlpack.cli import console
-from mlpack.cli.console import option
+from mlpack.choices import Division
+from mlpack.cli import console, options
+from mlpack.cli.options import chosen, option
 
 
 def check(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="PATH...", help="Traces (one a run), logs, or folders of results."),
+        typer.Argument(
+            metavar="PATH...", help="Traces (one per run), logs, or folders of results."
+        ),
     ] = None,
     packed: Annotated[
-        str | None, option(metavar="DIR", help="The packed data that the runs read.")
+        str | None,
+        option(metavar="DIR", help="The packed data that the runs read."),
     ] = None,
     samples: Annotated[int | None, option(help="The size of the data set.")] = None,
     batch_size: Annotated[
-        float | None, option(help="The declared global batch size, in samples.")
+        float | None,
+        option(help="The declared global batch size, in samples."),
     ] = None,
     eval_traces: Annotated[
         list[str] | None,
@@ -27,45 +32,56 @@ def check(
     ] = None,
     eval_samples: Annotated[int | None, option(help="The size of the evaluation set.")] = None,
     ruleset: Annotated[
-        str | None, option(metavar="5.0.0", help="The round. Default: a vX.Y folder in the path.")
+        str | None,
+        option(metavar="5.0.0", help="The round. Default: a vX.Y folder in the path."),
     ] = None,
-    rules: console.Rules = None,
+    rules: options.Rules = None,
     benchmark: Annotated[
-        str | None, option(metavar="NAME", help="For traces without logs, such as bert.")
+        str | None,
+        option(metavar="NAME", help="For traces without logs, such as bert."),
     ] = None,
     division: Annotated[
-        str | None, option(metavar="closed|open", help="For traces without logs. Default: closed.")
+        Division | None,
+        option(help="For traces without logs. Default: closed."),
     ] = None,
     bert_train_samples: Annotated[
         bool,
         option("--bert-train-samples", help="Judge BERT's RCP by train_samples, for old logs."),
     ] = False,
-    require: console.Require = None,
-    waivers: console.Waivers = None,
-    strict: console.Strict = False,
-    html: console.ReportFile = None,
-    junit: console.ReportFile = None,
-    sarif: console.ReportFile = None,
-    markdown: console.ReportFile = None,
-    as_json: console.Json = False,
+    require: options.Require = None,
+    waivers: options.Waivers = None,
+    strict: options.Strict = False,
+    html: options.ReportFile = None,
+    junit: options.ReportFile = None,
+    sarif: options.ReportFile = None,
+    markdown: options.ReportFile = None,
+    as_json: options.Json = False,
 ) -> None:
     """Check traces and MLPerf submissions. Exits 1 if a rule fails."""
-    files = {"html": html, "junit": junit, "sarif": sarif, "markdown": markdown}
-    console.require_harmless(files, [*(paths or ()), *(eval_traces or ()), packed, rules, waivers])
+    paths = paths or []
+    eval_traces = eval_traces or []
+    files = console.ReportFiles(
+        inputs=[*paths, *eval_traces, packed, rules, waivers],
+        html=html,
+        junit=junit,
+        sarif=sarif,
+        markdown=markdown,
+    )
     report = mlpack.check(
-        paths or (),
+        paths,
         packed=packed,
         samples=samples,
         batch_size=batch_size,
-        eval_traces=eval_traces or (),
+        eval_traces=eval_traces,
         eval_samples=eval_samples,
         ruleset=ruleset,
         rules=rules,
         benchmark=benchmark,
-        division=division,
+        division=chosen(division),
         bert_train_samples=bert_train_samples,
         require=require or (),
         waivers=waivers,
         strict=strict,
     )
-    console.finish(report, files, as_json)
+    files.write(report)
+    console.exit_with_verdict(report, as_json=as_json)

@@ -1,29 +1,21 @@
-"""The `mlpack` command. Exit codes: 0 done or passed, 1 a rule failed, 2 the job could not be done."""
+"""The `mlpack` command: its subcommands, and what becomes of an error."""
 
 from __future__ import annotations
 
-import json
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 import mlpack
-from mlpack.cli import audit, check, order, pack, plan, rules, unpack
+from mlpack.cli import audit, check, console, order, pack, plan, rules, unpack
+from mlpack.cli.console import ExitCode
 from mlpack.cli.flags import FlagNamingCommand
 from mlpack.errors import MlpackError, brief
 from mlpack.report.escaping import terminal_line
 
-_INTERRUPTED = 130
-
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
+_COMMANDS = (
     pack.pack,
     plan.plan,
     unpack.unpack,
@@ -31,7 +23,16 @@ for command in (
     check.check,
     audit.audit,
     rules.rules,
-):
+)
+_CRASH_WIDTH_SHOWN = 400
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in _COMMANDS:
     app.command(cls=FlagNamingCommand)(command)
 
 
@@ -47,31 +48,41 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Pack training sequences into full rows, and check that training on them follows MLPerf's rules."""
+    """Pack training sequences into full rows, and check training on them by MLPerf's rules."""
 
 
-def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+def main(arguments: list[str] | None = None) -> NoReturn:
+    if arguments is None:
+        arguments = sys.argv[1:]
+    as_json = "--json" in arguments  # the command line may be one that cannot be parsed
     try:
-        app(arguments, prog_name="mlpack")
-    except SystemExit as stop:
-        if stop.code == _INTERRUPTED and arguments[:1] == ["pack"]:
-            typer.echo("Interrupted. The same command goes on from what was finished.", err=True)
-        raise
+        code = app(arguments, prog_name="mlpack", standalone_mode=False)
+    except typer.TyperException as usage_error:
+        usage_error.show()  # type: ignore[attr-defined]
+        _exit_without_result(usage_error.format_message(), as_json=as_json)
     except Exception as error:  # a crash must not exit with 1, which means that a rule failed
         if os.environ.get("MLPACK_DEBUG"):
             raise
-        message = str(error)
-        if isinstance(error, MemoryError):
-            message = (
-                "the machine ran out of memory. Lower --memory or --workers, and run it again."
-            )
-        elif not isinstance(error, MlpackError):
-            message = (
-                f"unexpected {type(error).__name__}: {brief(error, 400)}. "
-                "Set MLPACK_DEBUG=1 to see where, and report it."
-            )
+        message = _describe(error)
         typer.echo(terminal_line(f"error: {message}"), err=True)
-        if "--json" in arguments:
-            typer.echo(json.dumps({"error": message}).replace("##[", "#\\u0023["))
-        sys.exit(2)
+        _exit_without_result(message, as_json=as_json)
+    if code == ExitCode.INTERRUPTED and arguments[:1] == ["pack"]:
+        typer.echo("Interrupted. The same command goes on from what was finished.", err=True)
+    sys.exit(int(code or ExitCode.DONE))
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, MlpackError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "the machine ran out of memory. Lower --memory or --workers, and run it again."
+    return (
+        f"unexpected {type(error).__name__}: {brief(error, _CRASH_WIDTH_SHOWN)}. "
+        "Set MLPACK_DEBUG=1 to see where, and report it."
+    )
+
+
+def _exit_without_result(message: str, *, as_json: bool) -> NoReturn:
+    if as_json:
+        console.print_json({"error": message})
+    sys.exit(int(ExitCode.COULD_NOT_RUN))

@@ -4,25 +4,27 @@ from pathlib import Path
 from typing import Annotated
 
 import mlpack
-from mlpack.cli import console
-from mlpack.cli.console import option
+from mlpack.cli import console, options
+from mlpack.cli.options import option
 from mlpack.report.text import order_lines
 
 
 def order(
-    packed: console.Packed,
+    packed: options.Packed,
     ranks: Annotated[int, option(help="Data-parallel ranks.")],
     packs_per_rank: Annotated[int, option(help="Packs that a rank takes in one optimizer step.")],
     output: Annotated[
-        Path, option("-o", "--output", metavar="TRACE", help="A .parquet, .csv or .jsonl file.")
+        Path,
+        option("-o", "--output", metavar="TRACE", help="A .parquet, .csv or .jsonl file."),
     ],
-    seed: console.Seed = None,
+    seed: options.Seed = None,
     epochs: Annotated[int | None, option(help="Default: 1, or as many as --steps needs.")] = None,
     steps: Annotated[int | None, option(help="Stop after this many steps.")] = None,
     overwrite: Annotated[
-        bool, option("--overwrite", help="Replace a file that is not a planned order.")
+        bool,
+        option("--overwrite", help="Replace a file that is not a planned order."),
     ] = False,
-    as_json: console.Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Write a fresh random order for one run, as a planned trace."""
     summary = mlpack.write_order(
@@ -35,4 +37,4 @@ def order(
         steps=steps,
         overwrite=overwrite,
     )
-    console.show(summary.to_dict(), order_lines(summary, packed), as_json)
+    console.show(summary.to_dict(), order_lines(summary, packed), as_json=as_json)

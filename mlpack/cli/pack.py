@@ -4,70 +4,76 @@ from pathlib import Path
 from typing import Annotated
 
 import mlpack
-from mlpack.cli import console
-from mlpack.cli.console import option
+from mlpack.choices import AlgorithmName, FormatName, TooLong
+from mlpack.cli import console, options
+from mlpack.cli.options import chosen, option
+from mlpack.cli.progress import progress_bars
 from mlpack.report.text import pack_lines
 
 
 def pack(
-    data: console.Data,
+    data: options.Data,
     output: Annotated[
-        Path | None, option("-o", "--output", metavar="DIR", help="Default: <name>_packed.")
+        Path | None,
+        option("-o", "--output", metavar="DIR", help="Default: <name>_packed."),
     ] = None,
     algorithm: Annotated[
-        str | None,
-        option(
-            "--algo",
-            metavar="nnlshp|optimal|first-fit|lpfhp|spfhp",
-            help="Default: nnlshp for BERT data, else optimal.",
-        ),
+        AlgorithmName | None,
+        option("--algo", help="Default: nnlshp for BERT data, else optimal."),
     ] = None,
-    max_length: console.MaxLength = None,
-    max_per_pack: console.MaxPerPack = None,
-    too_long: console.TooLong = "error",
-    drop_empty: console.DropEmpty = False,
-    seed: console.Seed = None,
-    effort: console.Effort = 1,
+    max_length: options.MaxLength = None,
+    max_per_pack: options.MaxPerPack = None,
+    too_long: options.TooLong = TooLong.ERROR,
+    drop_empty: options.DropEmpty = False,
+    seed: options.Seed = None,
+    effort: options.Effort = 1,
     format: Annotated[
-        str, option(metavar="parquet|nvidia|graphcore|habana", help="Default: parquet.")
-    ] = "parquet",
+        FormatName,
+        option(help="Default: parquet."),
+    ] = FormatName.PARQUET,
     shards: Annotated[
-        int | None, option(help="Files to write. Default: by the format and the size.")
+        int | None,
+        option(help="Files to write. Default: by the format and the size."),
     ] = None,
-    split: console.Split = None,
-    column: console.Column = None,
+    split: options.Split = None,
+    column: options.Column = None,
     per_token: Annotated[
-        list[str] | None, option(metavar="NAME", help="Insist that this column is per token.")
+        list[str] | None,
+        option(metavar="NAME", help="Insist that this column is per token."),
     ] = None,
     per_sequence: Annotated[
-        list[str] | None, option(metavar="NAME", help="Keep this list column per sequence.")
+        list[str] | None,
+        option(metavar="NAME", help="Keep this list column per sequence."),
     ] = None,
     workers: Annotated[
-        int | None, option(help="Default: the usable cores, capped to fit --memory.")
+        int | None,
+        option(help="Default: the usable cores, capped to fit --memory."),
     ] = None,
-    memory: console.Memory = "2GB",
+    memory: options.Memory = "2GB",
     spill_dir: Annotated[
-        Path | None, option(metavar="DIR", help="For temporary files. Default: in the output.")
+        Path | None,
+        option(metavar="DIR", help="For temporary files. Default: in the output."),
     ] = None,
     scheduler: Annotated[
-        str | None, option(metavar="ADDRESS", help="Run on this Dask cluster.")
+        str | None,
+        option(metavar="ADDRESS", help="Run on this Dask cluster."),
     ] = None,
-    overwrite: console.Overwrite = False,
-    as_json: console.Json = False,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
 ) -> None:
     """Pack sequences into full rows. Run it again to resume."""
-    with console.progress_bars() as progress:
+    with progress_bars() as progress:
         summary = mlpack.pack(
             data,
             output,
-            algorithm=algorithm,
+            algorithm=chosen(algorithm),
             max_length=max_length,
             max_per_pack=max_per_pack,
-            too_long=too_long,
+            too_long=str(too_long),
             drop_empty=drop_empty,
             seed=seed,
             effort=effort,
-            format=format,
+            format=str(format),
             shards=shards,
             split=split,
             column=column,
@@ -80,4 +86,4 @@ def pack(
             overwrite=overwrite,
             progress=progress,
         )
-    console.show(summary.to_dict(), pack_lines(summary), as_json)
+    console.show(summary.to_dict(), pack_lines(summary), as_json=as_json)

@@ -3,34 +3,37 @@ from __future__ import annotations
 from typing import Annotated
 
 import mlpack
-from mlpack.cli import console
+from mlpack.choices import AlgorithmName, TooLong
+from mlpack.cli import console, options
+from mlpack.cli.options import option
+from mlpack.cli.progress import progress_bars
 from mlpack.report.text import plan_lines
 
 
 def plan(
-    data: console.Data,
+    data: options.Data,
     algorithms: Annotated[
-        list[str] | None,
-        console.option("--algo", metavar="NAME", help="May be repeated. Default: all that apply."),
+        list[AlgorithmName] | None,
+        option("--algo", help="May be repeated. Default: all that apply."),
     ] = None,
-    max_length: console.MaxLength = None,
-    max_per_pack: console.MaxPerPack = None,
-    too_long: console.TooLong = "error",
-    drop_empty: console.DropEmpty = False,
-    seed: console.Seed = None,
-    effort: console.Effort = 1,
-    split: console.Split = None,
-    column: console.Column = None,
-    as_json: console.Json = False,
+    max_length: options.MaxLength = None,
+    max_per_pack: options.MaxPerPack = None,
+    too_long: options.TooLong = TooLong.ERROR,
+    drop_empty: options.DropEmpty = False,
+    seed: options.Seed = None,
+    effort: options.Effort = 1,
+    split: options.Split = None,
+    column: options.Column = None,
+    as_json: options.Json = False,
 ) -> None:
     """Compare algorithms on the data's lengths, writing nothing."""
-    with console.progress_bars() as progress:
+    with progress_bars() as progress:
         summary = mlpack.plan(
             data,
-            algorithms or (),
+            [str(algorithm) for algorithm in algorithms or ()],
             max_length=max_length,
             max_per_pack=max_per_pack,
-            too_long=too_long,
+            too_long=str(too_long),
             drop_empty=drop_empty,
             seed=seed,
             effort=effort,
@@ -38,4 +41,4 @@ def plan(
             column=column,
             progress=progress,
         )
-    console.show(summary.to_dict(), plan_lines(summary), as_json)
+    console.show(summary.to_dict(), plan_lines(summary), as_json=as_json)

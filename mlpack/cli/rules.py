@@ -5,43 +5,40 @@ from typing import Annotated
 import typer
 
 import mlpack
-from mlpack.cli import console
-from mlpack.errors import MlpackError
+from mlpack.cli import console, options
 from mlpack.report.rule_pages import explain
 from mlpack.report.text import table_lines
+
+_HEADER = ("rule", "severity", "standing", "title")
 
 
 def rules(
     rule_id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="A rule to explain, or a family to list.")
+        str | None,
+        typer.Argument(metavar="[ID]", help="A rule to explain, or a family to list."),
     ] = None,
-    rules: console.Rules = None,
-    as_json: console.Json = False,
+    rules: options.Rules = None,
+    as_json: options.Json = False,
 ) -> None:
     """List the rules, or explain one."""
     rule_set = mlpack.load_rules(rules) if rules else mlpack.load_rules()
-    chosen = [
-        rule for rule in rule_set.rules if rule_id in (None, rule.id, rule.id.partition(".")[0])
-    ]
-    if not chosen:
-        raise MlpackError(
-            f"there is no rule {rule_id!r}", "`mlpack rules` lists them.", rule_set.name
-        )
-    document = {"rule_file": rule_set.name, "rules": [rule.to_dict() for rule in chosen]}
-    if chosen[0].id == rule_id:
-        rows = explain(chosen[0].to_dict())
-        console.show(
-            document | chosen[0].to_dict(),
-            [f"{rule_id}: {chosen[0].title}", "", *table_lines(rows)],
-            as_json,
-        )
+    matching = [rule for rule in rule_set.rules if _matches(rule, rule_id)]
+    if not matching:
+        cause = f"there is no rule {rule_id!r}"
+        raise mlpack.MlpackError(cause, "`mlpack rules` lists them.", rule_set.name)
+
+    document = {"rule_file": rule_set.name, "rules": [rule.to_dict() for rule in matching]}
+    first = matching[0]
+    if first.id == rule_id:
+        document |= first.to_dict()
+        lines = [f"{first.id}: {first.title}", "", *table_lines(explain(first.to_dict()))]
     else:
-        table = [
-            ("rule", "severity", "standing", "title"),
-            *((r.id, r.severity, r.standing, r.title) for r in chosen),
-        ]
-        console.show(
-            document,
-            [*table_lines(table), "", f"From {rule_set.name}. `mlpack rules ID` explains one."],
-            as_json,
-        )
+        rows = [(rule.id, rule.severity, rule.standing, rule.title) for rule in matching]
+        footer = f"From {rule_set.name}. `mlpack rules ID` explains one."
+        lines = [*table_lines([_HEADER, *rows]), "", footer]
+    console.show(document, lines, as_json=as_json)
+
+
+def _matches(rule: mlpack.Rule, wanted: str | None) -> bool:
+    family = rule.id.partition(".")[0]
+    return wanted is None or wanted in (rule.id, family)

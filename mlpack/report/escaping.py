@@ -2,31 +2,45 @@
 
 from __future__ import annotations
 
+import html
+import json
 import re
+from typing import Any
 
 # Controls, line breaks, direction overrides, lone surrogates and what XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_MARKDOWN = re.compile(r"[\\`*_\[\]|~!#$:@]")
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|~!#$:@]")
+
+# CI runners obey this anywhere in a line of output, and `::` at the start of one.
+_RUNNER_COMMAND = "##["
 
 
-def printable(text: object) -> str:
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+def printable(text: str) -> str:
+    """Show each unprintable character as its Python escape."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def terminal_line(text: str) -> str:
-    """CI runners obey `::` at the start of a line, and `##[` anywhere in it."""
-    return re.sub(r"^(\s*)::", r"\1\\::", printable(text)).replace("##[", "##\\[")
+    """One line that neither a terminal nor a CI runner takes for a command."""
+    line = re.sub(r"^(\s*)::", r"\1\\::", printable(text))
+    return line.replace(_RUNNER_COMMAND, "##\\[")
 
 
-def markdown(text: object) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", printable(text)).translate(_ENTITIES)
+def terminal_json(document: dict[str, Any]) -> str:
+    """JSON that a CI runner takes for no command, and that parses to the same document."""
+    return json.dumps(document, indent=2).replace(_RUNNER_COMMAND, "#\\u0023[")
 
 
-def annotation(text: object, is_property: bool = False) -> str:
-    escaped = printable(text).replace("%", "%25")
-    return (
-        escaped.replace(":", "%3A").replace(",", "%2C")
-        if is_property
-        else escaped.replace("::", ":\\:")
-    )
+def markdown(text: str) -> str:
+    escaped = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
+    return html.escape(escaped, quote=False)
+
+
+def annotation_message(text: str) -> str:
+    """For the part of a GitHub annotation after its `::`."""
+    return printable(text).replace("%", "%25").replace("::", ":\\:")
+
+
+def annotation_property(text: str) -> str:
+    """For a GitHub annotation's file or title."""
+    return printable(text).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from mlpack.report.escaping import annotation
-from mlpack.report.grouping import full_message, grouped
-from mlpack.report.sarif import relative_path
+from mlpack.report.escaping import annotation_message, annotation_property
+from mlpack.report.findings import Group, full_message, grouped, needs_attention, path_in_checkout
 from mlpack.results import Report
 
 
 def annotation_lines(report: Report) -> list[str]:
-    """One for each group, since GitHub shows only the first few."""
-    lines = []
-    for group in grouped(report):
-        first = group.first
-        if first.blocking or first.waived or first.status == "warn":
-            properties = {
-                "file": relative_path(first.path or "."),
-                "line": first.line,
-                "title": first.rule,
-            }
-            listed = ",".join(
-                f"{key}={annotation(value, True)}" for key, value in properties.items() if value
-            )
-            more = f" (and {len(group.findings) - 1} more like it)" * (len(group.findings) > 1)
-            lines.append(
-                f"::{'error' if first.blocking else 'warning'} {listed}::{annotation(full_message(first) + more)}"
-            )
-    return lines
+    """One for each group of findings, since GitHub shows only the first few."""
+    return [_annotation(group) for group in grouped(report) if needs_attention(group.first)]
+
+
+def _annotation(group: Group) -> str:
+    finding = group.first
+    level = "error" if finding.blocking else "warning"
+    properties = [f"file={annotation_property(path_in_checkout(finding))}"]
+    if finding.line:
+        properties.append(f"line={finding.line}")
+    properties.append(f"title={annotation_property(finding.rule)}")
+    message = full_message(finding)
+    if len(group.findings) > 1:
+        message += f" (and {len(group.findings) - 1} more like it)"
+    return f"::{level} {','.join(properties)}::{annotation_message(message)}"

@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from mlpack.report.escaping import markdown
-from mlpack.report.grouping import figure_rows, grouped, result_rows, verdict_line
+from mlpack.report.findings import Group, grouped, verdict_line
+from mlpack.report.tables import RESULT_HEADER, Row, figure_rows, result_rows
 from mlpack.results import Report
 
 
 def render(report: Report) -> str:
-    findings = [
-        [
-            group.label,
-            group.first.rule,
-            group.places,
-            ". ".join([group.first.message, *group.details]),
-        ]
-        for group in grouped(report)
-    ]
-    sections = [
-        f"# mlpack: {report.verdict}\n\n{markdown(verdict_line(report))}",
-        _table([["figure", "value"], *figure_rows(report.figures)]),
-        _table([["status", "rule", "where", "finding"], *findings]),
-        _table(result_rows(report)),
-        *(f"Note: {markdown(note)}" for note in report.notes),
-        f"Rules: {markdown(', '.join(report.rule_files))}",
-    ]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    tables = {
+        ("figure", "value"): figure_rows(report.figures),
+        ("status", "rule", "where", "finding"): [_finding_row(group) for group in grouped(report)],
+        RESULT_HEADER: result_rows(report),
+    }
+    paragraphs = [f"# mlpack: {report.verdict}", markdown(verdict_line(report))]
+    paragraphs += [_table(header, rows) for header, rows in tables.items() if rows]
+    paragraphs += [f"Note: {markdown(note)}" for note in report.notes]
+    paragraphs.append(f"Rules: {markdown(', '.join(report.rule_files))}")
+    return "\n\n".join(paragraphs) + "\n"
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(map(markdown, row))} |" for row in rows]
-    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]]) if len(rows) > 1 else ""
+def _finding_row(group: Group) -> Row:
+    message = ". ".join([group.first.message, *group.details])
+    return (group.label, group.first.rule, group.places, message)
+
+
+def _table(header: Row, rows: list[Row]) -> str:
+    ruler = "|---" * len(header) + "|"
+    return "\n".join([_line(header), ruler, *map(_line, rows)])
+
+
+def _line(row: Row) -> str:
+    return f"| {' | '.join(map(markdown, row))} |"

@@ -4,49 +4,52 @@ from __future__ import annotations
 
 from typing import Any
 
+from mlpack.report.tables import Row
+
 _PREFACE = """# Rules
 
-Generated from `rules/` by `python -m mlpack.report.rule_pages > docs/rules.md`. Sources and standings are those
-for MLPerf. In `general.yaml`, which is for any run, every rule is a practice.
+To learn why a finding was made and how to mend it, look up its id here, or run
+`mlpack rules order.distinct`. Sources and standings are those for MLPerf. In `general.yaml`, which
+is for any run, every rule is a practice.
+
+`python docs/generate.py` writes this page from `rules/`.
 """
 
 
-def explain(rule: dict[str, Any]) -> list[tuple[str, str]]:
-    rows = {
+def explain(rule: dict[str, Any]) -> list[Row]:
+    """Labels and texts, from a rule's `to_dict()`."""
+    severity = rule["severity"]
+    if not rule["enabled"]:
+        severity += ", disabled"
+    conditions = [_condition(key, value) for key, value in rule["applies"].items()]
+    thresholds = [f"{name} = {value:g}" for name, value in rule["thresholds"].items()]
+    texts = {
         "About": rule["description"],
-        "Severity": rule["severity"] + ", disabled" * (not rule["enabled"]),
+        "Severity": severity,
         "Standing": rule["standing"],
         "Source": rule["source"],
-        "Applies to": "; ".join(
-            f"{key.replace('_', ' ')}: {_listed(value)}" for key, value in rule["applies"].items()
-        ),
-        "Check": rule["check"]
-        + "".join(f", {name} = {value:g}" for name, value in rule["thresholds"].items()),
+        "Applies to": "; ".join(conditions),
+        "Check": ", ".join([rule["check"], *thresholds]),
         "Passes": rule["examples"].get("pass"),
         "Fails": rule["examples"].get("fail"),
         "Remedy": rule["remedy"],
     }
-    return [(label, text) for label, text in rows.items() if text]
+    return [(label, text) for label, text in texts.items() if text]
 
 
 def page(rules: list[dict[str, Any]]) -> str:
-    sections = (
-        f"## {rule['id']}\n\n{rule['title']}.\n\n"
-        + "".join(f"- **{label}:** {text}\n" for label, text in explain(rule))
-        for rule in sorted(rules, key=lambda rule: rule["id"])
-    )
-    return "\n".join([_PREFACE, *sections])
+    """The whole of `docs/rules.md`."""
+    lines = [_PREFACE]
+    for rule in sorted(rules, key=lambda rule: rule["id"]):
+        lines += [f"## {rule['id']}", "", f"{rule['title']}.", ""]
+        lines += [f"- **{label}:** {text}" for label, text in explain(rule)]
+        lines.append("")
+    return "\n".join(lines)
 
 
-def _listed(value: list[str] | dict[str, str]) -> str:
-    return (
-        " ".join(f"{key} {item}" for key, item in value.items())
-        if isinstance(value, dict)
-        else ", ".join(value)
-    )
-
-
-if __name__ == "__main__":
-    import mlpack
-
-    print(page([rule.to_dict() for rule in mlpack.load_rules().rules]), end="")
+def _condition(key: str, value: list[str] | dict[str, str]) -> str:
+    if isinstance(value, dict):  # a range of rounds
+        listed = " ".join(f"{end} {version}" for end, version in value.items())
+    else:
+        listed = ", ".join(value)
+    return f"{key.replace('_', ' ')}: {listed}"

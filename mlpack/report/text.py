@@ -3,147 +3,190 @@
 from __future__ import annotations
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 
-from mlpack.report.grouping import figure_rows, grouped, result_rows, verdict_line
-from mlpack.results import OrderSummary, PackSummary, PlanSummary, Report, UnpackSummary
+from mlpack.report.findings import Group, advice_lines, grouped, verdict_line, waiver_lines
+from mlpack.report.tables import RESULT_HEADER, Row, figure_rows, result_rows
+from mlpack.results import (
+    OrderSummary,
+    PackSummary,
+    Plan,
+    PlanSummary,
+    Report,
+    UnpackSummary,
+    efficiency,
+)
 
 _GENERATED = "These are generated examples with random tokens, not for training."
-_STRAYS_SHOWN = 10
-_INDENT = " " * 7
+_TRAINING_HINT = "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md"
+_PLAN_HEADER = ("algorithm", "per pack", "packs", "ratio", "efficiency", "best possible", "seconds")
+_MAX_STRAYS_SHOWN = 10
+_LABEL_WIDTH = len("WAIVED ")
+_INDENT = " " * _LABEL_WIDTH
+_RULE_WIDTH = 22  # lines up the messages of the shipped rules
+
+# The suggested next command is for one node of MLPerf's BERT.
+_SUGGESTED_RANKS = 8
+_SUGGESTED_PACKS_PER_RANK = 48
 
 
 def report_lines(report: Report) -> list[str]:
-    lines = [*table_lines(rows), ""] if (rows := figure_rows(report.figures)) else []
-    groups, explained = grouped(report), set[str]()
-    for group in (group for group in groups if group.label not in ("pass", "skip")):
-        first = group.first
-        details = group.details if first.rule not in explained else group.details[: first.waived]
-        lines.append(f"{group.label.upper():<6} {first.rule}  {group.places}")
-        lines += [_INDENT + line for line in (first.message, *details)]
-        explained.add(first.rule)
-    skipped: dict[str, dict[str, None]] = {}  # one missing piece of evidence often stops many rules
-    for first in (group.first for group in groups if group.label == "skip"):
-        skipped.setdefault(first.message, {})[first.rule] = None
-    for reason, rules in skipped.items():
-        lines += [f"SKIP   {', '.join(rules)}", _INDENT + reason]
-    lines += [
-        f"pass   {group.first.rule:<22} {group.first.message}"
-        for group in groups
-        if group.label == "pass"
-    ]
-    if table := result_rows(report):
-        lines += ["", *table_lines(table)]
-    return [
-        *lines,
-        "",
-        *(f"Note: {note}" for note in report.notes),
-        f"Rules: {', '.join(report.rule_files)}",
-        verdict_line(report),
-    ]
+    lines = []
+    figures = figure_rows(report.figures)
+    if figures:
+        lines += [*table_lines(figures), ""]
+    groups = grouped(report)
+    lines += _fault_lines([group for group in groups if group.label not in ("pass", "skip")])
+    lines += _skip_lines([group for group in groups if group.label == "skip"])
+    lines += [_pass_line(group) for group in groups if group.label == "pass"]
+    if report.results:
+        lines += ["", *table_lines([RESULT_HEADER, *result_rows(report)])]
+    lines.append("")
+    lines += [f"Note: {note}" for note in report.notes]
+    lines.append(f"Rules: {', '.join(report.rule_files)}")
+    lines.append(verdict_line(report))
+    return lines
+
+
+def _fault_lines(groups: list[Group]) -> list[str]:
+    """A rule's advice is given only the first time."""
+    lines = []
+    advised = set()
+    for group in groups:
+        finding = group.first
+        body = [finding.message, *waiver_lines(finding)]
+        if finding.rule not in advised:
+            body += advice_lines(finding)
+            advised.add(finding.rule)
+        lines.append(f"{group.label.upper():<{_LABEL_WIDTH}}{finding.rule}  {group.places}")
+        lines += [_INDENT + line for line in body]
+    return lines
+
+
+def _skip_lines(groups: list[Group]) -> list[str]:
+    """One missing piece of evidence often stops many rules, so they are listed by reason."""
+    rules_by_reason: dict[str, list[str]] = defaultdict(list)
+    for group in groups:
+        rules = rules_by_reason[group.first.message]
+        if group.first.rule not in rules:
+            rules.append(group.first.rule)
+    lines = []
+    for reason, rules in rules_by_reason.items():
+        lines.append(f"{'SKIP':<{_LABEL_WIDTH}}{', '.join(rules)}")
+        lines.append(_INDENT + reason)
+    return lines
+
+
+def _pass_line(group: Group) -> str:
+    return f"{'pass':<{_LABEL_WIDTH}}{group.first.rule:<{_RULE_WIDTH}} {group.first.message}"
 
 
 def pack_lines(summary: PackSummary) -> list[str]:
-    before = 1 - summary.tokens / (summary.sequences * summary.max_length)
-    gap, output = summary.packs - summary.lower_bound_packs, shlex.quote(summary.output)
+    lines = []
+    if summary.generated:
+        lines.append(_GENERATED)
+    if summary.already_done:
+        lines.append(
+            f"{summary.output} is already finished, from this source and these settings. "
+            "Pass --overwrite to redo it."
+        )
     rows = [
-        (
-            "Algorithm",
-            f"{summary.algorithm}, max length {summary.max_length:,}, {_cap(summary.max_per_pack)}",
-        ),
-        ("Sequences", f"{summary.sequences:,} ({summary.tokens:,} tokens)"),
-        (
-            "Packs",
-            f"{summary.packs:,}, "
-            + (f"within {gap:,} packs of the best possible" if gap else "the best possible"),
-        ),
-        ("Ratio", f"{summary.ratio:.3f} sequences a pack"),
-        ("Padding", f"{before:.2%} before, {1 - summary.efficiency:.2%} after"),
-    ]
-    if summary.truncated:
-        rows.append(
-            (
-                "Truncated",
-                f"{summary.truncated:,} sequences, losing {summary.supervised_tokens_lost:,} supervised tokens",
-            )
-        )
-    if summary.dropped:
-        rows.append(
-            (
-                "Dropped",
-                f"{summary.dropped - summary.dropped_empty:,} too long, {summary.dropped_empty:,} empty",
-            )
-        )
-    ranks = (
-        f"; it can feed up to {summary.max_ranks:,} ranks, one file each"
-        if summary.max_ranks
-        else ""
-    )
-    rows += [
-        *_strays(summary.passed_over),
+        *_packing_rows(summary),
+        *_loss_rows(summary),
+        *_stray_rows(summary.passed_over),
         ("Seed", str(summary.seed)),
-        ("Output", f"{summary.output} ({summary.format}){ranks}"),
+        *_output_rows(summary),
     ]
-    rows.append(
-        (
-            "Next",
-            f"mlpack order {output} --ranks {min(8, summary.max_ranks or 8)} --packs-per-rank 48 -o run_0.parquet",
-        )
+    return lines + table_lines(rows)
+
+
+def _packing_rows(summary: PackSummary) -> list[Row]:
+    cap = f"at most {summary.max_per_pack}" if summary.max_per_pack else "no limit"
+    gap = summary.packs - summary.lower_bound_packs
+    quality = f"within {gap:,} packs of the best possible" if gap else "the best possible"
+    unpacked_efficiency = efficiency(summary.tokens, summary.sequences, summary.max_length)
+    return [
+        ("Algorithm", f"{summary.algorithm}, max length {summary.max_length:,}, {cap} per pack"),
+        ("Sequences", f"{summary.sequences:,} ({summary.tokens:,} tokens)"),
+        ("Packs", f"{summary.packs:,}, {quality}"),
+        ("Ratio", f"{summary.ratio:.3f} sequences per pack"),
+        ("Padding", f"{1 - unpacked_efficiency:.2%} before, {1 - summary.efficiency:.2%} after"),
+    ]
+
+
+def _loss_rows(summary: PackSummary) -> list[Row]:
+    rows: list[Row] = []
+    if summary.truncated:
+        lost = f"{summary.supervised_tokens_lost:,} supervised tokens"
+        rows.append(("Truncated", f"{summary.truncated:,} sequences, losing {lost}"))
+    if summary.dropped:
+        too_long = summary.dropped - summary.dropped_empty
+        rows.append(("Dropped", f"{too_long:,} too long, {summary.dropped_empty:,} empty"))
+    return rows
+
+
+def _output_rows(summary: PackSummary) -> list[Row]:
+    output = f"{summary.output} ({summary.format})"
+    ranks = _SUGGESTED_RANKS
+    if summary.max_ranks:
+        output += f"; it can feed up to {summary.max_ranks:,} ranks, one file each"
+        ranks = min(ranks, summary.max_ranks)
+    order_command = (
+        f"mlpack order {shlex.quote(summary.output)} --ranks {ranks} "
+        f"--packs-per-rank {_SUGGESTED_PACKS_PER_RANK} -o run_0.parquet"
     )
+    rows: list[Row] = [("Output", output), ("Next", order_command)]
     if summary.has_tokens and not summary.bert:
-        rows.append(
-            (
-                "To train",
-                "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md",
-            )
-        )
-    done = [
-        f"{summary.output} is already finished, from this source and these settings. Pass --overwrite to redo it."
-    ]
-    return [_GENERATED] * summary.generated + done * summary.already_done + table_lines(rows)
+        rows.append(("To train", _TRAINING_HINT))
+    return rows
+
+
+def _stray_rows(names: list[str]) -> list[Row]:
+    if not names:
+        return []
+    listed = ", ".join(names[:_MAX_STRAYS_SHOWN])
+    if len(names) > _MAX_STRAYS_SHOWN:
+        listed += f" and {len(names) - _MAX_STRAYS_SHOWN:,} more (--json lists all)"
+    return [("Passed over", listed)]
 
 
 def plan_lines(summary: PlanSummary) -> list[str]:
-    rows = [["algorithm", "per pack", "packs", "ratio", "efficiency", "best possible", "seconds"]]
-    for plan in summary.plans:
-        gap = f"within {plan.packs - plan.lower_bound_packs:,}"
-        rows.append(
-            [
-                plan.algorithm,
-                str(plan.max_per_pack or "any"),
-                f"{plan.packs:,}",
-                f"{plan.ratio:.4f}",
-                f"{plan.efficiency:.3%}",
-                gap,
-                f"{plan.seconds:.2f}",
-            ]
-        )
-    head = f"{summary.sequences:,} sequences, {summary.tokens:,} tokens, max length {summary.plans[0].max_length:,}"
-    head += f"; {summary.truncated:,} truncated, {summary.dropped:,} dropped" * bool(
-        summary.truncated or summary.dropped
+    data = (
+        f"{summary.sequences:,} sequences, {summary.tokens:,} tokens, "
+        f"max length {summary.plans[0].max_length:,}"
     )
-    seeded = ", ".join(plan.algorithm for plan in summary.plans if plan.depends_on_seed)
-    seed = [("Seed", f"{summary.seed} (for {seeded})")] if seeded else []
-    tail = [
-        ("Lower bound", f"{summary.lower_bound_packs:,} packs"),
-        *seed,
-        *_strays(summary.passed_over),
-    ]
-    return [_GENERATED] * summary.generated + [
-        head,
-        "",
-        *table_lines(rows, right_from=1),
-        "",
-        *table_lines(tail),
-    ]
+    if summary.truncated or summary.dropped:
+        data += f"; {summary.truncated:,} truncated, {summary.dropped:,} dropped"
+    plans = table_lines([_PLAN_HEADER, *map(_plan_row, summary.plans)], right_from=1)
+
+    footer: list[Row] = [("Lower bound", f"{summary.lower_bound_packs:,} packs")]
+    seeded = [plan.algorithm for plan in summary.plans if plan.depends_on_seed]
+    if seeded:
+        footer.append(("Seed", f"{summary.seed} (for {', '.join(seeded)})"))
+    footer += _stray_rows(summary.passed_over)
+
+    lines = [_GENERATED] if summary.generated else []
+    return [*lines, data, "", *plans, "", *table_lines(footer)]
+
+
+def _plan_row(plan: Plan) -> Row:
+    return (
+        plan.algorithm,
+        str(plan.max_per_pack or "any"),
+        f"{plan.packs:,}",
+        f"{plan.ratio:.4f}",
+        f"{plan.efficiency:.3%}",
+        f"within {plan.packs - plan.lower_bound_packs:,}",
+        f"{plan.seconds:.2f}",
+    )
 
 
 def unpack_lines(summary: UnpackSummary) -> list[str]:
-    order = (
-        "source order"
-        if summary.source_order
-        else "stored order, since this data has no sample ids"
-    )
+    if summary.source_order:
+        order = "source order"
+    else:
+        order = "stored order, since this data has no sample ids"
     return [
         f"Unpacked {summary.sequences:,} sequences ({summary.tokens:,} tokens) "
         f"from {summary.packs:,} packs to {summary.output}, in {order}."
@@ -151,48 +194,32 @@ def unpack_lines(summary: UnpackSummary) -> list[str]:
 
 
 def order_lines(summary: OrderSummary, packed: str) -> list[str]:
-    check = (
-        f"mlpack check {shlex.quote(summary.output)} --packed "
-        f"{shlex.quote(packed)} --batch-size {round(summary.batch_size)}"
+    epochs = "1 epoch" if summary.epochs == 1 else f"{summary.epochs:,} epochs"
+    step = f"{summary.ranks:,} ranks of {summary.packs_per_rank:,} packs"
+    check_command = (
+        f"mlpack check {shlex.quote(summary.output)} --packed {shlex.quote(packed)} "
+        f"--batch-size {round(summary.batch_size)}"
     )
-    return table_lines(
-        [
-            (
-                "Planned",
-                f"{summary.steps:,} steps in {summary.epochs:,} epoch{'s' * (summary.epochs > 1)}, "
-                f"{summary.sequences:,} sequences",
-            ),
-            (
-                "Batch size",
-                f"{summary.batch_size:,.1f} sequences ({summary.ranks:,} ranks of {summary.packs_per_rank:,} packs)",
-            ),
-            ("Seed", str(summary.seed)),
-            ("Output", f"{summary.output} (a planned order, not a record of a run)"),
-            ("Next", check),
-        ]
-    )
+    rows = [
+        ("Planned", f"{summary.steps:,} steps in {epochs}, {summary.sequences:,} sequences"),
+        ("Batch size", f"{summary.batch_size:,.1f} sequences ({step})"),
+        ("Seed", str(summary.seed)),
+        ("Output", f"{summary.output} (a planned order, not a record of a run)"),
+        ("Next", check_command),
+    ]
+    return table_lines(rows)
 
 
-def table_lines(rows: Sequence[Sequence[str]], right_from: int | None = None) -> list[str]:
+def table_lines(rows: Sequence[Row], right_from: int | None = None) -> list[str]:
+    """Rows in aligned columns. Those from the number `right_from` on are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligned = [
-        str.ljust if right_from is None or index < right_from else str.rjust
-        for index in range(len(widths))
-    ]
-    return [
-        "  ".join(
-            align(cell, width) for align, cell, width in zip(aligned, row, widths, strict=True)
-        ).rstrip()
-        for row in rows
-    ]
-
-
-def _cap(max_per_pack: int) -> str:
-    return f"at most {max_per_pack} a pack" if max_per_pack else "no limit a pack"
-
-
-def _strays(names: list[str]) -> list[tuple[str, str]]:
-    more = f" and {len(names) - _STRAYS_SHOWN:,} more (--json lists all)" * (
-        len(names) > _STRAYS_SHOWN
-    )
-    return [("Passed over", ", ".join(names[:_STRAYS_SHOWN]) + more)] * bool(names)
+    if right_from is None:
+        right_from = len(widths)
+    lines = []
+    for row in rows:
+        cells = [
+            cell.ljust(widths[column]) if column < right_from else cell.rjust(widths[column])
+            for column, cell in enumerate(row)
+        ]
+        lines.append("  ".join(cells).rstrip())
+    return lines

@@ -1,0 +1,105 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mlpack import choices
+
+
+def option(*names: str, help: str, metavar: str | None = None) -> Any:
+    """An option whose help states its default in words."""
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+def chosen(choice: str | None) -> str | None:
+    """An enum's member as the plain text that the Python API takes."""
+    return None if choice is None else str(choice)
+
+
+Json = Annotated[
+    bool,
+    option("--json", help="Print one JSON document, and nothing else, on stdout."),
+]
+
+# Data
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA", help="A file, folder or glob; or wiki_512, the built-in example."
+    ),
+]
+Packed = Annotated[
+    str,
+    typer.Argument(metavar="PACKED", help="Packed data: a folder, file or glob."),
+]
+Split = Annotated[
+    str | None,
+    option(metavar="NAME", help="The split to read, where there are several."),
+]
+Column = Annotated[
+    str | None,
+    option(metavar="NAME", help="The column of token ids. Default: input_ids."),
+]
+Memory = Annotated[
+    str,
+    option(metavar="SIZE", help="The budget for data, over all workers. Default: 2GB."),
+]
+Overwrite = Annotated[
+    bool,
+    option("--overwrite", help="Replace an earlier output, once the new one is whole."),
+]
+
+# Packing
+
+MaxLength = Annotated[
+    int | None,
+    option(help="Tokens in a pack. Default: the padded width, else the longest sequence."),
+]
+MaxPerPack = Annotated[
+    int | None,
+    option(help="Sequences in a pack; 0 is no limit. Default: 3 for BERT and nnlshp, else 0."),
+]
+TooLong = Annotated[
+    choices.TooLong,
+    option(help="What to do with sequences over the max length. Default: error."),
+]
+DropEmpty = Annotated[
+    bool,
+    option("--drop-empty", help="Drop empty sequences instead of refusing them."),
+]
+Seed = Annotated[
+    int | None,
+    option(help="0 to 2**32 - 1. Default: drawn from the system, and printed."),
+]
+Effort = Annotated[
+    int,
+    option(help="Multiplies the work that an algorithm's search may do. Default: 1."),
+]
+
+# Judging
+
+Rules = Annotated[
+    str | None,
+    option(metavar="FILE", help="A rule file, or the name of a shipped one."),
+]
+Waivers = Annotated[
+    Path | None,
+    option(metavar="FILE", help="Known failures, each with a rule, a path and a reason."),
+]
+Strict = Annotated[
+    bool,
+    option("--strict", help="Fail on warnings and skipped rules too."),
+]
+Require = Annotated[
+    list[str] | None,
+    option(metavar="FAMILY,...", help="Fail if a rule of these families is skipped."),
+]
+ReportFile = Annotated[
+    Path | None,
+    option(metavar="FILE", help="Also write the report in this form."),
+]

@@ -1,0 +1,42 @@
+"""Progress bars, on stderr and only on a terminal."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_UNITS = {"scan": "bytes", "write": "packs", "plan": None}  # the other stages count sequences
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, int, int], None] | None]:
+    """Yields the `progress` function that a job takes. Each stage gets its own bar."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import console, progress
+
+    class RateColumn(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> str:
+            unit = _UNITS.get(task.description, "sequences")
+            return f"{task.speed:,.0f} {unit}/s" if task.speed and unit else ""
+
+    bars = progress.Progress(
+        "{task.description:8}",
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        RateColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+    )
+    bar_of_stage: dict[str, progress.TaskID] = {}
+
+    def update(stage: str, done: int, total: int) -> None:
+        if stage not in bar_of_stage:
+            bar_of_stage[stage] = bars.add_task(stage)
+        bars.update(bar_of_stage[stage], completed=done, total=total)
+
+    with bars:
+        yield update

@@ -1,0 +1,143 @@
+"""How reports show findings. They are grouped, so that one fault in ten logs reads as one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from mlpack.results import STATUSES, Finding, Report
+
+# What differs between the messages for one fault in several logs: numbers, and a log's name.
+_VARYING = re.compile(r"(?<![\w.])[-+]?[0-9][0-9,]*(\.[0-9]+)?(e[-+]?[0-9]+)?|result_\w+\.txt")
+_STANDINGS = {
+    "proposed": "only a proposal, not a binding rule",
+    "practice": "a practice, not a binding rule",
+}
+_PAST_TENSE = {"fail": "failed", "warn": "warned", "skip": "skipped", "pass": "passed"}
+_MAX_PLACES_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Group:
+    """Findings that say the same thing. The first speaks for them all."""
+
+    findings: list[Finding]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def label(self) -> str:
+        return "waived" if self.first.waived else self.first.status
+
+    @property
+    def details(self) -> list[str]:
+        return waiver_lines(self.first) + advice_lines(self.first)
+
+    @property
+    def places(self) -> str:
+        """The first place in full, and a few more without the folder that they share with it."""
+        hidden = len(self.findings) - _MAX_PLACES_SHOWN
+        if hidden > 0 and self.first.status == "skip":
+            return f"{len(self.findings):,} places"
+        folder = os.path.dirname(self.first.path or "")
+        shown = [place_of(self.first)]
+        for finding in self.findings[1:_MAX_PLACES_SHOWN]:
+            place = place_of(finding)
+            shown.append(os.path.basename(place) if os.path.dirname(place) == folder else place)
+        listed = ", ".join(shown)
+        return f"{listed} and {hidden:,} more" if hidden > 0 else listed
+
+
+class _Likeness(NamedTuple):
+    status: str
+    rule: str
+    waiver_reason: str | None
+    folder: str
+    wording: str
+
+
+def grouped(report: Report) -> list[Group]:
+    """Failures first. A submission's passes are left to its table of result sets."""
+    alike = defaultdict(list)
+    for finding in report.findings:
+        if finding.status != "pass" or not report.results:
+            alike[_likeness(finding)].append(finding)
+    return sorted(map(Group, alike.values()), key=_urgency)
+
+
+def _likeness(finding: Finding) -> _Likeness:
+    return _Likeness(
+        status=finding.status,
+        rule=finding.rule,
+        waiver_reason=finding.waiver_reason,
+        folder=os.path.dirname(finding.path or "") if _is_fault(finding) else "",
+        wording="" if finding.status == "pass" else _VARYING.sub("#", finding.message),
+    )
+
+
+def _urgency(group: Group) -> tuple[bool, int]:
+    return not group.first.blocking, STATUSES.index(group.first.status)
+
+
+def _is_fault(finding: Finding) -> bool:
+    return finding.status in ("fail", "warn")
+
+
+def needs_attention(finding: Finding) -> bool:
+    """Whether CI should point at it. Passes, and skips that do not count, are left out."""
+    return finding.blocking or finding.waived or finding.status == "warn"
+
+
+def place_of(finding: Finding) -> str:
+    path = finding.path or ""
+    return f"{path}:{finding.line}" if finding.line else path
+
+
+def path_in_checkout(finding: Finding) -> str:
+    """CI systems match findings to files by their path from the checkout."""
+    path = Path(os.path.abspath(finding.path or "."))
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    return path.as_posix()
+
+
+def waiver_lines(finding: Finding) -> list[str]:
+    return [f"waived: {finding.waiver_reason}"] if finding.waived else []
+
+
+def advice_lines(finding: Finding) -> list[str]:
+    """How to mend a fault, and who says that it is one."""
+    if not _is_fault(finding) or not finding.source:
+        return []
+    lines = [f"fix: {finding.remedy}"] if finding.remedy else []
+    standing = _STANDINGS.get(finding.standing, finding.standing)
+    return [*lines, f"rule: {finding.source} ({standing})"]
+
+
+def full_message(finding: Finding) -> str:
+    """The message and its details on one line."""
+    details = [line.rstrip(".") for line in waiver_lines(finding) + advice_lines(finding)]
+    return ". ".join([finding.message, *details])
+
+
+def tally(report: Report) -> str:
+    """Such as "2 failed, 7 passed; 1 waived"."""
+    counts = report.counts
+    counted = [f"{counts[status]:,} {_PAST_TENSE[status]}" for status in STATUSES if counts[status]]
+    parts = [", ".join(counted), *report.unchecked]
+    waived = sum(finding.waived for finding in report.findings)
+    if waived:
+        parts.append(f"{waived:,} waived")
+    if report.verdict == "fail" and not counts["fail"]:
+        parts.append("--strict or --require makes that a failure")
+    return "; ".join(parts)
+
+
+def verdict_line(report: Report) -> str:
+    return f"{report.verdict.upper()}: {tally(report)}"

@@ -1,0 +1,131 @@
+"""The tables that all reports for people share: a submission's result sets, an audit's figures."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from typing import Any
+
+from mlpack.results import Report, ResultSetVerdict
+
+Row = tuple[str, ...]
+
+RESULT_HEADER = (
+    "verdict",
+    "benchmark",
+    "division",
+    "logs ok",
+    "seeds",
+    "RCP",
+    "minutes",
+    "result set",
+)
+_OFFICIAL_VERDICTS = {True: "ok", False: "no", None: "-"}
+
+
+def result_rows(report: Report) -> list[Row]:
+    """A row under `RESULT_HEADER` for each result set."""
+    failing = _failing_paths(report)
+    compliant_logs = Counter(
+        os.path.dirname(log.path) or "." for log in report.logs if log.compliant
+    )
+    rows: list[Row] = []
+    for result in report.results:
+        fails = result.path in failing or _system_file(result) in failing
+        row = (
+            "fail" if fails else "pass",
+            result.benchmark or "?",
+            result.division or "?",
+            f"{compliant_logs[result.path]}/{result.runs}",
+            _OFFICIAL_VERDICTS[result.seeds_ok],
+            _OFFICIAL_VERDICTS[result.rcp_ok],
+            "-" if result.minutes is None else f"{result.minutes:.3f}",
+            result.path,
+        )
+        rows.append(row)
+    return rows
+
+
+def _failing_paths(report: Report) -> set[str]:
+    """Each path that has a blocking finding, and every folder above it."""
+    paths: set[str] = set()
+    for finding in report.findings:
+        path = finding.path if finding.blocking else None
+        while path and path not in paths:
+            paths.add(path)
+            path = os.path.dirname(path)
+    if paths:
+        paths.add(".")
+    return paths
+
+
+def _system_file(result: ResultSetVerdict) -> str:
+    """The system of ORG/results/SYSTEM/BENCHMARK is described in ORG/systems/SYSTEM.json."""
+    system = os.path.basename(os.path.dirname(result.path))
+    return os.path.normpath(os.path.join(result.path, "../../../systems", f"{system}.json"))
+
+
+def figure_rows(figures: dict[str, Any]) -> list[Row]:
+    """An audit's figures, each as a label and a text. Other reports have none."""
+    if not figures.get("ratio"):
+        return []
+    rows: list[Row] = [
+        ("Data", _data(figures)),
+        ("Ratio", _ratio(figures)),
+        ("Batch size", _batch_size(figures)),
+    ]
+    if figures["max_length"]:
+        rows.append(("Limits", _limits(figures)))
+        rows.append(("Efficiency", f"{figures['efficiency']:.2%}"))
+    if figures["lower_bound_packs"]:
+        rows.append(("Best possible", _best_possible(figures)))
+    if figures["content"]:
+        counts = [f"{count:,} {_words(kind)}" for kind, count in figures["content"].items()]
+        rows.append(("Content", ", ".join(counts)))
+    for name, rates in figures.get("throughput", {}).items():
+        texts = [_rate(kind, rate) for kind, rate in rates.items()]
+        rows.append((name.capitalize(), "; ".join(texts)))
+    return rows
+
+
+def _data(figures: dict[str, Any]) -> str:
+    return "{sequences:,} sequences, {tokens:,} tokens, {packs:,} packs ({format})".format(
+        **figures
+    )
+
+
+def _ratio(figures: dict[str, Any]) -> str:
+    measured = f"{figures['ratio']:.3f}"
+    return f"{measured}, claimed {figures['claim']:g}" if figures["claim"] else measured
+
+
+def _batch_size(figures: dict[str, Any]) -> str:
+    if figures["batch_size"]:
+        return f"report {figures['batch_size']:,}"
+    return f"report {figures['ratio']:.3f} times the packs in a step"
+
+
+def _limits(figures: dict[str, Any]) -> str:
+    length = f"{figures['max_length']:,} tokens ({figures['max_length_origin']})"
+    if not figures["max_per_pack"]:
+        return f"{length}, any number per pack"
+    return f"{length}, {figures['max_per_pack']} per pack ({figures['max_per_pack_origin']})"
+
+
+def _best_possible(figures: dict[str, Any]) -> str:
+    bound = figures["lower_bound_packs"]
+    gain = figures["packs"] - bound
+    if gain < 0:
+        return f"{bound:,} packs at the least (more than there are, so the packs break the limits)"
+    return f"{bound:,} packs at the least ({gain:,} fewer)"
+
+
+def _rate(kind: str, rate: dict[str, float]) -> str:
+    return (
+        f"{_words(kind)} {rate['tokens_per_second']:,.0f} tokens/s, "
+        f"{rate['teraflops_per_device']:,.1f} teraFLOP/s per device"
+    )
+
+
+def _words(key: str) -> str:
+    return key.replace("_", " ")
