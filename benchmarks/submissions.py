@@ -1,4 +1,4 @@
-"""The whole `check` command on the archive of published logs, beside the official checks in one process.
+"""The whole `check` command on the archive of published logs, beside the official checks.
 
 It also compares every score with the official summariser's.
 """
@@ -20,42 +20,55 @@ from mlperf_logging.rcp_checker import rcp_checker
 from mlperf_logging.result_summarizer.result_summarizer import _compute_strong_score_standalone
 
 
-def official_checks(results):
+def run_official_checks(results):
+    """The log, seed and RCP checks, all in this process."""
     for result in results:
-        logs, ruleset = (
-            sorted(map(str, Path(result["path"]).glob("result_*.txt"))),
-            result["ruleset"],
-        )
+        ruleset = result["ruleset"]
+        logs = sorted(map(str, Path(result["path"]).glob("result_*.txt")))
         for log in logs:
-            mlp_compliance.make_checker("training", ruleset, True, False).check_file(
-                log, f"training_{ruleset}/common.yaml"
-            )
+            checker = mlp_compliance.make_checker("training", ruleset, quiet=True, werror=False)
+            checker.check_file(log, f"training_{ruleset}/common.yaml")
         SeedChecker(ruleset).check_seeds(logs)
-        with contextlib.suppress(KeyError):
+        with contextlib.suppress(KeyError):  # which it raises on benchmarks that it does not know
             rcp_checker.check_directory(
-                result["path"], "training", ruleset, False, False, rcp_pass="pruned_rcps"
+                result["path"],
+                "training",
+                ruleset,
+                verbose=False,
+                bert_train_samples=False,
+                rcp_pass="pruned_rcps",
             )
 
 
-def same_score(result):
+def has_official_score(result):
     with contextlib.redirect_stdout(io.StringIO()):
-        theirs = _compute_strong_score_standalone(
-            Path(result["path"]).name, "", False, result["path"], "training", result["ruleset"]
-        )[0]
-    return theirs == result["minutes"] or (
-        None not in (theirs, result["minutes"]) and math.isclose(theirs, result["minutes"])
-    )
+        official, *_ = _compute_strong_score_standalone(
+            benchmark=Path(result["path"]).name,
+            system="",
+            has_power=False,
+            benchmark_folder=result["path"],
+            usage="training",
+            ruleset=result["ruleset"],
+        )
+    if official is None or result["minutes"] is None:
+        return official == result["minutes"]
+    return math.isclose(official, result["minutes"])
 
 
-logging.disable()
-warnings.simplefilter("ignore")
-with tempfile.TemporaryDirectory() as scratch, tarfile.open(DATA / "submissions.tar.xz") as archive:
-    archive.extractall(scratch, filter="data")
-    ours = best_run(*MLPACK, "check", scratch, "--json", codes=(1,))
-    results = json.loads(ours.output)["results"]
-    agreeing = sum(
-        map(same_score, results)
-    )  # first, since the official RCP check deletes scaling.json
-    theirs = best_seconds(lambda: official_checks(results), times=1)
-header("Result sets", "Official, s", "Ours, s", "Times faster", "Scores that agree")
-row(len(results), theirs, ours.seconds, theirs / ours.seconds, agreeing)
+def main():
+    logging.disable()
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as scratch:
+        with tarfile.open(DATA / "submissions.tar.xz") as archive:
+            archive.extractall(scratch, filter="data")
+        ours = best_run(*MLPACK, "check", scratch, "--json", codes=(1,))
+        results = json.loads(ours.output)["results"]
+        # Scores come first, since the official RCP check deletes scaling.json.
+        agreeing = sum(map(has_official_score, results))
+        official_seconds = best_seconds(lambda: run_official_checks(results), times=1)
+    header("Result sets", "Official, s", "Ours, s", "Times faster", "Scores that agree")
+    row(len(results), official_seconds, ours.seconds, official_seconds / ours.seconds, agreeing)
+
+
+if __name__ == "__main__":
+    main()
