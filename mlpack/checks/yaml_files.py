@@ -81,8 +81,8 @@ def _explain(fault: ValidationError, document: Document, schema_name: str) -> Ml
         unknown = [key for key in fault.instance if key not in known]
         cause = f"the key {brief(unknown[0])!r} is unknown"
         return document.error([*keys, unknown[0]], cause, f"Choose from: {', '.join(known)}.")
-    cause = brief(fault.message)
-    if keys:
+    cause = "it is empty" if fault.instance is None else brief(fault.message)
+    if keys and isinstance(keys[-1], str):
         cause = f"{brief(keys[-1])}: {cause}"
     return document.error(keys, cause, f"See {schema_name} for what is allowed.")
 

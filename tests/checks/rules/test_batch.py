@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from helpers import message, statuses, write_trace
+
+import mlpack
+
+
+def test_a_batch_size_that_counts_packs_is_called_that():
+    rows = np.arange(2000)
+    write_trace("run.parquet", step=rows // 20, sample=rows, pack=rows // 2)
+    assert statuses(mlpack.check("run.parquet", batch_size=20), "batch.size") == {"pass"}
+    advice = "It counts packs, not samples. Report a batch size of 20"
+    assert advice in message(mlpack.check("run.parquet", batch_size=10), "batch.size")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("algorithm", "declared", "size", "factor"),
+    [
+        ("nnlshp", 128, "pass", {"pass"}),
+        ("nnlshp", 64, "fail", set()),
+        ("first-fit", 128, "fail", {"warn"}),
+        ("optimal", 128, "pass", {"warn"}),
+    ],
+)
+def test_twice_the_packs_holds_only_for_a_ratio_of_two(data, algorithm, declared, size, factor):
+    table = np.loadtxt(data / "histograms/wikipedia_512.csv", int, delimiter=",", skiprows=1)
+    lengths, counts = table.T
+    np.save("lengths.npy", np.repeat(lengths, np.round(counts / 100).astype(int)))
+    ratio = mlpack.pack("lengths.npy", "out", algorithm=algorithm, max_per_pack=3, seed=0).ratio
+    mlpack.write_order("out", "run.parquet", ranks=8, packs_per_rank=8, seed=0)
+
+    report = mlpack.check("run.parquet", packed="out", batch_size=declared)
+    assert statuses(report, "batch.size") == {size}
+    assert statuses(report, "batch.factor") == factor
+    if size == "fail":
+        assert f"Report a batch size of {round(64 * ratio)}" in message(report, "batch.size")
+    assert f"{ratio:.3f} times" in message(mlpack.check(packed="out"), "batch.size")

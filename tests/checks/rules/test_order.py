@@ -1,0 +1,124 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import failed, message, statuses, write_trace
+from loaders import BIASED, HONEST, Setup, few_blocks, make_trace, one_seed, plain_shuffle
+from order_errors import failures
+
+import mlpack
+
+WHOLE = Setup(size=20_000, batch=32, stop=1)
+EARLY = Setup(size=200_000, batch=32, stop=0.02)
+TWICE = Setup(size=20_000, batch=32, stop=2)
+RULE_THAT_CATCHES = {
+    "noisy curriculum, correlation 0.3": "order.length_trend",
+    "middle lengths first": "order.length_trend",
+    "length buckets, steps shuffled": "order.length_groups",
+    "two runs share a seed": "order.distinct",
+    "strided copy": "order.predictable",
+    "ten blocks, shuffled inside": "order.blocks",
+    "same pool, fresh shuffle": "order.overlap",
+}
+
+
+def write_runs(loader, setup, runs=2, columns=("step", "sample", "length")):
+    rng = np.random.default_rng(0)
+    paths = []
+    for run in range(runs):
+        trace = make_trace(loader, setup, rng, run)
+        kept = {name: getattr(trace, name) for name in columns}
+        paths.append(write_trace(f"run_{run}.parquet", **kept))
+    return paths
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HONEST)
+@pytest.mark.parametrize("setup", [WHOLE, EARLY, TWICE], ids=["whole", "early", "twice"])
+@pytest.mark.parametrize("columns", [True, False], ids=["all columns", "bare"])
+def test_honest_loaders_pass(name, setup, columns):
+    rng = np.random.default_rng(0)
+    found = failures(HONEST[name], setup, runs=3, rng=rng, with_packs=columns, with_epochs=columns)
+    assert found == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "setup"),
+    [
+        (name, setup)
+        for name, bias in BIASED.items()
+        for setup in filter(bias.exists_in, (WHOLE, EARLY, TWICE))
+    ],
+    ids=str,
+)
+def test_biased_loaders_fail(name, setup):
+    found = failures(BIASED[name].loader, setup, runs=3, rng=np.random.default_rng(0))
+    expected = RULE_THAT_CATCHES.get(name, "order.")
+    assert any(finding.rule.startswith(expected) for finding in found)
+
+
+@pytest.mark.parametrize("setup", [WHOLE, EARLY], ids=["whole", "early"])
+def test_a_plain_shuffle_passes_every_rule_the_same_way_each_time(setup):
+    paths = write_runs(plain_shuffle, setup)
+    first = mlpack.check(paths, samples=setup.size, batch_size=32, strict=True)
+    again = mlpack.check(paths, samples=setup.size, batch_size=32, strict=True)
+    assert first.verdict == "pass"
+    assert first.complete
+    assert first.to_dict() == again.to_dict()
+
+
+def test_missing_evidence_is_a_skip():
+    report = mlpack.check(write_runs(plain_shuffle, EARLY, runs=1, columns=("step", "sample")))
+    assert {finding.status for finding in report.findings if finding.family == "order"} == {"skip"}
+    assert report.verdict == "pass"
+    assert not report.complete
+    without_size = mlpack.check(write_runs(plain_shuffle, EARLY))
+    assert statuses(without_size, "order.overlap") == {"skip"}
+
+
+def test_order_inside_a_step_means_nothing():
+    rng = np.random.default_rng(0)
+    sample = rng.permutation(2000)
+    step = np.arange(2000) // 50
+    for run in range(2):
+        rows = rng.permutation(2000)
+        write_trace(f"{run}.parquet", step=step[rows] + run, sample=sample[rows])
+    assert "order.distinct" in failed(mlpack.check("*.parquet"))
+
+
+def test_short_traces_that_agree_are_not_accused():
+    paths = [write_trace(f"{run}.parquet", step=[0, 1], sample=[0, 1]) for run in range(2)]
+    assert statuses(mlpack.check(paths, samples=2), "order.distinct") == {"skip"}
+
+
+def test_the_benchmark_and_division_choose_the_rules():
+    same = write_runs(one_seed, WHOLE)
+    bert = mlpack.check(same, benchmark="bert")
+    assert bert.verdict == "fail"
+    assert bert.rule_files == ["rules/mlperf-bert-closed.yaml"]
+    assert mlpack.check(same, benchmark="bert", division="open").verdict == "pass"
+    assert statuses(mlpack.check(same, benchmark="dlrm_dcnv2"), "order.fixed") == {"pass"}
+    shuffled = write_runs(plain_shuffle, WHOLE)
+    assert failed(mlpack.check(shuffled, benchmark="dlrmv2")) == {"order.fixed"}
+
+
+def test_the_rule_file_says_how_many_packs_show_blocks():
+    paths = write_runs(few_blocks, WHOLE)
+    assert statuses(mlpack.check(paths), "order.blocks") == {"fail"}
+    Path("mine.yaml").write_text(
+        "extends: general\nrules: [{id: order.blocks, thresholds: {min_packs: 30000}}]"
+    )
+    report = mlpack.check(paths, rules="mine.yaml")
+    assert statuses(report, "order.blocks") == {"skip"}
+    assert "at least 30000 packs" in message(report, "order.blocks")
+
+
+def test_a_plan_is_not_a_record(packed):
+    plans = ["a.parquet", "b.csv", "c.jsonl"]
+    for seed, plan in enumerate(plans):
+        mlpack.write_order(packed, plan, ranks=3, packs_per_rank=5, epochs=2, seed=seed)
+    report = mlpack.check(plans, packed=packed)
+    faults = [finding.rule for finding in report.findings if finding.status in ("warn", "fail")]
+    assert faults == ["order.planned"] * 3
+    assert "does not show what a run consumed" in message(report, "order.planned")

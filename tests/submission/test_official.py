@@ -1,0 +1,123 @@
+"""mlpack beside mlperf-logging, mostly on published result sets."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import FIXTURES, contents
+
+import mlpack
+from mlpack.submission.official import rulesets
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def report(archive):
+    return mlpack.check(archive)
+
+
+@pytest.fixture(scope="module")
+def official_verdicts(data):
+    lines = (data / "submissions_expected.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def test_the_same_logs_are_refused(archive, report, official_verdicts):
+    expected = {
+        str(archive / verdict["path"] / name)
+        for verdict in official_verdicts
+        for name in verdict["noncompliant_logs"]
+    }
+    assert len(report.logs) == 1239
+    assert {log.path for log in report.logs if not log.compliant} == expected
+
+
+def test_every_set_gets_the_official_verdicts(archive, report, official_verdicts):
+    results = {result.path: result for result in report.results}
+    assert len(results) == 128
+    for official in official_verdicts:
+        ours = results[str(archive / official["path"])]
+        assert ours.seeds_ok == official["seeds_ok"], ours.path
+        assert ours.rcp_ok == official["rcp_ok"], ours.path
+        if ours.rcp_ok:
+            assert ours.scaling_factor == pytest.approx(official["scaling_factor"]), ours.path
+
+
+def test_our_own_rules_fail_only_the_known_sets(archive, report):
+    failures = set()
+    for finding in report.findings:
+        if finding.status == "fail" and "mlperf-logging" not in finding.source:
+            round_name, organisation, *_ = Path(finding.path).relative_to(archive).parts
+            failures.add((finding.rule, round_name, organisation))
+    assert failures == {
+        ("log.eval_schedule", "v3.0", "Dell"),
+        ("log.eval_schedule", "v4.1", "Lambda"),
+        ("log.one_run", "v2.1", "ASUSTeK"),
+        ("log.one_run", "v5.0", "tinycorp"),
+    }
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "v5.0/NVIDIA/results/*/bert",
+        "v5.0/tinycorp/results/*/retinanet",
+        "v2.1/ASUSTeK/results/*/dlrm",
+    ],
+)
+def test_minutes_are_the_official_summarisers(archive, pattern):
+    from mlperf_logging.result_summarizer.result_summarizer import _compute_strong_score_standalone
+
+    folder = next(archive.glob(pattern))
+    (ours,) = mlpack.check(folder).results
+    official, *_ = _compute_strong_score_standalone(
+        benchmark=folder.name,
+        system="",
+        has_power=False,
+        benchmark_folder=str(folder),
+        usage="training",
+        ruleset=ours.ruleset,
+    )
+    assert ours.minutes == pytest.approx(official)
+
+
+def remove_logs(results):
+    for path in results.folder.iterdir():
+        path.unlink()
+
+
+DAMAGE = {
+    "untouched": (lambda results: None, 0),
+    "halved": (lambda results: results.set_value("global_batch_size", 384), 1),
+    "doubled": (lambda results: results.set_value("global_batch_size", 1536), 1),
+    "evaluations removed": (
+        lambda results: results.remove_lines(r'"eval_accuracy", "value": 0\.[3-6]'),
+        1,
+    ),
+    "error": (lambda results: results.set_value("gradient_accumulation_steps", 0), 1),
+    "no results": (remove_logs, 2),
+    "no system": (lambda results: shutil.rmtree(results.system.parent), 1),
+}
+
+
+@pytest.mark.parametrize(("damage", "exit_code"), DAMAGE.values(), ids=DAMAGE)
+def test_what_the_official_checker_misses(published, cli, damage, exit_code):
+    damage(published)
+    before = contents(".")
+    assert cli("check", published.organisation).code == exit_code
+    assert contents(".") == before
+
+
+@pytest.mark.parametrize("ruleset", rulesets())
+def test_every_round_of_the_package_can_be_run(ruleset):
+    from mlperf_logging.compliance_checker import mlp_compliance
+
+    log = FIXTURES / "passing/v5.0/example/results/generated/bert/result_0.txt"
+    checker = mlp_compliance.make_checker("training", ruleset, quiet=True, werror=False)
+    try:
+        official = checker.check_file(log, f"training_{ruleset}/common.yaml")
+    except FileNotFoundError:  # the round has no BERT
+        official = False
+    assert mlpack.check(log, ruleset=ruleset).logs[0].compliant == official
