@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
@@ -118,6 +119,18 @@ def _locate(name: str, folder: Path, referrer: Path | None = None) -> Path:
 
 def _read_rules(path: Path, chain: list[Path]) -> dict[str, _Fields]:
     """By id. `chain` holds the files that extend this one."""
+    if path.parent == SHIPPED:
+        return deepcopy(_shipped_rules(path))  # a caller may change the rules that it is given
+    return _parse_rules(path, chain)
+
+
+@cache
+def _shipped_rules(path: Path) -> dict[str, _Fields]:
+    """Parsed once, since nearly every file extends these."""
+    return _parse_rules(path, chain=[])
+
+
+def _parse_rules(path: Path, chain: list[Path]) -> dict[str, _Fields]:
     document = load_document(path, "rules.schema.json")
     rules = _inherited_rules(document, [*chain, path.resolve()])
     seen = set()

@@ -49,6 +49,11 @@ def test_every_check_has_a_shipped_rule_with_examples_and_a_remedy():
         assert rule.remedy, rule.id
 
 
+def test_changing_loaded_rules_does_not_change_the_shipped_ones():
+    mlpack.load_rules().rules[0].thresholds.clear()
+    assert mlpack.load_rules().rules[0].thresholds
+
+
 def test_two_checks_cannot_share_a_name():
     with pytest.raises(ValueError, match="two checks are named 'score'"):
         check("score")(lambda results: iter(()))
