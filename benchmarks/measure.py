@@ -1,5 +1,6 @@
-"""Timing, peak memory, generated data and the peers' environment."""
+"""Timing, peak memory, tables, generated data and the peers' environment."""
 
+import math
 import os
 import subprocess
 import sys
@@ -13,12 +14,17 @@ import numpy as np
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT.parent / "shared" / "data"
 MLPACK = [sys.executable, "-m", "mlpack"]
+PEERS = ("torch==2.13.0", "trl", "lightbinpack")
+DIGITS = 3  # timings vary too much between runs for more to mean anything
+
 # A child's peak starts at its parent's size, so a small process stands between us and the command.
 _LAUNCHER = """
 import os, subprocess, sys, time
 started = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)
-print("\\n", time.perf_counter() - started, usage.ru_maxrss / 1000 * 1.024, os.waitstatus_to_exitcode(status))
+seconds = time.perf_counter() - started
+megabytes = usage.ru_maxrss * 1024 / 1e6
+print("\\n", seconds, megabytes, os.waitstatus_to_exitcode(status))
 """
 
 
@@ -29,58 +35,66 @@ class Run(NamedTuple):
 
 
 def run(*command, codes=(0,)):
-    printed = subprocess.run(
-        [sys.executable, "-c", _LAUNCHER, *map(str, command)], stdout=subprocess.PIPE, text=True
-    ).stdout
-    output, _, last = printed.rstrip().rpartition("\n")
-    seconds, megabytes, code = map(float, last.split())
-    assert code in codes, f"{command} exited with {code}: {output[-2000:]}"
-    return Run(float(seconds), megabytes, output)
+    """Run a command once. It must exit with one of `codes`."""
+    launch = [sys.executable, "-c", _LAUNCHER, *map(str, command)]
+    printed = subprocess.run(launch, stdout=subprocess.PIPE, text=True).stdout
+    output, _, last_line = printed.rstrip().rpartition("\n")
+    seconds, megabytes, code = last_line.split()
+    if int(code) not in codes:
+        raise RuntimeError(f"{command} exited with {code}: {output[-2000:]}")
+    return Run(float(seconds), float(megabytes), output)
 
 
 def best_run(*command, times=3, **options):
-    """The first run may compile, or read a cold file."""
+    """The fastest of several runs, since the first may compile, or read a cold file."""
     return min(run(*command, **options) for _ in range(times))
 
 
 def best_seconds(work, times=3):
-    def once():
+    """The fastest of several calls of `work`."""
+    timings = []
+    for _ in range(times):
         started = time.perf_counter()
         work()
-        return time.perf_counter() - started
-
-    return min(once() for _ in range(times))
-
-
-def row(*cells):
-    print(
-        "| "
-        + " | ".join(
-            f"{c:,.2f}" if isinstance(c, float) else f"{c:,}" if isinstance(c, int) else c
-            for c in cells
-        )
-        + " |",
-        flush=True,
-    )
+        timings.append(time.perf_counter() - started)
+    return min(timings)
 
 
 def header(*names):
+    """Start a Markdown table."""
     print()
     row(*names)
     print("|---" * len(names) + "|")
 
 
+def row(*cells):
+    print(f"| {' | '.join(map(_cell, cells))} |", flush=True)
+
+
+def _cell(value):
+    """Counts are exact, and measurements are rounded."""
+    if isinstance(value, int):
+        return f"{value:,}"
+    if not isinstance(value, float):
+        return value
+    if value == 0:
+        return "0"
+    decimals = DIGITS - 1 - math.floor(math.log10(abs(value)))
+    return f"{round(value, decimals):,.{max(decimals, 0)}f}"
+
+
 def histogram(name):
     """Counts by length, from 0."""
-    table = np.loadtxt(DATA / "histograms" / f"{name}.csv", np.int64, delimiter=",", skiprows=1)
-    return np.bincount(table[:, 0], table[:, 1]).astype(np.int64)
+    path = DATA / "histograms" / f"{name}.csv"
+    lengths, counts = np.loadtxt(path, np.int64, delimiter=",", skiprows=1, unpack=True)
+    return np.bincount(lengths, counts).astype(np.int64)
 
 
 def lengths_like(name, scale=1.0):
+    """Shuffled lengths that follow a histogram, with `scale` times its sequences."""
     counts = np.round(histogram(name) * scale).astype(np.int64)
-    return np.random.default_rng(0).permutation(
-        np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-    )
+    lengths = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return np.random.default_rng(0).permutation(lengths)
 
 
 def peers_python():
@@ -89,11 +103,7 @@ def peers_python():
     python = folder / "bin" / "python"
     if not python.exists():
         venv.create(folder, with_pip=True)
-    if subprocess.run(
-        [python, "-c", "import lightbinpack, trl"], stderr=subprocess.DEVNULL
-    ).returncode:
-        subprocess.run(
-            [python, "-m", "pip", "install", "-q", "torch==2.13.0", "trl", "lightbinpack"],
-            check=True,
-        )
+    probe = subprocess.run([python, "-c", "import lightbinpack, trl"], stderr=subprocess.DEVNULL)
+    if probe.returncode != 0:
+        subprocess.run([python, "-m", "pip", "install", "-q", *PEERS], check=True)
     return python

@@ -3,74 +3,72 @@
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from measure import MLPACK, best_run, header, lengths_like, peers_python, row, run
 
-TRL_MOST_TOKENS = 2_000_000_000  # past this it needs more memory than a laptop has
+ONE_PACKER = Path(__file__).with_name("one_packer.py")
+MAX_TRL_TOKENS = 2_000_000_000  # past this it needs more memory than a laptop has
+MIN_SEQUENCES_FOR_COMMAND = 10_000_000  # below this, starting up is most of the command's time
+
+
+class Case(NamedTuple):
+    name: str
+    width: int
+    lengths: np.ndarray
+
+
+class Result(NamedTuple):
+    packs: int | str
+    seconds: float
+    megabytes: float
 
 
 def heavy_tailed(width, count):
     """Generated: log-normal, with a median of a sixteenth of the row, and cut at the row."""
-    return (
-        np.random.default_rng(0)
-        .lognormal(np.log(width / 16), 1.3, count)
-        .clip(1, width)
-        .astype(np.int32)
-    )
+    lengths = np.random.default_rng(0).lognormal(np.log(width / 16), 1.3, count)
+    return lengths.clip(1, width).astype(np.int32)
 
 
 def cases():
-    yield from (("Wikipedia", 512, lengths_like("wikipedia_512", scale)) for scale in (0.1, 1))
-    yield from (("SQuAD", 384, lengths_like("squad_384", scale)) for scale in (1, 10))
-    yield from (
-        ("heavy tail", w, heavy_tailed(w, n)) for w in (8192, 131_072) for n in (100_000, 1_000_000)
-    )
+    for scale in (0.1, 1):
+        yield Case("Wikipedia", 512, lengths_like("wikipedia_512", scale))
+    for scale in (1, 10):
+        yield Case("SQuAD", 384, lengths_like("squad_384", scale))
+    for width in (8192, 131_072):
+        for count in (100_000, 1_000_000):
+            yield Case("heavy tail", width, heavy_tailed(width, count))
+
+
+def compare(case, folder, peers):
+    """Each packer's result, by its name."""
+    path = folder / "lengths.npy"
+    np.save(path, case.lengths)
+    pythons = {"mlpack": sys.executable, "lightbinpack:bfd": peers, "lightbinpack:obfd": peers}
+    if case.lengths.sum(dtype=np.int64) <= MAX_TRL_TOKENS:
+        pythons["trl"] = peers
+
+    results = {}
+    for packer, python in pythons.items():
+        process = run(python, ONE_PACKER, packer, path, case.width)
+        packs, seconds = process.output.split()[-2:]
+        results[packer] = Result(int(packs), float(seconds), process.megabytes)
+    if len(case.lengths) >= MIN_SEQUENCES_FOR_COMMAND:
+        command = best_run(*MLPACK, "pack", path, "-o", folder / "out", "--overwrite")
+        results["the whole `mlpack pack`"] = Result("", command.seconds, command.megabytes)
+    return results
 
 
 def main(folder):
-    peers, script, path = (
-        peers_python(),
-        Path(__file__).with_name("one_packer.py"),
-        folder / "lengths.npy",
-    )
-    packers = {
-        "mlpack": sys.executable,
-        "lightbinpack:bfd": peers,
-        "lightbinpack:obfd": peers,
-        "trl": peers,
-    }
+    peers = peers_python()
     header("Data", "Row", "Sequences", "Packer", "Packs", "Seconds", "Peak MB", "Times our time")
-    for name, width, lengths in cases():
-        np.save(path, lengths)
-        ours = None
-        for packer, python in packers.items():
-            if packer != "trl" or lengths.sum(dtype=np.int64) <= TRL_MOST_TOKENS:
-                result = run(python, script, packer, path, width)
-                packs, seconds = result.output.split()[-2:]
-                ours = ours or float(seconds)
-                row(
-                    name,
-                    width,
-                    len(lengths),
-                    packer,
-                    int(packs),
-                    f"{float(seconds):.3f}",
-                    round(result.megabytes),
-                    float(seconds) / ours,
-                )
-        if len(lengths) > 10_000_000:
-            whole = best_run(*MLPACK, "pack", path, "-o", folder / "out", "--overwrite")
-            row(
-                name,
-                width,
-                len(lengths),
-                "the whole `mlpack pack`",
-                "",
-                f"{whole.seconds:.3f}",
-                round(whole.megabytes),
-                whole.seconds / ours,
-            )
+    for case in cases():
+        results = compare(case, folder, peers)
+        data = (case.name, case.width, len(case.lengths))
+        for packer, (packs, seconds, megabytes) in results.items():
+            ratio = seconds / results["mlpack"].seconds
+            row(*data, packer, packs, seconds, round(megabytes), ratio)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,11 @@
-"""Real tokens a second for a small BERT, packed beside padded; and our loader beside `datasets`."""
+"""Real tokens per second for a small BERT, packed beside padded; our loader beside `datasets`."""
 
-import itertools
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import datasets
-import numpy as np
 import torch
 from measure import ROOT, best_seconds, header, row
 from torch.utils.data import DataLoader
@@ -15,86 +13,102 @@ from torch.utils.data import DataLoader
 import mlpack
 from mlpack.torch import BertCollator, FlatCollator, PackedDataset, PackLoader, PackSampler
 
-ROWS, LOADER_ROWS = 8, 48
+ROWS_PER_STEP = 8
+PACKS_PER_FETCH = 48
 
 
 def stock_loss(model, batch):
     """As transformers computes it: the vocabulary's logits at every position."""
-    inputs = ("input_ids", "token_type_ids", "position_ids", "attention_mask", "labels")
-    labels = batch["next_sentence_labels"][:, 0]
-    return model.model(**{name: batch[name] for name in inputs}, next_sentence_label=labels).loss
+    names = ("input_ids", "token_type_ids", "position_ids", "attention_mask", "labels")
+    inputs = {name: batch[name] for name in names}
+    return model.model(**inputs, next_sentence_label=batch["next_sentence_labels"][:, 0]).loss
 
 
 def example_loss(model, batch):
-    """As the example computes it: logits only where a token is masked, which costs by real tokens and not by rows."""
+    """As the example computes it: logits only at masked tokens, so the cost follows real tokens."""
     return sum(model(batch))
 
 
-def tokens_per_second(packed, padded, loss, steps, **sizes):
-    """The two take turns, so that a busy moment slows both."""
+def example_model(**sizes):
     sys.path.append(str(ROOT / "examples"))
     from bert_pretraining import PackedBert
 
-    model, tokens, seconds = PackedBert(**sizes), np.zeros(2), np.zeros(2)
+    return PackedBert(**sizes)
+
+
+def packed_batches(dataset):
+    return iter(PackLoader(PackSampler(dataset, ROWS_PER_STEP, seed=0), BertCollator()))
+
+
+def padded_batches(dataset):
+    """With the usual mask of one value per token."""
+    for batch in packed_batches(dataset):
+        yield batch | {"attention_mask": (batch["sequence_numbers"] > 0).long()}
+
+
+def tokens_per_step(dataset):
+    """Over the whole data set, since a few batches would be a noisy sample of its lengths."""
+    return ROWS_PER_STEP * int(dataset.stored_lengths().sum()) / len(dataset)
+
+
+def compare_training(name, packed, padded, *, model, loss, steps):
     optimizer = torch.optim.AdamW(model.parameters())
-    loaders = [
-        iter(PackLoader(PackSampler(dataset, ROWS, seed=0), BertCollator()))
-        for dataset in (packed, padded)
-    ]
-    for step, side in itertools.product(range(steps + 1), (0, 1)):
-        started, batch = time.perf_counter(), next(loaders[side])
-        if side:  # the usual mask of one value a token
-            batch["attention_mask"] = (batch["sequence_numbers"] > 0).long()
-        loss(model, batch).backward()
+
+    def timed_step(batches):
+        started = time.perf_counter()
+        loss(model, next(batches)).backward()
         optimizer.step()
         optimizer.zero_grad()
-        if step:  # the first warms up
-            seconds[side] += time.perf_counter() - started
-    for side, dataset in enumerate(
-        (packed, padded)
-    ):  # a few batches would be a noisy sample of the lengths
-        tokens[side] = steps * ROWS * dataset.stored_lengths().sum() / len(dataset)
-    return tokens / seconds
+        return time.perf_counter() - started
+
+    our_batches = packed_batches(packed)
+    their_batches = padded_batches(padded)
+    timed_step(our_batches)  # to warm up
+    timed_step(their_batches)
+    our_seconds = 0.0
+    their_seconds = 0.0
+    for _ in range(steps):  # the two take turns, so that a busy moment slows both
+        our_seconds += timed_step(our_batches)
+        their_seconds += timed_step(their_batches)
+    ours = steps * tokens_per_step(packed) / our_seconds
+    theirs = steps * tokens_per_step(padded) / their_seconds
+    row(f"BERT, real tokens/s beside padded: {name}", round(ours), round(theirs), ours / theirs)
 
 
-def main(folder):
-    ratio = mlpack.pack("wiki_512", folder / "packed", seed=0).ratio
-    mlpack.pack("wiki_512", folder / "padded", seed=0, algorithm="lpfhp", max_per_pack=1)
-    packed, padded = (
-        PackedDataset(folder / name, cache_dir=folder) for name in ("packed", "padded")
-    )
-    header(f"Generated `wiki_512`, ratio {ratio:.3f}", "Ours", "Peer", "Times faster")
-    for name, loss, steps, sizes in (
-        ("the example's size, stock loss", stock_loss, 8, {}),
-        ("the example's size, logits at masked tokens", example_loss, 16, {}),
-        ("4 layers of 256, logits at masked tokens", example_loss, 8, {"hidden": 256, "layers": 4}),
-    ):
-        ours, theirs = tokens_per_second(packed, padded, loss, steps, **sizes)
-        row(
-            f"BERT, real tokens/s beside padded: {name}",
-            round(ours),
-            round(theirs),
-            float(ours / theirs),
-        )
-
+def compare_loaders(packed, folder):
     datasets.disable_progress_bars()
-    loaded = datasets.load_dataset(
-        "parquet", data_files=f"{folder}/packed/*.parquet", split="train", cache_dir=folder
-    )
-    batches = [
-        [pack for pack in batch if pack >= 0] for batch in PackSampler(packed, LOADER_ROWS, seed=0)
-    ]
+    files = f"{folder}/packed/*.parquet"
+    peer = datasets.load_dataset("parquet", data_files=files, split="train", cache_dir=folder)
+    sampler = PackSampler(packed, PACKS_PER_FETCH, seed=0)
+    # The last batch is filled up with empty packs, which `datasets` does not know.
+    batches = [[pack for pack in batch if pack >= 0] for batch in sampler]
 
     def packs_per_second(dataset, collate):
         loader = DataLoader(dataset, batch_sampler=batches, collate_fn=collate)
         return len(packed) / best_seconds(lambda: sum(1 for _ in loader), times=2)
 
-    for name, collate in (("fetched", lambda rows: rows), ("fetched and collated", FlatCollator())):
-        ours, theirs = (
-            packs_per_second(packed, collate),
-            packs_per_second(loaded.with_format("numpy"), collate),
-        )
+    collators = {"fetched": lambda rows: rows, "fetched and collated": FlatCollator()}
+    for name, collate in collators.items():
+        ours = packs_per_second(packed, collate)
+        theirs = packs_per_second(peer.with_format("numpy"), collate)
         row(f"Packs/s {name}: beside `datasets`", round(ours), round(theirs), ours / theirs)
+
+
+def main(folder):
+    ratio = mlpack.pack("wiki_512", folder / "packed", seed=0).ratio
+    mlpack.pack("wiki_512", folder / "padded", seed=0, algorithm="lpfhp", max_per_pack=1)
+    packed = PackedDataset(folder / "packed", cache_dir=folder)
+    padded = PackedDataset(folder / "padded", cache_dir=folder)
+
+    header(f"Generated `wiki_512`, ratio {ratio:.2f}", "Ours", "Peer", "Times faster")
+    name = "the example's size, stock loss"
+    compare_training(name, packed, padded, model=example_model(), loss=stock_loss, steps=8)
+    name = "the example's size, logits at masked tokens"
+    compare_training(name, packed, padded, model=example_model(), loss=example_loss, steps=16)
+    name = "4 layers of 256, logits at masked tokens"
+    larger = example_model(hidden=256, layers=4)
+    compare_training(name, packed, padded, model=larger, loss=example_loss, steps=8)
+    compare_loaders(packed, folder)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
     mlpack pack wiki_512
     torchrun --standalone --nproc-per-node 2 examples/bert_pretraining.py wiki_512_packed runs/0
 
-Run it again with runs/1 and runs/2: each ends by checking all the runs beside it. A run that was killed resumes.
+Run it again with runs/1 and runs/2: each ends by checking all the runs beside it. A run that was
+killed resumes.
 """
 
 import argparse
@@ -27,114 +28,156 @@ from mlpack.torch import (
     step_counts,
 )
 
+NO_LOSS = -100
+LEARNING_RATE = 3e-3
+STEPS_PER_CHECKPOINT = 10
+
 
 class PackedBert(torch.nn.Module):
-    """BERT's two losses, summed. A row has several [CLS] tokens, so the model's own pooler call cannot be used."""
+    """Gives BERT's two losses, each summed over the batch."""
 
-    def __init__(self, hidden=32, layers=1, **config):
+    def __init__(self, hidden=32, layers=1, **other_settings):
         super().__init__()
-        sizes = {
-            "hidden_size": hidden,
-            "num_hidden_layers": layers,
-            "intermediate_size": 4 * hidden,
-        }
-        self.model = BertForPreTraining(BertConfig(num_attention_heads=2, **sizes, **config))
+        config = BertConfig(
+            hidden_size=hidden,
+            num_hidden_layers=layers,
+            num_attention_heads=2,
+            intermediate_size=4 * hidden,
+            **other_settings,
+        )
+        self.model = BertForPreTraining(config)
 
     def forward(self, batch):
-        inputs = {
-            name: batch[name]
-            for name in ("input_ids", "token_type_ids", "position_ids", "attention_mask")
-        }
-        hidden = self.model.bert(**inputs).last_hidden_state
-        masked = batch["labels"] != -100
-        firsts = hidden[torch.arange(len(hidden))[:, None], batch["cls_positions"]].flatten(0, 1)
-        words, next_sentence = self.model.cls(
-            hidden[masked], self.model.bert.pooler(firsts[:, None])
-        )
-        return (
-            cross_entropy(words, batch["labels"][masked], reduction="sum"),
-            cross_entropy(next_sentence, batch["next_sentence_labels"].flatten(), reduction="sum"),
-        )
+        hidden = self.model.bert(
+            input_ids=batch["input_ids"],
+            token_type_ids=batch["token_type_ids"],
+            position_ids=batch["position_ids"],
+            attention_mask=batch["attention_mask"],
+        ).last_hidden_state
+
+        # The model pools only a row's first token, but a pack has a [CLS] for each sequence.
+        rows = torch.arange(len(hidden))[:, None]
+        cls_states = hidden[rows, batch["cls_positions"]].flatten(0, 1)  # (sequence, hidden)
+        pooled = self.model.bert.pooler(cls_states[:, None])
+
+        is_masked = batch["labels"] != NO_LOSS
+        word_logits, sentence_logits = self.model.cls(hidden[is_masked], pooled)
+        word_loss = cross_entropy(word_logits, batch["labels"][is_masked], reduction="sum")
+        sentence_labels = batch["next_sentence_labels"].flatten()
+        sentence_loss = cross_entropy(sentence_logits, sentence_labels, reduction="sum")
+        return word_loss, sentence_loss
+
+
+class Checkpoint:
+    """The state of the model, the optimizer and the loader, in one file."""
+
+    def __init__(self, path, **parts):
+        self.path = path
+        self.parts = parts
+
+    def load_if_there(self):
+        if self.path.exists():
+            for name, state in torch.load(self.path, weights_only=True).items():
+                self.parts[name].load_state_dict(state)
+
+    def save(self):
+        state = {name: part.state_dict() for name, part in self.parts.items()}
+        dist.barrier()  # every rank's trace has reached this step
+        if dist.get_rank() == 0:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            temporary = self.path.with_suffix(".tmp")
+            torch.save(state, temporary)
+            os.replace(temporary, self.path)
+        dist.barrier()
+
+
+def take_step(model, optimizer, batches):
+    """The loss is the mean over the whole step on all ranks, as an unpacked run has it."""
+    counts = step_counts(batches)
+    total_loss = 0.0
+    for batch in batches:
+        word_loss, sentence_loss = model(batch)
+        loss = word_loss / max(counts.labels, 1) + sentence_loss / counts.sequences
+        loss = loss * dist.get_world_size()  # DDP divides the gradients by this
+        loss.backward()
+        total_loss += loss.item()
+    optimizer.step()
+    optimizer.zero_grad()
+    return total_loss
+
+
+def steps_until(last_step, loader):
+    """The batches of each step, over as many epochs as it takes."""
+    sampler = loader.packs
+    while sampler.step < last_step:
+        for batches in loader.steps():
+            yield batches
+            if sampler.step >= last_step:
+                return
+        loader.set_epoch(sampler.epoch + 1)
 
 
 def train(options):
     dataset = PackedDataset(options.packed)
-    sampler = (OnlinePackSampler if options.online else PackSampler)(dataset, 2, accumulation=2)
+    sampler_class = OnlinePackSampler if options.online else PackSampler
+    sampler = sampler_class(dataset, packs_per_batch=2, accumulation=2)
     loader = PackLoader(sampler, BertCollator(dataset.max_length or 512), trace=options.run)
     model = torch.nn.parallel.DistributedDataParallel(PackedBert())
-    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
-    parts, checkpoint = (
-        {"model": model, "optimizer": optimizer, "loader": loader},
-        options.run / "_checkpoint.pt",
-    )
-    if checkpoint.exists():
-        for name, state in torch.load(checkpoint, weights_only=True).items():
-            parts[name].load_state_dict(state)
+    optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE)
+
+    path = options.run / "_checkpoint.pt"  # `mlpack check` passes over names that start with _
+    checkpoint = Checkpoint(path, model=model, optimizer=optimizer, loader=loader)
+    checkpoint.load_if_there()
     if sampler.rank == 0:
         mlpack.log_packing(sampler.seed, sampler.batch_size, sampler.ratio)
 
-    def save():
-        state = {name: part.state_dict() for name, part in parts.items()}
-        dist.barrier()  # every rank's trace has reached this step
+    checkpoint.save()  # so that even a run that dies at once resumes with its seed
+    for batches in steps_until(options.steps, loader):
+        loss = take_step(model, optimizer, batches)
+        if sampler.step % STEPS_PER_CHECKPOINT == 0:
+            checkpoint.save()
         if sampler.rank == 0:
-            options.run.mkdir(parents=True, exist_ok=True)
-            torch.save(state, checkpoint.with_suffix(".tmp"))
-            os.replace(checkpoint.with_suffix(".tmp"), checkpoint)
-        dist.barrier()
-
-    save()
-    while sampler.step < options.steps:
-        for batches in loader.steps():
-            counts, loss = step_counts(batches), 0.0
-            for batch in batches:
-                words, next_sentence = model(batch)
-                # The mean over the whole step, as an unpacked run has it. DDP divides by the ranks.
-                share = (
-                    words / max(counts.labels, 1) + next_sentence / counts.sequences
-                ) * sampler.ranks
-                share.backward()
-                loss += share.item()
-            optimizer.step()
-            optimizer.zero_grad()
-            if sampler.step % 10 == 0:
-                save()
-            if sampler.rank == 0:
-                print(f"step {sampler.step}: loss {loss:.3f}", flush=True)
-            if sampler.step >= options.steps:
-                break
-        else:
-            loader.set_epoch(sampler.epoch + 1)
-    save()
+            print(f"step {sampler.step}: loss {loss:.3f}", flush=True)
+    checkpoint.save()
     return sampler
 
 
-def main():
+def check_all_runs(options, sampler):
+    """Run `mlpack check` on this run and those beside it. Returns its exit code."""
+    runs = sorted(trace.parent for trace in options.run.parent.glob("*/rank_0.csv"))
+    command = [sys.executable, "-m", "mlpack", "check", *runs]
+    command.append(f"--batch-size={sampler.batch_size:.2f}")
+    if options.online:  # its packs are not the stored ones
+        command.append(f"--samples={sampler.dataset.sequences}")
+    else:
+        command.append(f"--packed={options.packed}")
+    return subprocess.call(command)
+
+
+def parse_options():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("packed")
     parser.add_argument("run", type=Path, help="this run's folder, for its trace and checkpoint")
     parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument(
-        "--online", action="store_true", help="shuffle the sequences, and pack them as they come"
+    parser.add_argument("--online", action="store_true", help="shuffle, and pack as they come")
+    parser.add_argument("--init-method", help="how the ranks meet; file://PATH opens no port")
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    dist.init_process_group(
+        backend="gloo",
+        init_method=options.init_method,
+        rank=int(os.environ["RANK"]),
+        world_size=int(os.environ["WORLD_SIZE"]),
     )
-    parser.add_argument(
-        "--init-method", help="how the ranks meet; file://PATH opens no port for that"
-    )
-    options = parser.parse_args()
-    world = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
-    dist.init_process_group("gloo", options.init_method, **world)
     sampler = train(options)
     dist.destroy_process_group()
     if sampler.rank == 0:
-        runs = sorted(path.parent for path in options.run.parent.glob("*/rank_0.csv"))
-        data = (
-            ["--samples", sampler.dataset.sequences]
-            if options.online
-            else ["--packed", options.packed]
-        )
-        command = ["mlpack", "check", *runs, *data, "--batch-size", round(sampler.batch_size, 2)]
-        sys.exit(subprocess.call([sys.executable, "-m", *map(str, command)]))
+        sys.exit(check_all_runs(options, sampler))
 
 
 if __name__ == "__main__":

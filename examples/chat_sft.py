@@ -1,4 +1,4 @@
-"""Fine-tune a tiny, randomly initialised model on packed chat data, and check the order that it saw.
+"""Fine-tune a tiny, randomly initialised model on packed chats, and check the order that it saw.
 
     python examples/chat_sft.py chat_run            # Hugging Face's Trainer
     python examples/chat_sft.py chat_run --trl      # TRL's SFTTrainer
@@ -28,20 +28,24 @@ from transformers import (
 import mlpack
 from mlpack.torch import FlatCollator
 
-VOCABULARY, PACKS_PER_STEP = 100, 4
+VOCABULARY_SIZE = 100
+NO_LOSS = -100
+PACKS_PER_BATCH = 2
+BATCHES_PER_STEP = 2
 
 
 class Traced:
-    """Records a batch when it is trained on, and not when it is fetched ahead."""
+    """A mixin that records a batch when it is trained on, and not when it is fetched ahead."""
 
     recorder = None
 
     def training_step(self, model, inputs, *args, **kwargs):
-        info, step = inputs.pop("packing"), self.state.global_step
+        step = self.state.global_step
         if self.recorder is None:
             self.recorder = mlpack.TraceRecorder(
-                self.args.output_dir, self.args.process_index, resume_at=step or None
+                self.args.output_dir, rank=self.args.process_index, resume_at=step or None
             )
+        info = inputs.pop("packing")
         self.recorder.record(step, info.sample_ids, packs=info.pack_ids, lengths=info.lengths)
         return super().training_step(model, inputs, *args, **kwargs)
 
@@ -49,30 +53,35 @@ class Traced:
 def generate_chats(path, count=600):
     rng = np.random.default_rng(0)
     with path.open("w") as file:
-        for prompt, answer in rng.integers(3, 40, (count, 2)).tolist():
-            tokens = rng.integers(2, VOCABULARY, prompt + answer).tolist()
-            print(
-                json.dumps({"input_ids": tokens, "labels": [-100] * prompt + tokens[prompt:]}),
-                file=file,
-            )
+        for prompt_length, answer_length in rng.integers(3, 40, (count, 2)).tolist():
+            tokens = rng.integers(2, VOCABULARY_SIZE, prompt_length + answer_length).tolist()
+            labels = [NO_LOSS] * prompt_length + tokens[prompt_length:]
+            print(json.dumps({"input_ids": tokens, "labels": labels}), file=file)
 
 
 def tiny_model():
-    sizes = {
-        "hidden_size": 32,
-        "intermediate_size": 64,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 2,
-    }
-    return LlamaForCausalLM(LlamaConfig(vocab_size=VOCABULARY, **sizes))
+    config = LlamaConfig(
+        vocab_size=VOCABULARY_SIZE,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+    )
+    return LlamaForCausalLM(config)
 
 
-def make_trainer(model, packed, run, use_trl):
-    dataset = load_dataset("parquet", data_files=f"{packed}/part-*.parquet", split="train")
-    settings = {
+def tiny_tokenizer():
+    """TRL wants one, though the data is already tokens."""
+    vocabulary = {str(token): token for token in range(VOCABULARY_SIZE)}
+    words = Tokenizer(models.WordLevel(vocabulary, unk_token="0"))
+    return PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", eos_token="1")
+
+
+def training_settings(run):
+    return {
         "output_dir": str(run),
-        "per_device_train_batch_size": PACKS_PER_STEP // 2,
-        "gradient_accumulation_steps": 2,
+        "per_device_train_batch_size": PACKS_PER_BATCH,
+        "gradient_accumulation_steps": BATCHES_PER_STEP,
         "remove_unused_columns": False,  # the collator needs seq_lengths and sample_ids
         "seed": secrets.randbits(31),  # the default, 42, gives every run one order
         "num_train_epochs": 1,
@@ -82,23 +91,58 @@ def make_trainer(model, packed, run, use_trl):
         "use_cpu": True,
         "bf16": False,
     }
-    parts = {"model": model, "train_dataset": dataset, "data_collator": FlatCollator()}
-    if not use_trl:
-        return type("TracedTrainer", (Traced, Trainer), {})(
-            args=TrainingArguments(**settings), **parts
-        )
+
+
+def load_packs(packed):
+    return load_dataset("parquet", data_files=f"{packed}/part-*.parquet", split="train")
+
+
+def plain_trainer(model, packed, run):
+    class TracedTrainer(Traced, Trainer):
+        pass
+
+    return TracedTrainer(
+        model=model,
+        args=TrainingArguments(**training_settings(run)),
+        train_dataset=load_packs(packed),
+        data_collator=FlatCollator(),
+    )
+
+
+def trl_trainer(model, packed, run):
     from trl import SFTConfig, SFTTrainer
 
-    words = Tokenizer(
-        models.WordLevel({str(token): token for token in range(VOCABULARY)}, unk_token="0")
-    )
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", eos_token="1")
+    class TracedSFTTrainer(Traced, SFTTrainer):
+        pass
+
+    # The data is already packed, so TRL must not pack, cut or prepare it.
     config = SFTConfig(
-        **settings, packing=False, max_length=None, dataset_kwargs={"skip_prepare_dataset": True}
+        **training_settings(run),
+        packing=False,
+        max_length=None,
+        dataset_kwargs={"skip_prepare_dataset": True},
     )
-    return type("TracedSFTTrainer", (Traced, SFTTrainer), {})(
-        args=config, processing_class=tokenizer, **parts
+    return TracedSFTTrainer(
+        model=model,
+        args=config,
+        train_dataset=load_packs(packed),
+        data_collator=FlatCollator(),
+        processing_class=tiny_tokenizer(),
     )
+
+
+def make_trainer(model, packed, run, use_trl):
+    if use_trl:
+        return trl_trainer(model, packed, run)
+    return plain_trainer(model, packed, run)
+
+
+def check_all_runs(folder, summary):
+    """Run `mlpack check` on every run so far. Returns its exit code."""
+    runs = sorted(trace.parent for trace in folder.glob("run_*/rank_0.csv"))
+    batch_size = PACKS_PER_BATCH * BATCHES_PER_STEP * summary.ratio
+    flags = [f"--packed={summary.output}", f"--batch-size={batch_size}"]
+    return subprocess.call([sys.executable, "-m", "mlpack", "check", *runs, *flags])
 
 
 def main():
@@ -108,22 +152,15 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--trl", action="store_true")
     options = parser.parse_args()
+
     options.folder.mkdir(parents=True, exist_ok=True)
-    generate_chats(options.folder / "chats.jsonl")
-    summary = mlpack.pack(options.folder / "chats.jsonl", options.folder / "packed", max_length=128)
+    chats = options.folder / "chats.jsonl"
+    generate_chats(chats)
+    summary = mlpack.pack(chats, options.folder / "packed", max_length=128)
+
     run = tempfile.mkdtemp(prefix="run_", dir=options.folder)
-    make_trainer(tiny_model(), summary.output, run, options.trl).train()
-    runs = sorted(path.parent for path in options.folder.glob("run_*/rank_0.csv"))
-    command = [
-        "mlpack",
-        "check",
-        *runs,
-        "--packed",
-        summary.output,
-        "--batch-size",
-        PACKS_PER_STEP * summary.ratio,
-    ]
-    sys.exit(subprocess.call([sys.executable, "-m", *map(str, command)]))
+    make_trainer(tiny_model(), summary.output, run, use_trl=options.trl).train()
+    sys.exit(check_all_runs(options.folder, summary))
 
 
 if __name__ == "__main__":

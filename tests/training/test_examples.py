@@ -12,10 +12,12 @@ from helpers import ROOT, bert_rows, failed, statuses, write_rows
 
 import mlpack
 
+pytestmark = pytest.mark.slow
+
 STEPS = 24
 
 
-def start_bert(run, *options):
+def start_bert(run, options):
     """The ranks meet through files, since torchrun's own store would listen on every interface."""
     meeting = Path(tempfile.mkdtemp(dir=".")).absolute()
     torchrun = [
@@ -24,8 +26,6 @@ def start_bert(run, *options):
         "torch.distributed.run",
         "--nproc-per-node=2",
         "--local-addr=127.0.0.1",
-    ]
-    torchrun += [
         "--rdzv-backend=c10d",
         f"--rdzv-endpoint={meeting}/agents",
         "--rdzv-conf=store_type=file",
@@ -35,49 +35,65 @@ def start_bert(run, *options):
         "packed",
         f"runs/{run}",
         f"--init-method=file://{meeting}/ranks",
+        f"--steps={STEPS}",
+        *options,
     ]
-    command = [*torchrun, *script, f"--steps={STEPS}", *options]
-    loopback = {
-        "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],
+    _, loopback_interface = socket.if_nameindex()[0]
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": loopback_interface,
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | loopback)
+    return subprocess.Popen(torchrun + script, stdout=subprocess.PIPE, text=True, env=environment)
+
+
+def listening_addresses(processes):
+    return {
+        connection.laddr.ip
+        for process in processes
+        for connection in process.net_connections()
+        if connection.status == "LISTEN"
+    }
 
 
 def kill_after(process, line):
     assert any(printed.startswith(line) for printed in process.stdout)
-    members = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    listening = {
-        link.laddr.ip
-        for member in members
-        for link in member.net_connections()
-        if link.status == "LISTEN"
-    }
-    for member in members:
+    launcher = psutil.Process(process.pid)
+    family = [launcher, *launcher.children(recursive=True)]
+    addresses = listening_addresses(family)
+    for member in family:
         with suppress(psutil.NoSuchProcess):
             member.kill()
-    assert listening <= {"127.0.0.1", "::1"}
     process.communicate()
+    assert addresses <= {"127.0.0.1", "::1"}
 
 
 @pytest.mark.parametrize("options", [[], ["--online"]], ids=["offline", "online"])
 def test_three_bert_runs_pass_and_one_of_them_was_killed(options):
     mlpack.pack(write_rows("in.parquet", bert_rows(300, longest=32)), "packed")
-    kill_after(start_bert(0, *options), "step 12:")
+    kill_after(start_bert(0, options), "step 12:")
     for run in range(3):
-        process = start_bert(run, *options)
-        output = process.communicate(timeout=300)[0]
+        process = start_bert(run, options)
+        output, _ = process.communicate(timeout=300)
         assert process.returncode == 0
-        assert ("step 1:" in output) == (run > 0)
+        started_afresh = "step 1:" in output
+        assert started_afresh == (run > 0)
         assert output.splitlines()[-1].startswith("PASS")
     report = mlpack.check("runs/*", samples=300)
     assert not failed(report)
     assert statuses(report, "order.distinct") == statuses(report, "coverage.steps") == {"pass"}
 
 
-def test_the_chat_example(monkeypatch):
+def run_chat_example(*options):
+    command = [sys.executable, ROOT / "examples/chat_sft.py", "chat", *options]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert "'loss':" in output
+    assert "pass   coverage.missing" in output
+    assert output.splitlines()[-1].startswith("PASS")
+    return output
+
+
+def test_the_chat_example_with_each_trainer(monkeypatch):
     monkeypatch.setenv("HF_DATASETS_CACHE", "cache")
-    for options in ([], ["--trl"]):
-        command = [sys.executable, ROOT / "examples/chat_sft.py", "chat", *options]
-        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert "pass   order.distinct" in output
+    # Orders can be compared only once there are two runs.
+    assert "pass   order.distinct" not in run_chat_example()
+    assert "pass   order.distinct" in run_chat_example("--trl")
