@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mlpack.errors import MlpackError as MlpackError
     from mlpack.packing.planner import pack_lengths as pack_lengths
     from mlpack.packing.problem import Packs as Packs
-    from mlpack.pipeline.job import pack as pack
+    from mlpack.pipeline.pack import pack as pack
     from mlpack.pipeline.plan import plan as plan
     from mlpack.pipeline.unpack import unpack as unpack
     from mlpack.report.write import write_report as write_report
@@ -60,7 +60,7 @@ _HOMES = {
     "check": "checks.check",
     "load_rules": "checks.rule_files",
     "log_packing": "submission.emit",
-    "pack": "pipeline.job",
+    "pack": "pipeline.pack",
     "pack_lengths": "packing.planner",
     "plan": "pipeline.plan",
     "sequence_expand": "training.expand",

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import secrets
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,42 +14,45 @@ from pathlib import Path
 from mlpack.errors import MlpackError
 
 PathLike = str | os.PathLike[str]
-TEMPORARY_SUFFIX = ".tmp"
 
 
 def natural_key(path: PathLike) -> tuple[list[str | int], str]:
-    """Sorts `part-2` before `part-10`."""
-    pieces = re.split(r"([0-9]+)", os.fspath(path))
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], os.fspath(
-        path
-    )
+    """Sorts `part-2` before `part-10`. The text itself settles `part-02` against `part-2`."""
+    text = os.fspath(path)
+    pieces = re.split(r"([0-9]+)", text)  # every second piece is a number
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], text
 
 
 def walk(folder: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """Each folder below `folder` with its files, in natural order.
+    """`folder` and each folder below it with its files, in natural order.
 
-    Links are followed, but each real folder is visited once. Folders whose names start with a dot are not.
+    Links are followed, but each real folder is visited once. Hidden folders are not visited.
     """
-    seen, pending = set(), [folder]
+    visited = set()
+    pending = deque([folder])
     while pending:
         current = pending.pop()
         status = current.stat()
-        if (status.st_dev, status.st_ino) in seen:
+        if (status.st_dev, status.st_ino) in visited:
             continue
-        seen.add((status.st_dev, status.st_ino))
-        entries = sorted(current.iterdir(), key=natural_key)
-        folders = {entry: entry.is_symlink() for entry in entries if os.path.isdir(entry)}
-        yield current, [entry for entry in entries if entry not in folders]
-        visible = [entry for entry in reversed(folders) if not entry.name.startswith(".")]
+        visited.add((status.st_dev, status.st_ino))
+        files = []
+        subfolders = []
+        for entry in sorted(current.iterdir(), key=natural_key):
+            if not os.path.isdir(entry):
+                files.append(entry)
+            elif not entry.name.startswith("."):
+                subfolders.append(entry)
+        yield current, files
         # Links wait until last, so that a folder is known by its real name where it has one.
-        pending[:0] = [entry for entry in visible if folders[entry]]
-        pending += [entry for entry in visible if not folders[entry]]
+        pending.extendleft(entry for entry in subfolders if entry.is_symlink())
+        pending.extend(entry for entry in reversed(subfolders) if not entry.is_symlink())
 
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
     """Yield a temporary name, which is synced and renamed to `path` only if the block succeeds."""
-    temporary = path.with_name(f".{secrets.token_hex(6)}{TEMPORARY_SUFFIX}")
+    temporary = path.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
         yield temporary
         sync(temporary)
@@ -59,13 +63,14 @@ def written_whole(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
+    if isinstance(content, str):
+        content = content.encode(errors="replace")
     with written_whole(path) as temporary:
-        temporary.write_bytes(
-            content.encode(errors="replace") if isinstance(content, str) else content
-        )
+        temporary.write_bytes(content)
 
 
 def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -78,24 +83,24 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_small(path: Path, limit: int) -> bytes:
+def read_small(path: Path, max_bytes: int) -> bytes:
+    """The content of a file that has no reason to be large."""
     if not os.path.isfile(path):
         raise MlpackError("no such file", "Check the path.", path)
-    if path.stat().st_size > limit:
-        raise MlpackError(
-            f"the file is over the limit of {limit:,} bytes",
-            "Check that it is the right one.",
-            path,
-        )
+    if path.stat().st_size > max_bytes:
+        cause = f"the file is over the limit of {max_bytes:,} bytes"
+        raise MlpackError(cause, "Check that it is the right one.", path)
     return path.read_bytes()
 
 
 def is_within(path: PathLike, folder: PathLike) -> bool:
+    """Whether `path` is `folder` or lies below it, once links are followed."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 @contextmanager
 def explaining_os_errors(path: PathLike | None = None) -> Iterator[None]:
+    """`path` is named for an error that names no file of its own."""
     try:
         yield
     except OSError as error:

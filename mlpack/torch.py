@@ -1,23 +1,25 @@
-"""Train on packs in PyTorch. Needs the extra `torch`; the rest of mlpack never imports it."""
+"""Train on packs in PyTorch. This needs the extra `torch`; the rest of mlpack never imports it."""
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import mlpack
+from mlpack.choices import AlgorithmName
 from mlpack.files import PathLike
 from mlpack.sources.discovery import find_source
 from mlpack.training.cache import built_once, cache_root
 
 try:
-    from mlpack.training.collate import BertCollator, FlatCollator, PackInfo, step_counts
+    from mlpack.training.collate import BertCollator, FlatCollator
     from mlpack.training.dataset import PackedDataset
     from mlpack.training.loader import PackLoader
+    from mlpack.training.pack_info import PackInfo, StepCounts, step_counts
     from mlpack.training.sampler import OnlinePackSampler, PackSampler
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f"{error}. Install mlpack with the extra `torch`.", name=error.name
-    ) from error
+    message = f"{error}. Install mlpack with the extra `torch`."
+    raise ModuleNotFoundError(message, name=error.name) from error
 
 __all__ = [
     "BertCollator",
@@ -27,6 +29,7 @@ __all__ = [
     "PackLoader",
     "PackSampler",
     "PackedDataset",
+    "StepCounts",
     "open_unpacked",
     "step_counts",
 ]
@@ -35,12 +38,17 @@ __all__ = [
 def open_unpacked(
     data: PathLike, *, cache_dir: PathLike | None = None, **options: Any
 ) -> PackedDataset:
-    """Open data that was never packed, for `OnlinePackSampler`. The options are those of `mlpack.pack`."""
-    options.setdefault("algorithm", "lpfhp")  # only a way to store it
-    options.setdefault("seed", 0)
-    key = find_source(data, options.get("split")).fingerprint(), sorted(options.items())
+    """Open data that was never packed, for `OnlinePackSampler`.
 
-    def store(folder: PathLike) -> None:
+    The options are those of `mlpack.pack`.
+    """
+    # The packs are only a way to store the sequences, so the quickest algorithm will do.
+    options.setdefault("algorithm", AlgorithmName.LPFHP.value)
+    options.setdefault("seed", 0)
+    source = find_source(data, options.get("split"))
+
+    def store(folder: Path) -> None:
         mlpack.pack(data, folder, **options)
 
+    key = (source.fingerprint(), sorted(options.items()))
     return PackedDataset(built_once(cache_root(cache_dir), key, store), cache_dir=cache_dir)

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+import mlpack
 from mlpack.formats.containers.generated import bert_examples, wikipedia_lengths
 from mlpack.sequences.layout import BERT_COLUMNS
 
@@ -70,3 +71,9 @@ def failed(report):
 
 def message(report, rule):
     return " ".join(finding.message for finding in report.findings if finding.rule == rule)
+
+
+def round_trip(source, **options):
+    mlpack.pack(source, "packed", overwrite=True, **options)
+    mlpack.unpack("packed", "back", overwrite=True)
+    return read_rows("back")

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 # Importing a family's module registers its checks.
 from mlpack.checks.rules import (  # noqa: F401
-    audit_rules,
     batch,
     coverage,
     log,
     order,
-    packs,
+    pack,
     rcp,
     seed,
     submission,
@@ -17,6 +16,7 @@ from mlpack.checks.rules import (  # noqa: F401
 )
 from mlpack.checks.rules.batch.logged import LoggedBatch
 from mlpack.checks.rules.registry import REGISTERED
+from mlpack.evidence.packed.audit import Audit
 from mlpack.evidence.packed.inspection import Inspection
 from mlpack.evidence.runs.evaluation import Evaluation
 from mlpack.evidence.runs.experiment import Experiment
@@ -25,6 +25,4 @@ from mlpack.submission.system import System
 
 CHECKS = REGISTERED
 
-Evidence = (
-    Experiment | Evaluation | Inspection | audit_rules.Audit | ResultSet | LoggedBatch | System
-)
+Evidence = Experiment | Evaluation | Inspection | Audit | ResultSet | LoggedBatch | System

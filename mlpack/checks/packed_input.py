@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 
 from mlpack.errors import MlpackError
-from mlpack.evidence.packed.inspection import Inspection
+from mlpack.evidence.packed.inspection import inspect_packs
+from mlpack.evidence.packed.opened import open_packs
 from mlpack.evidence.runs.experiment import Packing
 from mlpack.evidence.runs.population import Population
 from mlpack.files import PathLike
@@ -16,15 +17,16 @@ class PackedInput:
         """`samples` is the size of the data set, if the user states one."""
         self.path = path
         self._samples = samples
-        inspection = Inspection(path)
-        if inspection.data is not None and inspection.manifest is None:
-            inspection.data.require_whole()
-        self.inspection = inspection.run()
-        self.data = self.inspection.data  # None if it is too damaged to read
+        opened = open_packs(path)
+        if opened.data is not None and opened.manifest is None:
+            opened.data.require_whole()
+        self.inspection = inspect_packs(opened)
+        is_readable = self.inspection.recount is not None
+        self.data = opened.data if is_readable else None
         self.packing = Packing(
             ratio=self.inspection.ratio,
             algorithm=self.inspection.algorithm,
-            max_per_pack=self.inspection.limits[1].value,
+            max_per_pack=self.inspection.limits.max_per_pack.value,
         )
 
     @cached_property

@@ -2,38 +2,45 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.sequences.ragged import BATCH_VALUES
 
-PART_BYTES = 64 << 20
+PART_BYTES = 64 << 20  # small enough to share a large file among workers
 
 
 @dataclass(frozen=True)
 class Part:
     path: str
-    container: str
+    container: str  # its name
     size: int  # bytes on disk, roughly
-    start: int = 0  # rows, or the container's own unit
+    start: int = 0  # in rows, or in the container's own unit
     stop: int | None = None
     first_row: int = 0
 
 
+def even_ranges(units: int, file_bytes: int) -> list[tuple[int, int]]:
+    """Cut a file's rows, or other units, into ranges of about `PART_BYTES`."""
+    count = max(1, min(units, file_bytes // PART_BYTES))
+    return list(pairwise(units * index // count for index in range(count + 1)))
+
+
 def whole_file(path: str, container: str) -> list[Part]:
-    return [Part(path, container, os.path.getsize(path))]
+    return [Part(path, container, size=os.path.getsize(path))]
 
 
-def parts_by_rows(path: str, container: str, rows: int, size: int) -> list[Part]:
-    count = max(1, min(rows, size // PART_BYTES))
-    cuts = [rows * index // count for index in range(count + 1)]
+def parts_by_rows(path: str, container: str, *, rows: int, file_bytes: int) -> list[Part]:
+    row_ranges = even_ranges(rows, file_bytes)
+    size = file_bytes // len(row_ranges)
     return [
-        Part(path, container, size // count, cuts[i], cuts[i + 1], cuts[i]) for i in range(count)
+        Part(path, container, size=size, start=start, stop=stop, first_row=start)
+        for start, stop in row_ranges
     ]
 
 
@@ -41,19 +48,7 @@ def batch_bounds(offsets: Array, values: int = BATCH_VALUES) -> Iterator[tuple[i
     """Row ranges of about `values` values each, and at least one row."""
     start = 0
     while start < len(offsets) - 1:
-        stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + values, "right")) - 1)
+        fitting = int(np.searchsorted(offsets, offsets[start] + values, "right")) - 1
+        stop = max(start + 1, fitting)
         yield start, stop
         start = stop
-
-
-def map_file(path: str) -> mmap.mmap | bytes:
-    with open(path, "rb") as file:
-        return (
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.path.getsize(path) else b""
-        )
-
-
-def release_pages(mapped: mmap.mmap | bytes) -> None:
-    """Pages that were read stop counting as ours; the system brings them back if they are touched again."""
-    if isinstance(mapped, mmap.mmap):
-        mapped.madvise(mmap.MADV_DONTNEED)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from types import ModuleType
 
 import pyarrow as pa
 
@@ -23,39 +22,70 @@ from mlpack.formats.containers import (
     parquet,
     tfrecord,
 )
-from mlpack.formats.containers.records import RESTORE
+from mlpack.formats.containers.container import RESTORE, Container
 from mlpack.formats.part import Part
 from mlpack.sequences.ragged import Batch
 
-KNOWN = (
-    "TFRecord, OFRecord, HDF5, Parquet, Arrow, JSON Lines (one object a line), "
-    "Megatron .idx, a length,count table or a .npy"
+# Where a file resembles several, the first wins.
+CONTAINERS = (
+    parquet.CONTAINER,
+    hdf5.CONTAINER,
+    arrow_ipc.CONTAINER,
+    megatron.CONTAINER,
+    ofrecord.CONTAINER,
+    tfrecord.CONTAINER,
+    jsonl.CONTAINER,
+    lengths.CONTAINER,
 )
-# Magic numbers come first, and guesses from shape last.
-_BY_CONTENT = (parquet, hdf5, arrow_ipc, megatron, ofrecord, tfrecord, jsonl, lengths)
-_MODULES: dict[str, ModuleType] = {
-    m.__name__.rpartition(".")[2]: m for m in (*_BY_CONTENT, generated)
-}
+KNOWN = ", ".join(container.title for container in CONTAINERS)
+_BY_NAME = {container.name: container for container in (*CONTAINERS, generated.CONTAINER)}
+
+# Libraries report a damaged file with all kinds of exceptions.
+_DAMAGE_ERRORS = (
+    pa.ArrowException,
+    zlib.error,
+    EOFError,
+    LookupError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
-def recognise(path: str) -> str | None:
+def recognise(path: str) -> Container | None:
     with explaining_os_errors(path):
-        head = read_head(path)[0]
-    if tfrecord.has_header(head):
-        return "tfrecord"
-    return next(
-        (name for name, m in _MODULES.items() if m in _BY_CONTENT and m.recognises(head)), None
-    )
+        head, _ = read_head(path)
+    for container in CONTAINERS:
+        if container.has_signature(head):
+            return container
+    for container in CONTAINERS:
+        if container.resembles(head):
+            return container
+    return None
 
 
-def parts(path: str, container: str) -> list[Part]:
+def container_of(part: Part) -> Container:
+    return _BY_NAME[part.container]
+
+
+def parts(path: str, container: Container) -> list[Part]:
     with explaining_damage(path):
-        return _MODULES[container].parts(path)
+        return container.parts(path)
 
 
-def read(part: Part) -> Iterator[tuple[int, Batch]]:
-    """The batches as they are stored, none empty, each with the number of its first row in the file."""
-    row, batches = part.first_row, _MODULES[part.container].read(part)
+def read(part: Part, columns: Sequence[str] | None = None) -> Iterator[tuple[int, Batch]]:
+    """The batches as they are stored, none empty, each with the number of its first row.
+
+    `columns` is only a hint, which lets a columnar file leave the others unread.
+    """
+    container = container_of(part)
+    if columns is not None and container.read_columns is not None:
+        batches = container.read_columns(part, columns)
+    else:
+        batches = container.read(part)
+    row = part.first_row
     while True:
         with explaining_damage(part.path, f"from row {row}"):
             batch = next(batches, None)
@@ -70,20 +100,10 @@ def read(part: Part) -> Iterator[tuple[int, Batch]]:
 
 @contextmanager
 def explaining_damage(path: str, place: str | None = None) -> Iterator[None]:
-    """Libraries report a damaged file with all kinds of exceptions."""
+    """Turn whatever a library raises on a damaged file into an error that names the file."""
     try:
         yield
     except MlpackError:
         raise
-    except (
-        pa.ArrowException,
-        OSError,
-        ValueError,
-        TypeError,
-        LookupError,
-        RuntimeError,
-        EOFError,
-        OverflowError,
-        zlib.error,
-    ) as error:
+    except _DAMAGE_ERRORS as error:
         raise MlpackError(f"it cannot be read ({brief(error)})", RESTORE, path, place) from error

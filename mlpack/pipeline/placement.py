@@ -1,10 +1,11 @@
-"""The one global plan: which sequence goes where. It is saved, so that every task and every rerun sees it."""
+"""The one global plan: which sequence goes where. It is saved for every task and every rerun."""
 
 from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -12,22 +13,31 @@ from mlpack.arrays import Array
 from mlpack.compiled import compiled
 from mlpack.errors import MlpackError
 from mlpack.files import write_whole, written_whole
-from mlpack.formats.packed.format import FORMATS
+from mlpack.formats.packed.format import Contents, Totals
+from mlpack.formats.packed.registry import format_named
 from mlpack.packing.planner import choose_algorithm, make_packs
 from mlpack.packing.problem import Histogram, Packs, Problem
 from mlpack.packing.window import repack_over_budget
-from mlpack.pipeline import limits
-from mlpack.pipeline.settings import Settings
+from mlpack.pipeline.limits import LengthChanges, fit_lengths
 from mlpack.pipeline.survey import Survey
 from mlpack.seeds import packing_generator
+from mlpack.sequences import bert
+from mlpack.sources.options import PackOptions
 
-_SLOTS_A_BLOCK = (
-    1 << 20
-)  # a block is one row group, whatever the memory, so the files never depend on it
-_MOST_PACKS_A_BLOCK = 1 << 17
+# A block is one row group. Its size depends on the data alone, so the files never depend on memory.
+_SLOTS_PER_BLOCK = 1 << 20
+_MAX_PACKS_PER_BLOCK = 1 << 17
+_BYTES_PER_SLOT = 8
+# Data without tokens stores only ids and lengths, which count as this many slots.
+_BLOCK_SLOTS_PER_ID = 4
+_SHARD_SLOTS_PER_BLOCK_SLOT = 4  # ids compress less well than tokens
+
+# `ids` and `offsets` are the packs. `lengths` and `places` are by sequence id, and a place is an
+# index into `ids`, or -1 for a dropped sequence.
+ArrayName = Literal["ids", "offsets", "lengths", "places"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Placement:
     algorithm: str
     sequences: int
@@ -38,110 +48,166 @@ class Placement:
     max_per_pack: int
     masked_slots: int
     shards: int
-    block_packs: int
+    packs_per_block: int
     dropped: int
     dropped_empty: int
     truncated: int
 
-    def blocks(self, shard: int) -> Array:
-        """The first pack of each block of a shard, and the shard's end. The first shards take the remainder."""
-        size, extra = divmod(self.packs, self.shards)
-        start, stop = (index * size + min(index, extra) for index in (shard, shard + 1))
-        return np.append(np.arange(start, stop, self.block_packs), stop)
+    @property
+    def totals(self) -> Totals:
+        return Totals(
+            sequences=self.sequences,
+            tokens=self.tokens,
+            packs=self.packs,
+            max_length=self.max_length,
+            dropped=self.dropped,
+        )
+
+    def shard_packs(self, shard: int) -> range:
+        """The first shards take the remainder."""
+        size, remainder = divmod(self.packs, self.shards)
+        start = shard * size + min(shard, remainder)
+        return range(start, start + size + (shard < remainder))
+
+    def blocks(self, shard: int) -> list[range]:
+        """A shard's packs, a block at a time."""
+        packs = self.shard_packs(shard)
+        size = self.packs_per_block
+        return [packs[start : start + size] for start in range(0, len(packs), size)]
 
 
-def load_array(work: Path, name: str) -> Array:
-    """`ids` and `offsets` are the packs; `lengths` and `places` are by sequence id."""
+def load_array(work: Path, name: ArrayName) -> Array:
     return np.asarray(np.load(work / f"{name}.npy", mmap_mode="r", allow_pickle=False))
 
 
-def load_or_make(work: Path, survey: Survey, settings: Settings, seed: int) -> Placement:
-    if (work / "placement.json").exists():
-        return Placement(**json.loads((work / "placement.json").read_text()))
-    placement, packs = _make(survey, settings, seed)
-    if survey.layout.tokens is not None:
-        _shortest_first(packs.ids, packs.offsets, survey.lengths)
-        _save_array(work, "places", _invert(packs.ids, len(survey.lengths)))
-    for name, array in {
-        "ids": packs.ids,
-        "offsets": packs.offsets,
-        "lengths": survey.lengths,
-    }.items():
-        _save_array(work, name, array)
-    write_whole(work / "placement.json", json.dumps(asdict(placement)))
+def load_or_make(work: Path, survey: Survey, options: PackOptions, seed: int) -> Placement:
+    """Making it changes `survey.lengths` to the lengths that are packed."""
+    path = work / "placement.json"
+    if path.exists():
+        return Placement(**json.loads(path.read_text()))
+    placement, packs = _make(survey, options, seed)
+    if survey.layout.has_tokens:
+        _sort_shortest_first(packs.ids, packs.offsets, survey.lengths)
+        _save_array(work, "places", _places_of(packs.ids, len(survey.lengths)))
+    _save_array(work, "ids", packs.ids)
+    _save_array(work, "offsets", packs.offsets)
+    _save_array(work, "lengths", survey.lengths)
+    write_whole(path, json.dumps(asdict(placement)))
     return placement
 
 
-def _make(survey: Survey, settings: Settings, seed: int) -> tuple[Placement, Packs]:
-    layout, target = survey.layout, FORMATS[settings.format]
-    fitted = limits.fit_lengths(survey.lengths, settings, survey.padded_width, survey.locate)
-    algorithm = choose_algorithm(
-        settings.algorithm,
-        bert=layout.is_bert,
-        max_length=fitted.max_length,
-        max_per_pack=settings.max_per_pack,
+def _make(survey: Survey, options: PackOptions, seed: int) -> tuple[Placement, Packs]:
+    changes = fit_lengths(
+        survey.lengths, options, locate=survey.locate, padded_width=survey.padded_width
     )
-    per_pack = algorithm.max_per_pack(settings.max_per_pack, bert=layout.is_bert)
-    limits.require_storable(survey, settings, fitted, per_pack)
-    problem = Problem(Histogram.of(survey.lengths), fitted.max_length, per_pack, settings.effort)
-    generator, slots = packing_generator(seed), limits.masked_slots(survey, fitted.max_length)
-    packs, bound = make_packs(survey.lengths, problem, algorithm.name, generator)
-    if target.masked_budget is not None:
+    algorithm = choose_algorithm(
+        options.algorithm,
+        bert=survey.layout.is_bert,
+        max_length=changes.max_length,
+        max_per_pack=options.max_per_pack,
+    )
+    max_per_pack = algorithm.max_per_pack(options.max_per_pack, bert=survey.layout.is_bert)
+    _require_storable(survey, options, changes, max_per_pack)
+
+    problem = Problem(
+        histogram=Histogram.of(survey.lengths),
+        max_length=changes.max_length,
+        max_per_pack=max_per_pack,
+        effort=options.effort,
+    )
+    generator = packing_generator(seed)
+    packs, lower_bound = make_packs(survey.lengths, problem, algorithm.name, generator)
+    masked_slots = _masked_slots(survey, changes.max_length)
+    budget = format_named(options.format).masked_budget(masked_slots, max_per_pack)
+    if budget is not None:
         packs = repack_over_budget(
             packs,
             lengths=survey.lengths,
-            masked=survey.masked,
-            max_length=fitted.max_length,
-            max_per_pack=per_pack,
-            budget=target.masked_budget(slots, per_pack),
+            masked=survey.masked_counts,
+            max_length=changes.max_length,
+            max_per_pack=max_per_pack,
+            budget=budget,
             generator=generator,
         )
-    count = len(packs.offsets) - 1
-    if (settings.shards or 0) > count:
-        raise MlpackError(
-            f"{count:,} packs cannot fill {settings.shards:,} shards", "Lower --shards."
-        )
-    # What a pack weighs, in tokens: other columns count too, and data without tokens has only its ids.
-    weight = (
-        max(survey.content_bytes // 8 // count, fitted.max_length)
-        if layout.tokens
-        else 4 * len(packs.ids) // count
-    )
+
+    shards, packs_per_block = _shards_and_block_size(survey, options, packs, changes.max_length)
     placement = Placement(
         algorithm=algorithm.name,
         sequences=len(packs.ids),
         tokens=problem.histogram.tokens,
-        packs=count,
-        lower_bound_packs=bound,
-        max_length=fitted.max_length,
-        max_per_pack=per_pack,
-        masked_slots=slots,
-        shards=settings.shards
-        or target.default_shards(count, fitted.max_length if layout.tokens else weight * 4),
-        block_packs=max(1, min(_MOST_PACKS_A_BLOCK, _SLOTS_A_BLOCK // weight)),
-        dropped=fitted.dropped,
-        dropped_empty=fitted.empty_dropped,
-        truncated=fitted.truncated,
+        packs=len(packs.offsets) - 1,
+        lower_bound_packs=lower_bound,
+        max_length=int(changes.max_length),
+        max_per_pack=max_per_pack,
+        masked_slots=masked_slots,
+        shards=shards,
+        packs_per_block=packs_per_block,
+        dropped=changes.dropped,
+        dropped_empty=changes.dropped_empty,
+        truncated=changes.truncated,
     )
     return placement, packs
 
 
-def _save_array(work: Path, name: str, array: Array) -> None:
+def _require_storable(
+    survey: Survey, options: PackOptions, changes: LengthChanges, max_per_pack: int
+) -> None:
+    path = survey.parts[0].path
+    if survey.layout.is_bert and changes.truncated and changes.max_length < bert.MIN_LENGTH:
+        remedy = f"Raise `max_length` to {bert.MIN_LENGTH}."
+        raise MlpackError("BERT examples cannot be cut this short", remedy, path)
+    contents = Contents(
+        path=path,
+        layout=survey.layout,
+        max_length=changes.max_length,
+        max_per_pack=max_per_pack,
+        value_ranges=survey.value_ranges,
+    )
+    format_named(options.format).require_storable(contents)
+
+
+def _masked_slots(survey: Survey, max_length: int) -> int:
+    """The source's padded width, else what BERT's scripts use, and never less than is needed."""
+    wanted = survey.masked_slots or bert.usual_masked_slots(max_length)
+    return max(wanted, int(survey.masked_counts.max(initial=0)))
+
+
+def _shards_and_block_size(
+    survey: Survey, options: PackOptions, packs: Packs, max_length: int
+) -> tuple[int, int]:
+    count = len(packs.offsets) - 1
+    if options.shards is not None and options.shards > count:
+        cause = f"{count:,} packs cannot fill {options.shards:,} shards"
+        raise MlpackError(cause, "Lower `shards`.")
+    if survey.layout.has_tokens:
+        # Other columns make a pack heavier than its tokens alone.
+        block_slots = max(survey.content_bytes // _BYTES_PER_SLOT // count, max_length)
+        shard_slots = max_length
+    else:
+        block_slots = _BLOCK_SLOTS_PER_ID * len(packs.ids) // count
+        shard_slots = _SHARD_SLOTS_PER_BLOCK_SLOT * block_slots
+    shards = options.shards or format_named(options.format).default_shards(count, shard_slots)
+    return int(shards), int(np.clip(_SLOTS_PER_BLOCK // block_slots, 1, _MAX_PACKS_PER_BLOCK))
+
+
+def _save_array(work: Path, name: ArrayName, array: Array) -> None:
+    header = np.lib.format.header_data_from_array_1_0(array)
     with written_whole(work / f"{name}.npy") as temporary, temporary.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        np.lib.format.write_array_header_1_0(file, header)
         file.write(array.data)  # np.save would hide a full disk behind a count of bytes
 
 
 @compiled
-def _shortest_first(ids: Array, offsets: Array, lengths: Array) -> None:
-    """The order inside a pack that NVIDIA's files have. Shell sort: most packs are tiny, a few are not."""
+def _sort_shortest_first(ids: Array, offsets: Array, lengths: Array) -> None:
+    """The order inside NVIDIA's packs. Shell sort, since most packs are tiny and a few are not."""
     for pack in range(len(offsets) - 1):
         members = ids[offsets[pack] : offsets[pack + 1]]
         gap = len(members)
         while gap > 1:
             gap = gap // 3 + 1 if gap > 2 else 1
             for index in range(gap, len(members)):
-                moving, place = members[index], index
+                moving = members[index]
+                place = index
                 while place >= gap and lengths[members[place - gap]] > lengths[moving]:
                     members[place] = members[place - gap]
                     place -= gap
@@ -149,7 +215,7 @@ def _shortest_first(ids: Array, offsets: Array, lengths: Array) -> None:
 
 
 @compiled
-def _invert(ids: Array, sequences: int) -> Array:
+def _places_of(ids: Array, sequences: int) -> Array:
     places = np.full(sequences, -1, np.int32)
     for place in range(len(ids)):
         places[ids[place]] = place

@@ -4,28 +4,48 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mlpack.files import PathLike, explaining_os_errors
-from mlpack.formats import reading as containers
-from mlpack.formats.containers.lengths import read_table
+from mlpack.formats import reading
+from mlpack.formats.containers.lengths import LengthTable, read_table
 from mlpack.packing.algorithm import Algorithm
-from mlpack.packing.planner import algorithm_named, all_algorithms, require_settings
+from mlpack.packing.planner import algorithm_named, all_algorithms
 from mlpack.packing.problem import Histogram, Problem
 from mlpack.pipeline.executors import LocalExecutor, Progress
-from mlpack.pipeline.limits import Fitted, fit_lengths
-from mlpack.pipeline.scan import ScanJob, group_into_tasks
-from mlpack.pipeline.settings import Settings, usable_cores
+from mlpack.pipeline.limits import LengthChanges, fit_lengths, require_valid_options
+from mlpack.pipeline.resources import usable_cores
+from mlpack.pipeline.scan import Scan, group_into_tasks
 from mlpack.pipeline.survey import survey_source
-from mlpack.results import Plan, PlanSummary
+from mlpack.results import Plan, PlanSummary, efficiency
 from mlpack.seeds import seed_or_fresh
-from mlpack.sources.discovery import Source, find_source
+from mlpack.sources.discovery import find_source
+from mlpack.sources.options import PackOptions
+from mlpack.sources.source import Source
 
+# Best fit misses this one's optimum, so solving it loads all of an algorithm's compiled loops.
 _WARM_UP = Problem(
-    Histogram(np.array([3, 4]), np.array([12, 6])), 10, 3
-)  # best fit misses its optimum
+    histogram=Histogram(lengths=np.array([3, 4]), counts=np.array([12, 6])),
+    max_length=10,
+    max_per_pack=3,
+)
+
+
+@dataclass(frozen=True)
+class _Measured:
+    histogram: Histogram
+    changes: LengthChanges
+    is_bert: bool = False
+
+    def problem_for(self, algorithm: Algorithm, options: PackOptions) -> Problem:
+        return Problem(
+            histogram=self.histogram,
+            max_length=self.changes.max_length,
+            max_per_pack=algorithm.max_per_pack(options.max_per_pack, bert=self.is_bert),
+            effort=options.effort,
+        )
 
 
 def plan(
@@ -42,85 +62,107 @@ def plan(
     column: str | None = None,
     progress: Progress | None = None,
 ) -> PlanSummary:
-    """Compare `algorithms` on `data`, as `mlpack plan` does; by default, all that apply."""
-    names = list(dict.fromkeys([algorithms] if isinstance(algorithms, str) else algorithms))
-    for name in names:
-        require_settings(name, max_length, max_per_pack, effort)
-    settings = Settings(
-        None, max_length, max_per_pack, too_long, drop_empty, effort, split=split, column=column
+    """Compare `algorithms` on `data`, as `mlpack plan` does. By default, all that are quick."""
+    options = PackOptions(
+        max_length=max_length,
+        max_per_pack=max_per_pack,
+        too_long=too_long,
+        drop_empty=drop_empty,
+        effort=effort,
+        split=split,
+        column=column,
     )
+    names = [algorithms] if isinstance(algorithms, str) else list(dict.fromkeys(algorithms))
+    require_valid_options(options)
+    for name in names:
+        require_valid_options(replace(options, algorithm=name))
     seed = seed_or_fresh(seed)
     with explaining_os_errors(data):
         source = find_source(data, split)
-        histogram, fitted, bert = _histogram(source, settings, progress)
+        measured = _measure(source, options, progress)
 
-    def problem_for(algorithm: Algorithm) -> Problem:
-        limit = algorithm.max_per_pack(max_per_pack, bert=bert)
-        return Problem(histogram, fitted.max_length, limit, effort)
-
-    chosen = [algorithm_named(name) for name in names]
-    for algorithm in chosen:
-        algorithm.require_applicable(fitted.max_length, problem_for(algorithm).max_per_pack)
-    if not chosen:
-        chosen = [each for each in all_algorithms() if _runs_unasked(each, problem_for(each))]
-    plans = [_solve(algorithm, problem_for(algorithm), seed) for algorithm in chosen]
-    # What one algorithm proves holds for all under the same limits.
-    bounds = {
-        p.max_per_pack: p.lower_bound_packs
-        for p in sorted(plans, key=lambda p: p.lower_bound_packs)
-    }
-    plans = [replace(p, lower_bound_packs=bounds[p.max_per_pack]) for p in plans]
+    chosen = _named_algorithms(names, measured, options) or _quick_algorithms(measured, options)
+    plans = [_solve(each, measured.problem_for(each, options), seed) for each in chosen]
+    plans = _with_shared_bounds(plans)
     return PlanSummary(
-        histogram.sequences,
-        histogram.tokens,
-        fitted.dropped,
-        fitted.truncated,
-        seed,
-        source.is_generated,
-        plans,
-        min(bounds.values()),
-        list(source.passed_over),
+        sequences=measured.histogram.sequences,
+        tokens=measured.histogram.tokens,
+        dropped=measured.changes.dropped,
+        truncated=measured.changes.truncated,
+        seed=seed,
+        generated=source.is_generated,
+        plans=plans,
+        lower_bound_packs=min(each.lower_bound_packs for each in plans),
+        passed_over=list(source.passed_over),
     )
 
 
-def _runs_unasked(algorithm: Algorithm, problem: Problem) -> bool:
-    applies = algorithm.applies(problem.max_length, problem.max_per_pack)
-    return applies and algorithm.is_quick(problem)
+def _named_algorithms(
+    names: list[str], measured: _Measured, options: PackOptions
+) -> list[Algorithm]:
+    algorithms = [algorithm_named(name) for name in names]
+    for algorithm in algorithms:
+        problem = measured.problem_for(algorithm, options)
+        algorithm.require_applicable(problem.max_length, problem.max_per_pack)
+    return algorithms
+
+
+def _quick_algorithms(measured: _Measured, options: PackOptions) -> list[Algorithm]:
+    algorithms = []
+    for algorithm in all_algorithms():
+        problem = measured.problem_for(algorithm, options)
+        applies = algorithm.applies(problem.max_length, problem.max_per_pack)
+        if applies and algorithm.is_quick(problem):
+            algorithms.append(algorithm)
+    return algorithms
 
 
 def _solve(algorithm: Algorithm, problem: Problem, seed: int) -> Plan:
-    # Loading the compiled loops is no part of solving.
-    algorithm.count(_WARM_UP, seed)
+    algorithm.count(_WARM_UP, seed)  # loading code is no part of solving
     started = time.perf_counter()
-    packs, bound = algorithm.count(problem, seed)
-    seconds, histogram = time.perf_counter() - started, problem.histogram
-    efficiency = histogram.tokens / (packs * problem.max_length)
+    packs, lower_bound = algorithm.count(problem, seed)
+    seconds = time.perf_counter() - started
     return Plan(
-        algorithm.name,
-        packs,
-        histogram.sequences / packs,
-        efficiency,
-        seconds,
-        problem.max_length,
-        problem.max_per_pack,
-        bound,
+        algorithm=algorithm.name,
+        packs=packs,
+        ratio=problem.histogram.sequences / packs,
+        efficiency=efficiency(problem.histogram.tokens, packs, problem.max_length),
+        seconds=seconds,
+        max_length=problem.max_length,
+        max_per_pack=problem.max_per_pack,
+        lower_bound_packs=lower_bound,
         depends_on_seed=algorithm.count_depends_on_seed,
     )
 
 
-def _histogram(
-    source: Source, settings: Settings, progress: Progress | None
-) -> tuple[Histogram, Fitted, bool]:
-    path = str(source.files[0][0])
-    with containers.explaining_damage(path):
-        table = read_table(path) if len(source.files) == 1 and not source.has_tokens else None
-    if table is not None:  # it may count more sequences than memory could list
-        lengths, counts = table[0].copy(), table[1]
-        fitted = fit_lengths(
-            lengths, settings, None, lambda row: (path, "the row of that length"), counts
-        )
-        return Histogram.from_counts(np.bincount(lengths, counts).astype(np.int64)), fitted, False
-    job = ScanJob(group_into_tasks(source.parts()), settings.tokens, with_ranges=False)
-    survey = survey_source(source, settings, job, LocalExecutor(usable_cores(), progress))
-    fitted = fit_lengths(survey.lengths, settings, survey.padded_width, survey.locate)
-    return Histogram.of(survey.lengths), fitted, survey.layout.is_bert
+def _with_shared_bounds(plans: list[Plan]) -> list[Plan]:
+    """What one algorithm proves holds for all under the same limits."""
+    best: dict[int, int] = {}
+    for each in plans:
+        best[each.max_per_pack] = max(best.get(each.max_per_pack, 0), each.lower_bound_packs)
+    return [replace(each, lower_bound_packs=best[each.max_per_pack]) for each in plans]
+
+
+def _measure(source: Source, options: PackOptions, progress: Progress | None) -> _Measured:
+    if len(source.files) == 1 and not source.has_tokens:
+        path = str(source.files[0].path)
+        with reading.explaining_damage(path):
+            table = read_table(path)
+        if table is not None:
+            return _measure_table(table, path, options)
+    scan = Scan(tasks=group_into_tasks(source.parts()), tokens=options.tokens)
+    survey = survey_source(source, options, scan, LocalExecutor(usable_cores(), progress))
+    changes = fit_lengths(
+        survey.lengths, options, locate=survey.locate, padded_width=survey.padded_width
+    )
+    return _Measured(Histogram.of(survey.lengths), changes, is_bert=survey.layout.is_bert)
+
+
+def _measure_table(table: LengthTable, path: str, options: PackOptions) -> _Measured:
+    """A table may count more sequences than memory could list, so it stays a table."""
+    lengths = table.lengths.copy()
+    changes = fit_lengths(
+        lengths, options, locate=lambda _: (path, "the row of that length"), counts=table.counts
+    )
+    counts = np.bincount(lengths, weights=table.counts).astype(np.int64)
+    return _Measured(Histogram.from_counts(counts), changes)

@@ -1,126 +1,125 @@
-"""What a finished job leaves beside its shards, and the summary that is read back from it."""
+"""The manifest of a finished job, and the summary that is read back from it."""
 
 from __future__ import annotations
 
-import json
 import platform
-from dataclasses import asdict, fields
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-import mlpack
-from mlpack.arrays import scramble
-from mlpack.errors import MlpackError
-from mlpack.files import read_small, write_whole, written_whole
-from mlpack.formats.containers import generated, parquet
-from mlpack.formats.packed import habana
-from mlpack.pipeline.placement import load_array
-from mlpack.pipeline.resume import Request
-from mlpack.pipeline.tasks import BuildJob, blocks_of, describe_file
-from mlpack.results import PackSummary
+from mlpack._version import __version__
+from mlpack.arrays import Array, scramble
+from mlpack.formats.containers import generated
+from mlpack.formats.packed.format import Totals
+from mlpack.formats.packed.registry import format_named
+from mlpack.pipeline.placement import Placement
+from mlpack.pipeline.resume import StartedJob
+from mlpack.pipeline.scatter import ContentTally
+from mlpack.pipeline.survey import Survey
+from mlpack.results import PackSummary, efficiency
 from mlpack.sequences.hashing import digest_of, format_digest
-from mlpack.sequences.ragged import BATCH_VALUES
-from mlpack.sources.discovery import Source
-from mlpack.sources.manifest import FORMAT_VERSION, SAMPLE_INDEX, Manifest
+from mlpack.sources.manifest import ListedFile, Manifest, Shard
+from mlpack.sources.source import Source
 
-_LIBRARIES = ("numpy", "numba", "pyarrow", "highspy", "h5py")
+_LIBRARIES = ("numpy", "numba", "pyarrow", "highspy", "h5py")  # those that can change the output
+_LENGTHS_COUNTED_AT_ONCE = 1 << 23  # bincount copies its input to int64
 
 
 def build_manifest(
-    job: BuildJob, source: Source, request: Request, seed: int, restored: dict[str, str]
+    *,
+    job: StartedJob,
+    source: Source,
+    survey: Survey,
+    placement: Placement,
+    content: ContentTally,
+    shards: Sequence[Shard],
+    sidecars: Sequence[ListedFile],
 ) -> Manifest:
-    placement = job.placement
-    receipts = job.read_receipts("write", placement.shards)
-    sidecars = [entry for receipt in receipts for entry in receipt[1:]]
-    if job.format != "parquet":
-        sidecars.append(_write_sample_index(job))
-    figures = {
-        name: value
-        for name, value in asdict(placement).items()
-        if name not in ("shards", "block_packs")
-    }
-    return {
-        "format_version": FORMAT_VERSION,
-        "format": job.format,
-        **figures,
-        "ratio": placement.sequences / placement.packs,
-        "efficiency": placement.tokens / (placement.packs * placement.max_length),
-        "seed": seed,
-        "too_long": request.settings.too_long,
-        **_tally(job),
-        "bert": job.layout.is_bert,
-        "generated": source.is_generated,
-        "notice": generated.NOTICE if source.is_generated else None,
-        "source": source.name,
-        **request.recorded(),
-        "layout": asdict(job.layout),
-        "restored": restored,
-        "versions": {
-            "mlpack": mlpack.__version__,
-            **{name: metadata.version(name) for name in _LIBRARIES},
-        },
-        "platform": f"{platform.system()} {platform.machine()}",
-        "shards": [receipt[0] for receipt in receipts],
-        "sidecars": sidecars,
-    }
+    return Manifest(
+        format=str(job.options.format),
+        algorithm=placement.algorithm,
+        sequences=placement.sequences,
+        tokens=placement.tokens,
+        packs=placement.packs,
+        lower_bound_packs=placement.lower_bound_packs,
+        max_length=placement.max_length,
+        max_per_pack=placement.max_per_pack,
+        masked_slots=placement.masked_slots,
+        dropped=placement.dropped,
+        dropped_empty=placement.dropped_empty,
+        truncated=placement.truncated,
+        ratio=placement.sequences / placement.packs,
+        efficiency=efficiency(placement.tokens, placement.packs, placement.max_length),
+        seed=job.seed,
+        too_long=job.options.too_long,
+        source_digest=format_digest(content.source_digest),
+        packed_digest=format_digest(content.packed_digest),
+        supervised_tokens_lost=content.supervised_tokens_lost,
+        bert=survey.layout.is_bert,
+        generated=source.is_generated,
+        notice=generated.NOTICE if source.is_generated else None,
+        source=source.name,
+        options=job.options,
+        source_fingerprint=job.source_fingerprint,
+        layout=survey.layout,
+        restored=survey.restored,
+        versions={"mlpack": __version__} | {name: metadata.version(name) for name in _LIBRARIES},
+        platform=f"{platform.system()} {platform.machine()}",
+        shards=tuple(shards),
+        sidecars=tuple(sidecars),
+    )
 
 
-def summarise(manifest: Manifest, source: Source, output: Path, already_done: bool) -> PackSummary:
+def tally_of_lengths(lengths: Array, max_length: int) -> ContentTally:
+    """For data without tokens, whose only content is how often each length occurs."""
+    counts = np.zeros(max_length + 1, np.int64)
+    for start in range(0, len(lengths), _LENGTHS_COUNTED_AT_ONCE):
+        chunk = lengths[start : start + _LENGTHS_COUNTED_AT_ONCE]
+        counts += np.bincount(chunk, minlength=len(counts))
+    used = np.flatnonzero(counts)
+    digest = digest_of(scramble(used) * counts[used].astype(np.uint64))
+    return ContentTally(source_digest=digest, packed_digest=digest)
+
+
+def totals_of(manifest: Manifest) -> Totals:
+    return Totals(
+        sequences=manifest.sequences,
+        tokens=manifest.tokens,
+        packs=manifest.packs,
+        max_length=manifest.max_length,
+        dropped=manifest.dropped,
+    )
+
+
+def summarise(
+    manifest: Manifest, source: Source, output: Path, *, already_done: bool
+) -> PackSummary:
+    one_file_per_rank = format_named(manifest.format).one_file_per_rank
     return PackSummary(
-        **{
-            field.name: manifest[field.name]
-            for field in fields(PackSummary)
-            if field.name in manifest
-        },
-        max_ranks=None if manifest["format"] == "parquet" else len(manifest["shards"]),
+        algorithm=manifest.algorithm,
+        sequences=manifest.sequences,
+        tokens=manifest.tokens,
+        packs=manifest.packs,
+        ratio=manifest.ratio,
+        efficiency=manifest.efficiency,
+        lower_bound_packs=manifest.lower_bound_packs,
+        max_length=manifest.max_length,
+        max_per_pack=manifest.max_per_pack,
+        seed=manifest.seed,
+        dropped=manifest.dropped,
+        dropped_empty=manifest.dropped_empty,
+        truncated=manifest.truncated,
+        supervised_tokens_lost=manifest.supervised_tokens_lost,
+        format=manifest.format,
+        max_ranks=len(manifest.shards) if one_file_per_rank else None,
+        bert=manifest.bert,
         has_tokens=source.has_tokens,
+        generated=manifest.generated,
+        notice=manifest.notice,
+        source_digest=manifest.source_digest,
         passed_over=list(source.passed_over),
         output=str(output),
         already_done=already_done,
     )
-
-
-def require_free_metadata_name(output: Path) -> None:
-    path = habana.metadata_path(output)
-    if path.exists() and b'"written_by": "mlpack"' not in read_small(path, 1 << 20):
-        raise MlpackError(
-            "Habana's metadata goes here, but mlpack did not write this file", "Move it away.", path
-        )
-
-
-def write_habana_metadata(manifest: Manifest, output: Path) -> None:
-    figures = (manifest[name] for name in ("sequences", "tokens", "packs", "max_length", "dropped"))
-    write_whole(
-        habana.metadata_path(output), json.dumps(habana.metadata(*figures), indent=2) + "\n"
-    )
-
-
-def _tally(job: BuildJob) -> dict[str, Any]:
-    if job.shuffle is None:
-        counts = np.zeros(job.placement.max_length + 1, np.int64)
-        lengths = load_array(job.work, "lengths")
-        for start in range(0, len(lengths), 8 * BATCH_VALUES):
-            counts += np.bincount(lengths[start : start + 8 * BATCH_VALUES], minlength=len(counts))
-        used = np.flatnonzero(counts)
-        digest = format_digest(digest_of(scramble(used) * counts[used].astype(np.uint64)))
-        return {"source_digest": digest, "packed_digest": digest, "supervised_tokens_lost": 0}
-    receipts = job.read_receipts("scatter", len(job.id_ranges))
-    totals = {name: sum(receipt[name] for receipt in receipts) for name in receipts[0]}
-    return {
-        name: format_digest(total) if name.endswith("digest") else total
-        for name, total in totals.items()
-    }
-
-
-def _write_sample_index(job: BuildJob) -> dict[str, Any]:
-    blocks = (
-        block
-        for shard in range(job.placement.shards)
-        for block in blocks_of(job, shard, lambda _: None, None)
-    )
-    with written_whole(job.staged / SAMPLE_INDEX) as temporary:
-        parquet.write(temporary, blocks)
-    return describe_file(job.staged / SAMPLE_INDEX)

@@ -1,94 +1,132 @@
-"""Decide what a folder's earlier job means for this one: done already, to be resumed, or in the way."""
+"""What a folder's earlier job means for this one: done already, to be resumed, or in the way."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import mlpack
+from mlpack._version import __version__
 from mlpack.errors import MlpackError
 from mlpack.files import write_whole
 from mlpack.pipeline.output import OutputFolder
-from mlpack.pipeline.settings import Settings
 from mlpack.seeds import seed_or_fresh
-from mlpack.sources.manifest import Manifest, listed_files, read_manifest
+from mlpack.sources.file_faults import file_faults
+from mlpack.sources.manifest import Manifest, read_manifest
+from mlpack.sources.options import PackOptions
+from mlpack.sources.stored_json import COUNT, TEXT, from_json, nested, stored_as, to_json
 
-_FLAGS = {"algorithm": "--algo"}
+WRITING_PREFIX = "writing-"  # of the folders in which tasks write their shards
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
-    settings: Settings
+    """What the user asks for now."""
+
+    options: PackOptions
     seed: int | None
-    fingerprint: str
+    source_fingerprint: str
     overwrite: bool
     spill_dir: Path | None
 
-    def recorded(self) -> dict[str, Any]:
-        return {
-            "settings": json.loads(json.dumps(asdict(self.settings))),
-            "source_fingerprint": self.fingerprint,
-        }
 
-    def difference_from(self, earlier: dict[str, Any]) -> str | None:
-        if earlier.get("source_fingerprint") != self.fingerprint:
-            return "the source has changed, or is another"
-        if self.seed not in (None, earlier["seed"]):
-            return f"--seed was {earlier['seed']}"
-        for name, value in self.recorded()["settings"].items():
-            before = earlier.get("settings", {}).get(name)
-            if value != before and (
-                value is None or value != earlier.get(name)
-            ):  # naming a default changes nothing
-                return f"{_FLAGS.get(name, '--' + name.replace('_', '-'))} was {'not given' if before is None else before}"
-        return None
+@dataclass(frozen=True, kw_only=True)
+class StartedJob:
+    """The record that lets a job go on after a crash."""
+
+    version: str = stored_as("mlpack", TEXT)
+    seed: int = stored_as("seed", COUNT)
+    options: PackOptions = stored_as("settings", nested(PackOptions))
+    source_fingerprint: str = stored_as("source_fingerprint", TEXT)
+    spill: str = stored_as("spill", TEXT)
 
 
 def finished_manifest(output: OutputFolder, request: Request) -> Manifest | None:
     """The manifest of the same job, if that is already done."""
-    if not output.is_finished or (request.overwrite and not output.was_published):
+    if request.overwrite and not output.was_published:
         return None
     manifest = read_manifest(output.path)
-    assert manifest is not None
-    sizes = {path.name: path.stat().st_size for path in output.path.iterdir()}
-    damaged = any(
-        sizes.get(name) != entry["bytes"] for name, entry in listed_files(manifest).items()
-    )
-    difference = "a shard is missing or damaged" if damaged else request.difference_from(manifest)
-    if difference and not request.overwrite:
-        remedy = "Pass --overwrite to replace it, or choose another folder with -o."
-        raise MlpackError(f"it already holds packed data, but {difference}", remedy, output.path)
-    return None if difference else manifest
+    if manifest is None:
+        return None
+    if any(file_faults(output.path, manifest, checksums=False)):
+        difference: str | None = "a shard is missing or damaged"
+    else:
+        difference = _difference(request, manifest, resolved=manifest.resolved_options)
+    if difference is None:
+        return manifest
+    if request.overwrite:
+        return None
+    remedy = "Pass `overwrite=True` to replace it, or choose another folder with `output`."
+    raise MlpackError(f"it already holds packed data, but {difference}", remedy, output.path)
 
 
-def begin(output: OutputFolder, request: Request) -> tuple[int, Path]:
-    """Start the job or take it up again. Returns its seed and its spill folder."""
-    record = output.work / "job.json"
-    name = "mlpack-spill-" + hashlib.sha256(bytes(output.work.resolve())).hexdigest()[:12]
-    spill = (request.spill_dir or output.work).absolute() / name
-    earlier = json.loads(record.read_text()) if record.exists() else None
-    difference = earlier and request.difference_from(earlier)
-    if earlier and earlier["mlpack"] != mlpack.__version__:
-        difference = f"mlpack was at version {earlier['mlpack']}"
-    if difference and not request.overwrite:
-        remedy = "Repeat the first command to finish that job, or pass --overwrite to start again."
-        raise MlpackError(f"it holds an unfinished job, but {difference}", remedy, output.path)
-    if earlier and (difference or earlier["spill"] != str(spill)):
-        shutil.rmtree(Path(earlier["spill"]).with_name(name), ignore_errors=True)
-    if difference or not earlier:
+def begin(output: OutputFolder, request: Request) -> StartedJob:
+    """Start the job, or take it up again."""
+    spill = _spill_folder(output, request)
+    earlier = _read_record(output)
+    resumes = earlier is not None and _can_resume(earlier, request, output.path)
+    if earlier is not None and not (resumes and earlier.spill == str(spill)):
+        # Only a folder with our own name is removed, whatever the record says.
+        shutil.rmtree(Path(earlier.spill).with_name(spill.name), ignore_errors=True)
+
+    if earlier is not None and resumes:
+        job = replace(earlier, spill=str(spill))
+        for leftover in output.work.glob(f"{WRITING_PREFIX}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+    else:
         output.clear_work()
         shutil.rmtree(spill, ignore_errors=True)
-        earlier = {
-            "mlpack": mlpack.__version__,
-            "seed": seed_or_fresh(request.seed),
-            **request.recorded(),
-        }
-    for leftover in output.work.glob("writing-*"):
-        shutil.rmtree(leftover, ignore_errors=True)
-    write_whole(record, json.dumps(earlier | {"spill": str(spill)}))
+        job = StartedJob(
+            version=__version__,
+            seed=seed_or_fresh(request.seed),
+            options=request.options,
+            source_fingerprint=request.source_fingerprint,
+            spill=str(spill),
+        )
+    write_whole(output.job_record, json.dumps(to_json(job)))
     output.staged.mkdir(exist_ok=True)
-    return earlier["seed"], spill
+    return job
+
+
+def _spill_folder(output: OutputFolder, request: Request) -> Path:
+    """Named after the output, so that several jobs can share one `spill_dir`."""
+    digest = hashlib.sha256(bytes(output.work.resolve())).hexdigest()
+    return (request.spill_dir or output.work).absolute() / f"mlpack-spill-{digest[:12]}"
+
+
+def _read_record(output: OutputFolder) -> StartedJob | None:
+    if not output.job_record.exists():
+        return None
+    return from_json(StartedJob, json.loads(output.job_record.read_text()))
+
+
+def _can_resume(earlier: StartedJob, request: Request, folder: Path) -> bool:
+    """Another job's work is thrown away only if the user says so."""
+    if earlier.version != __version__:
+        difference: str | None = f"mlpack was at version {earlier.version}"
+    else:
+        difference = _difference(request, earlier, resolved=earlier.options)
+    if difference and not request.overwrite:
+        remedy = (
+            "Repeat the first command to finish that job, or pass `overwrite=True` to start again."
+        )
+        raise MlpackError(f"it holds an unfinished job, but {difference}", remedy, folder)
+    return difference is None
+
+
+def _difference(
+    request: Request, earlier: Manifest | StartedJob, *, resolved: PackOptions
+) -> str | None:
+    if request.source_fingerprint != earlier.source_fingerprint:
+        return "the source has changed, or is another"
+    if request.seed not in (None, earlier.seed):
+        return f"`seed` was {earlier.seed}"
+    name = request.options.first_difference(earlier.options, resolved)
+    if name is None:
+        return None
+    before = getattr(earlier.options, name)
+    if isinstance(before, tuple):
+        before = ", ".join(before) or None
+    return f"`{name}` was {'not given' if before is None else before}"

@@ -9,191 +9,169 @@ import pyarrow as pa
 
 from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError, brief
-from mlpack.formats import reading as containers
+from mlpack.formats import reading
 from mlpack.formats.containers.lengths import read_lengths
 from mlpack.formats.part import Part
 from mlpack.pipeline.executors import Executor
-from mlpack.pipeline.scan import Facts, ScanJob, scan_task
-from mlpack.pipeline.settings import Settings
-from mlpack.sequences import layout as names
+from mlpack.pipeline.part_facts import PartFacts
+from mlpack.pipeline.scan import Scan, ScanResult
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import Layout
-from mlpack.sources.discovery import Source
+from mlpack.sequences.infer_layout import Mismatch, SourceColumns, layout_of_source
+from mlpack.sequences.layout import MASKED_WEIGHTS, Layout, Role, has_masked_lm
+from mlpack.sources.options import PackOptions
+from mlpack.sources.source import Source
 
-# A column of these names that is per token in most rows is damaged in the rest, not per sequence.
-_USUALLY_PER_TOKEN = (
-    names.LABELS,
-    names.SEGMENTS,
-    names.POSITION_IDS,
-    "token_type_ids",
-    *names.LOSS_MASKS,
-)
+ScannedParts = list[tuple[Part, PartFacts]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Survey:
     lengths: Array
     parts: list[Part]
     first_ids: Array  # of each part, and then the number of sequences
     layout: Layout = field(default_factory=Layout)
     schema: pa.Schema = None  # of the layout's columns
-    restored: dict[str, str] = field(
-        default_factory=dict
-    )  # all-ones columns, with their value type
+    restored: dict[str, str] = field(default_factory=dict)  # columns of ones, with their types
     padded_width: int | None = None
-    masked: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    masked_counts: Array = field(default_factory=lambda: np.zeros(0, np.int32))
     masked_slots: int = 0
-    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    value_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
     content_bytes: int = 0
 
     def locate(self, sequence: int) -> tuple[str, str]:
+        """The file and the place of a sequence, for an error."""
         index = int(np.searchsorted(self.first_ids, sequence, "right")) - 1
         part = self.parts[index]
-        return (
-            part.path,
-            f"row {part.first_row + sequence - self.first_ids[index]} (sequence {sequence})",
-        )
+        row = part.first_row + sequence - self.first_ids[index]
+        return part.path, f"row {row} (sequence {sequence})"
 
 
-def survey_source(source: Source, settings: Settings, job: ScanJob, executor: Executor) -> Survey:
-    parts = [part for task in job.tasks for part in task]
-    if not source.has_tokens:
-        pieces = []
-        for part in parts:
-            with containers.explaining_damage(part.path):
-                pieces.append(read_lengths(part.path))
-        lengths = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-        survey = Survey(lengths, parts, offsets_from(np.array([len(piece) for piece in pieces])))
+def survey_source(source: Source, options: PackOptions, scan: Scan, executor: Executor) -> Survey:
+    if source.has_tokens:
+        executor.run("scan", scan.run, scan.pending_bytes())
+        results = [scan.take_result(task) for task in range(len(scan.tasks))]
+        survey = _merge(results, scan.parts, options)
     else:
-        tasks = range(len(job.tasks))
-        pending = [
-            task for task in tasks if job.folder is None or not job.result_path(task).exists()
-        ]
-        executor.run(
-            "scan",
-            scan_task,
-            job,
-            {task: sum(part.size for part in job.tasks[task]) for task in pending},
-        )
-        survey = _merge([job.result(task) for task in tasks], parts, settings)
+        survey = _survey_lengths(scan.parts)
     if not len(survey.lengths):
         raise MlpackError("it holds no sequences", "Check the path.", source.name)
     return survey
 
 
-def _merge(scans: list, parts: list[Part], settings: Settings) -> Survey:
-    facts: list[Facts] = [facts for scan in scans for facts in scan.facts]
-    lengths, first_ids = (
-        np.concatenate([scan.lengths for scan in scans]),
-        offsets_from(np.array([f.rows for f in facts])),
+def _survey_lengths(parts: list[Part]) -> Survey:
+    pieces = []
+    for part in parts:
+        with reading.explaining_damage(part.path):
+            pieces.append(read_lengths(part.path))
+    # One piece may be most of the job's memory, so it is not copied.
+    lengths = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+    first_ids = offsets_from(np.array([len(piece) for piece in pieces]))
+    return Survey(lengths=lengths, parts=parts, first_ids=first_ids)
+
+
+def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -> Survey:
+    all_facts = [facts for result in results for facts in result.facts]
+    lengths = np.concatenate([result.lengths for result in results])
+    first_ids = offsets_from(np.array([facts.rows for facts in all_facts]))
+    scanned = [(part, facts) for part, facts in zip(parts, all_facts, strict=True) if facts.rows]
+    if not scanned:
+        return Survey(lengths=lengths, parts=parts, first_ids=first_ids)
+
+    columns = _source_columns(scanned)
+    layout = layout_of_source(
+        columns,
+        tokens=options.tokens,
+        per_token=options.per_token,
+        per_sequence=options.per_sequence,
     )
-    filled = [(part, found) for part, found in zip(parts, facts, strict=True) if found.rows]
-    if not filled:
-        return Survey(lengths, parts, first_ids)
-    schema, with_gaps = _common_schema(filled)
-    mask = next((name for name in names.PADDING_MASKS if name in schema.names), None)
-    restored = (
-        [mask]
-        if mask and mask not in with_gaps and all(found.mask_is_ones for found in facts)
-        else []
-    )
-    if names.has_masked_lm(schema.names) and names.MASKED_WEIGHTS in schema.names:
-        restored.append(names.MASKED_WEIGHTS)
-    layout = _layout(
-        schema, [n for n in schema.names if n not in restored], with_gaps, filled, settings
-    )
-    widths = {width for found in facts for width in found.widths}
-    spans = {
-        name: [bound for found in facts for bound in found.ranges.get(name, [])]
-        for name in names.BERT_COLUMNS
-    }
+    widths = {width for facts in all_facts for width in facts.width_range}
+    is_padded = Role.PADDING_MASK.find(columns.schema.names) is not None and len(widths) == 1
     return Survey(
-        lengths,
-        parts,
-        first_ids,
-        layout,
-        pa.schema(
-            [
-                (name, _storable(schema.field(name).type, name in layout.per_sequence))
-                for name in layout.columns
-            ]
-        ),
-        {name: _numpy_name(schema.field(name).type) for name in restored},
-        padded_width=widths.pop() if mask and len(widths) == 1 else None,
-        masked=np.concatenate([scan.masked for scan in scans]),
-        masked_slots=max(found.masked_slots for found in facts),
-        ranges={name: (min(span), max(span)) for name, span in spans.items() if span},
-        content_bytes=sum(found.content_bytes for found in facts),
+        lengths=lengths,
+        parts=parts,
+        first_ids=first_ids,
+        layout=layout,
+        schema=_stored_schema(columns.schema, layout),
+        restored={name: _value_type(columns.schema.field(name).type) for name in columns.left_out},
+        padded_width=widths.pop() if is_padded else None,
+        masked_counts=np.concatenate([result.masked_counts for result in results]),
+        masked_slots=max(facts.masked_slots for facts in all_facts),
+        value_ranges=_value_ranges(all_facts),
+        content_bytes=sum(facts.content_bytes for facts in all_facts),
     )
 
 
-def _numpy_name(kind: pa.DataType) -> str:
-    name = str(_storable(kind, False).value_type)
-    return {"halffloat": "float16", "float": "float32", "double": "float64"}.get(name, name)
-
-
-def _storable(kind: pa.DataType, per_sequence: bool) -> pa.DataType:
-    """Lists that were all empty have no value type yet."""
-    return (
-        pa.large_list(pa.int32())
-        if not per_sequence and pa.types.is_null(kind.value_type)
-        else kind
+def _source_columns(scanned: ScannedParts) -> SourceColumns:
+    schema = _common_schema(scanned)
+    with_gaps = {name for _, facts in scanned for name in facts.columns_with_gaps}
+    # A trainer would take a mask of ones for one long sequence, so packs do not store it.
+    left_out = []
+    mask = Role.PADDING_MASK.find(schema.names)
+    if mask and mask not in with_gaps and all(facts.mask_is_ones for _, facts in scanned):
+        left_out.append(mask)
+    if has_masked_lm(schema.names) and MASKED_WEIGHTS in schema.names:
+        left_out.append(MASKED_WEIGHTS)
+    first_part, _ = scanned[0]
+    return SourceColumns(
+        path=first_part.path,
+        rows=sum(facts.rows for _, facts in scanned),
+        schema=schema,
+        left_out=left_out,
+        with_gaps=with_gaps,
+        mismatches=_mismatches(scanned),
     )
 
 
-def _common_schema(filled: list[tuple[Part, Facts]]) -> tuple[pa.Schema, set[str]]:
-    paths = {found.schema: part.path for part, found in reversed(filled)}
-    first, merged, with_gaps = filled[0][0].path, None, set()
-    for encoded in dict.fromkeys(found.schema for _, found in filled):
-        schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(encoded)))
-        with_gaps |= {column.name for column in schema if column.metadata}
+def _common_schema(scanned: ScannedParts) -> pa.Schema:
+    first_part, first_facts = scanned[0]
+    merged = first_facts.schema
+    seen = {first_facts.encoded_schema}
+    for part, facts in scanned:
+        if facts.encoded_schema in seen:
+            continue
+        seen.add(facts.encoded_schema)
         try:
-            if merged is not None and (odd := set(merged.names) ^ set(schema.names)):
+            if odd := set(merged.names) ^ set(facts.schema.names):
                 raise ValueError(f"only one of them has {', '.join(sorted(odd))}")
-            merged = pa.unify_schemas([merged or schema, schema], promote_options="permissive")
+            merged = pa.unify_schemas([merged, facts.schema], promote_options="permissive")
         except (ValueError, pa.ArrowException) as error:
-            cause = f"its columns disagree with those of {first}: {brief(error, 300)}"
-            raise MlpackError(
-                cause, "Give shards with the same columns and types.", paths[encoded]
-            ) from None
-    return merged, with_gaps
+            cause = f"its columns disagree with those of {first_part.path}: {brief(error, 300)}"
+            remedy = "Give shards with the same columns and types."
+            raise MlpackError(cause, remedy, part.path) from None
+    return merged
 
 
-def _layout(
-    schema: pa.Schema,
-    stored: list[str],
-    with_gaps: set[str],
-    filled: list[tuple[Part, Facts]],
-    settings: Settings,
-) -> Layout:
-    for name in {*settings.per_token, *settings.per_sequence} - set(schema.names):
-        cause = f"there is no column {name!r}"
-        raise MlpackError(
-            cause, f"Choose from: {brief(', '.join(schema.names), 300)}.", filled[0][0].path
-        )
-    masked_lm = names.has_masked_lm(stored)
-    special = (settings.tokens, *((names.MASKED_POSITIONS, names.MASKED_IDS) if masked_lm else ()))
-    others = [name for name in stored if name not in special]
-    per_token = [
-        name
-        for name in others
-        if name not in settings.per_sequence
-        and _is_per_token(name, filled, settings)
-        and name not in with_gaps
-        and ragged.is_list(schema.field(name).type)
-    ]
-    per_sequence = tuple(name for name in others if name not in per_token)
-    return Layout(settings.tokens, (settings.tokens, *per_token), per_sequence, masked_lm)
+def _mismatches(scanned: ScannedParts) -> dict[str, Mismatch]:
+    found: dict[str, Mismatch] = {}
+    for part, facts in scanned:
+        for name, count in facts.mismatch_counts.items():
+            first_row = part.first_row + facts.first_mismatches[name]
+            first = found.get(name, Mismatch(rows=0, first_path=part.path, first_row=first_row))
+            found[name] = first._replace(rows=first.rows + count)
+    return found
 
 
-def _is_per_token(name: str, filled: list[tuple[Part, Facts]], settings: Settings) -> bool:
-    unlike = [(part, found.mismatches[name]) for part, found in filled if name in found.mismatches]
-    if not unlike:
-        return True
-    count, total = sum(count for _, (count, _) in unlike), sum(found.rows for _, found in filled)
-    if name in settings.per_token or (name in _USUALLY_PER_TOKEN and 2 * count <= total):
-        part, (_, row) = unlike[0]
-        cause = f"{name} does not have one value a token here, nor in {count - 1:,} more of {total:,} rows"
-        remedy = f"Correct those rows, or keep the column as it is with --per-sequence {name}."
-        raise MlpackError(cause, remedy, part.path, f"row {part.first_row + row}")
-    return False
+def _value_ranges(all_facts: list[PartFacts]) -> dict[str, tuple[int, int]]:
+    bounds: dict[str, list[int]] = {}
+    for facts in all_facts:
+        for name, own in facts.value_ranges.items():
+            bounds.setdefault(name, []).extend(own)
+    return {name: (min(found), max(found)) for name, found in bounds.items() if found}
+
+
+def _stored_schema(schema: pa.Schema, layout: Layout) -> pa.Schema:
+    types = {}
+    for name in layout.columns:
+        kind = schema.field(name).type
+        types[name] = kind if name in layout.per_sequence else _with_value_type(kind)
+    return pa.schema(types)
+
+
+def _value_type(list_type: pa.DataType) -> str:
+    """NumPy's name for the type of a list's values."""
+    return ragged.numpy_type(_with_value_type(list_type).value_type).name
+
+
+def _with_value_type(list_type: pa.DataType) -> pa.DataType:
+    """Lists that were all empty have no value type yet."""
+    return pa.large_list(pa.int32()) if pa.types.is_null(list_type.value_type) else list_type

@@ -1,11 +1,9 @@
-"""`unpack`: packed data back to one Parquet row a sequence."""
+"""`unpack`: packed data back to one Parquet row per sequence."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,26 +14,29 @@ from mlpack.formats.containers import parquet
 from mlpack.formats.part import batch_bounds
 from mlpack.pipeline.executors import LocalExecutor, Progress, Tick
 from mlpack.pipeline.output import OutputFolder, require_space
-from mlpack.pipeline.settings import parse_memory
+from mlpack.pipeline.resources import parse_memory
 from mlpack.pipeline.shuffle import (
     Cursor,
     DiskShuffle,
     MemoryShuffle,
-    Placed,
+    PlacedRows,
     Shuffle,
     buffer_size,
     fits_in_memory,
 )
 from mlpack.results import UnpackSummary
-from mlpack.sequences import layout as names
-from mlpack.sequences import packs, ragged
+from mlpack.sequences import ragged
+from mlpack.sequences.faults import sound_sequences
 from mlpack.sequences.hashing import digest_of, format_digest, hash_sequences
-from mlpack.sequences.ragged import Batch
-from mlpack.sources.manifest import render
+from mlpack.sequences.layout import MASKED_POSITIONS, MASKED_WEIGHTS, SEQ_LENGTHS
+from mlpack.sequences.ragged import BATCH_VALUES, Batch
+from mlpack.sources.manifest import render_document
 from mlpack.sources.packed import REPACK, PackedData
 
-_MARKER = "_unpacked.json"
-_BLOCKS_A_FILE = 64
+_MARKER = "_unpacked.json"  # lists the files, so that `overwrite` replaces only those
+_BLOCKS_PER_FILE = 64
+_USUAL_BYTES_PER_TOKEN = 8  # heavier data gets blocks of fewer tokens
+_TOKENS_PER_BARE_LENGTH = 4  # what a row of data without tokens counts as
 
 
 def unpack(
@@ -48,128 +49,136 @@ def unpack(
     progress: Progress | None = None,
 ) -> UnpackSummary:
     """Write every sequence of `packed` to the folder `output`, unpadded and in source order."""
-    budget = parse_memory(memory)
+    memory_bytes = parse_memory(memory)
     with explaining_os_errors(output):
         data = PackedData(packed, column)
         data.require_whole()
-        with OutputFolder(Path(output), _MARKER, data.files) as target:
+        with OutputFolder(Path(output), _MARKER, inputs=data.files) as target:
             if target.is_finished and not overwrite:
-                raise MlpackError(
-                    "it already holds unpacked data", "Pass --overwrite to replace it.", output
-                )
+                remedy = "Pass `overwrite=True` to replace it."
+                raise MlpackError("it already holds unpacked data", remedy, output)
             target.clear_work()
             target.staged.mkdir()
             try:
-                files = _Unpacking(data, target, budget).run(LocalExecutor(1, progress))
+                names = _UnpackJob(data, target, memory_bytes).run(LocalExecutor(1, progress))
             except BaseException:
-                target.clear_work()
+                target.clear_work()  # this job does not resume
                 raise
-            target.publish(
-                render(
-                    {
-                        "format_version": 1,
-                        "shards": [{"name": name} for name in files],
-                        "sidecars": [],
-                    }
-                )
-            )
-    index = data.index
-    tokens = int(index.lengths.sum(dtype=np.int64))
+            shards = [{"name": name} for name in names]
+            target.publish(render_document({"shards": shards, "sidecars": []}))
     return UnpackSummary(
-        len(index.ids), tokens, index.packs, data.format, data.has_ids, str(output)
+        sequences=len(data.index.ids),
+        tokens=int(data.index.lengths.sum(dtype=np.int64)),
+        packs=data.index.packs,
+        format=data.format.name,
+        source_order=data.has_ids,
+        output=str(output),
     )
 
 
-class _Unpacking:
+class _UnpackJob:
     def __init__(self, data: PackedData, target: OutputFolder, memory: int) -> None:
-        self.data, self.staged, self.digest = data, target.staged, 0
-        self.places = _ranks(data)
-        sizes = np.empty(len(self.places), np.int32)
-        sizes[self.places] = data.index.lengths if data.layout.tokens else 4
-        first = next(batch for file in data.files for _, batch in data.batches(file))
-        sample_tokens = (
-            ragged.split_numbers(first.column(names.SEQ_LENGTHS))[0].sum()
-            if data.layout.tokens
-            else 0
-        )
-        bytes_a_token = first.nbytes / max(int(sample_tokens), 4 * first.num_rows)
-        ends = offsets_from(sizes)
-        block_tokens = int(ragged.BATCH_VALUES * min(1, 8 / bytes_a_token)) + 1
-        self.blocks = np.array([0, *(stop for _, stop in batch_bounds(ends, block_tokens))])
-        content = int(ends[-1] * bytes_a_token)
-        self.shuffle: Shuffle = MemoryShuffle()
-        if not fits_in_memory(content, memory):
-            size = buffer_size(content, memory)
-            stride = max(1, size * (len(self.blocks) - 1) // content)
-            self.shuffle = DiskShuffle(
-                target.work, np.append(self.blocks[:-1:stride], len(sizes)), 1, size
-            )
-            stored = sum(file.stat().st_size for file in data.files)
-            require_space(
-                {target.work: content + stored}, "Free some, or choose another disk with -o."
-            )
+        self._data = data
+        self._target = target
+        self._digest = 0
+        self._places = _output_rows(data)
+
+        tokens = np.empty(len(self._places), np.int32)
+        has_tokens = data.layout.has_tokens
+        tokens[self._places] = data.index.lengths if has_tokens else _TOKENS_PER_BARE_LENGTH
+        token_offsets = offsets_from(tokens)
+        bytes_per_token = _bytes_per_token(data)
+        block_tokens = int(BATCH_VALUES * min(1, _USUAL_BYTES_PER_TOKEN / bytes_per_token)) + 1
+        self._blocks = list(batch_bounds(token_offsets, block_tokens))
+        self._shuffle = self._new_shuffle(int(token_offsets[-1] * bytes_per_token), memory)
 
     def run(self, executor: LocalExecutor) -> list[str]:
-        executor.run(
-            "read",
-            lambda *args: self.shuffle.scatter(0, self._placed(args[2])),
-            None,
-            {0: len(self.places)},
-        )
-        manifest = self.data.manifest
-        if (
-            manifest
-            and self.data.layout.tokens
-            and format_digest(self.digest) != manifest["packed_digest"]
-        ):
-            raise MlpackError(
-                "its content does not match the digest in the manifest", REPACK, self.data.name
-            )
-        files = {
-            n: f"part-{n:05}.parquet" for n in range(-(-(len(self.blocks) - 1) // _BLOCKS_A_FILE))
-        }
-        executor.run("write", self._write, files, dict.fromkeys(files, _BLOCKS_A_FILE))
-        return list(files.values())
+        """Returns the names of the staged files."""
+        executor.run("read", self._scatter, {0: len(self._places)})
+        self._require_stated_digest()
+        files = range(-(-len(self._blocks) // _BLOCKS_PER_FILE))
+        executor.run("write", self._write_file, dict.fromkeys(files, _BLOCKS_PER_FILE))
+        return [_file_name(number) for number in files]
 
-    def _placed(self, tick: Tick) -> Iterator[Placed]:
-        start, layout = 0, self.data.layout
-        for file in self.data.files:
-            for row, batch in self.data.batches(file):
-                sequences = packs.sound_sequences(batch, layout, file, row)
-                self.digest += digest_of(hash_sequences(sequences))
-                yield sequences, self.places[start : start + sequences.num_rows]
-                start += sequences.num_rows
+    def _require_stated_digest(self) -> None:
+        manifest = self._data.manifest
+        if manifest is None or not self._data.layout.has_tokens:
+            return
+        if format_digest(self._digest) != manifest.packed_digest:
+            cause = "its content does not match the digest in the manifest"
+            raise MlpackError(cause, REPACK, self._data.name)
+
+    def _new_shuffle(self, content_bytes: int, memory: int) -> Shuffle:
+        if fits_in_memory(content_bytes, memory):
+            return MemoryShuffle()
+        stored_bytes = sum(file.stat().st_size for file in self._data.files)
+        remedy = "Free some, or choose another disk with `output`."
+        require_space({self._target.work: content_bytes + stored_bytes}, remedy)
+        buffer_bytes = buffer_size(content_bytes, memory)
+        blocks_per_bucket = max(1, buffer_bytes * len(self._blocks) // content_bytes)
+        starts = [start for start, _ in self._blocks[::blocks_per_bucket]]
+        return DiskShuffle(
+            folder=self._target.work,
+            bounds=np.array([*starts, len(self._places)]),
+            tasks=1,
+            buffer_bytes=buffer_bytes,
+        )
+
+    def _scatter(self, task: int, tick: Tick) -> None:
+        self._shuffle.scatter(task, self._placed_rows(tick))
+
+    def _placed_rows(self, tick: Tick) -> Iterator[PlacedRows]:
+        done = 0
+        for file in self._data.files:
+            for row, packs in self._data.batches(file):
+                sequences = sound_sequences(packs, self._data.layout, file, row)
+                self._digest += digest_of(hash_sequences(sequences))
+                yield PlacedRows(sequences, self._places[done : done + sequences.num_rows])
+                done += sequences.num_rows
                 tick(sequences.num_rows)
 
-    def _write(self, files: dict[int, str], number: int, tick: Tick) -> None:
-        def blocks() -> Iterator[Batch]:
-            cursor = Cursor(self.shuffle)
-            for start, stop in pairwise(
-                self.blocks[number * _BLOCKS_A_FILE :][: _BLOCKS_A_FILE + 1].tolist()
-            ):
-                yield self._restored(cursor.rows(start, stop))
-                tick(1)
+    def _write_file(self, number: int, tick: Tick) -> None:
+        with written_whole(self._target.staged / _file_name(number)) as temporary:
+            parquet.write(temporary, self._file_batches(number, tick))
 
-        with written_whole(self.staged / files[number]) as temporary:
-            parquet.write(temporary, blocks())
+    def _file_batches(self, number: int, tick: Tick) -> Iterator[Batch]:
+        cursor = Cursor(self._shuffle)
+        first = number * _BLOCKS_PER_FILE
+        for start, stop in self._blocks[first : first + _BLOCKS_PER_FILE]:
+            yield self._with_restored_columns(cursor.rows(start, stop))
+            tick(1)
 
-    def _restored(self, batch: Batch) -> Batch:
+    def _with_restored_columns(self, sequences: Batch) -> Batch:
         """Put back the columns of ones that packing left out."""
-        restored: dict[str, Any] = self.data.manifest["restored"] if self.data.manifest else {}
-        for name, kind in restored.items():
-            like = (
-                names.MASKED_POSITIONS if name == names.MASKED_WEIGHTS else self.data.layout.tokens
-            )
-            offsets = ragged.split(batch.column(like))[1]
-            batch = batch.append_column(name, ragged.join(np.ones(offsets[-1], kind), offsets))
-        return batch
+        restored = self._data.manifest.restored if self._data.manifest else {}
+        for name, dtype in restored.items():
+            like = MASKED_POSITIONS if name == MASKED_WEIGHTS else self._data.layout.tokens
+            _, offsets = ragged.split(sequences.column(like))
+            ones = ragged.join(np.ones(offsets[-1], dtype), offsets)
+            sequences = sequences.append_column(name, ones)
+        return sequences
 
 
-def _ranks(data: PackedData) -> Array:
+def _file_name(number: int) -> str:
+    return f"part-{number:05}.parquet"
+
+
+def _bytes_per_token(data: PackedData) -> float:
+    """In memory, over all columns, as the first batch shows it."""
+    packs = next(batch for file in data.files for _, batch in data.batches(file))
+    tokens = _TOKENS_PER_BARE_LENGTH * packs.num_rows
+    if data.layout.has_tokens:
+        tokens = max(tokens, int(ragged.flat_numbers(packs.column(SEQ_LENGTHS)).sum()))
+    return packs.nbytes / tokens
+
+
+def _output_rows(data: PackedData) -> Array:
     """Each stored sequence's row in the output. Dropped sequences leave gaps in the ids."""
     ids = data.index.ids
     present = np.zeros(int(ids.max(initial=0)) + 1, bool)
     present[ids] = True
-    if np.count_nonzero(present) != len(ids) or not len(ids):
+    if not len(ids) or np.count_nonzero(present) != len(ids):
         raise MlpackError("a sample id appears twice, or there is none", REPACK, data.name)
-    return ids if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[ids]
+    if present.all():
+        return ids
+    return (np.cumsum(present, dtype=np.int32) - 1)[ids]

@@ -7,80 +7,69 @@ import numpy as np
 from mlpack.arrays import Array
 from mlpack.compiled import compiled, compiled_leaf
 
-_STEP, _FIRST, _SECOND = (
-    np.uint64(0x9E3779B97F4A7C15),
-    np.uint64(0xD6E8FEB86659FD93),
-    np.uint64(0xCA5A826395121157),
-)
-_HALF = np.uint64(32)
+# Stored digests depend on these, so they can never change.
+_KEY_STEP = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
+_SECOND_MULTIPLIER = np.uint64(0xCA5A826395121157)
+_HALF_WORD = np.uint64(32)
 
 
 @compiled_leaf
 def copy_rows(source: Array, starts: Array, offsets: Array, copied: Array) -> None:
+    """Fill each row of `copied` with the values of `source` from that row's start on."""
     for row in range(len(starts)):
-        target, origin = copied[offsets[row] : offsets[row + 1]], source[starts[row] :]
+        target = copied[offsets[row] : offsets[row + 1]]
+        origin = source[starts[row] :]
         for index in range(len(target)):
             target[index] = origin[index]
 
 
 @compiled
 def mask_extents(mask: Array, offsets: Array) -> tuple[Array, Array, bool]:
-    """Per row, the zeros that lead and the length without outer zeros; and whether the rest is all ones."""
+    """Each row's leading zeros and its length without outer zeros, and whether all else is ones."""
     rows = len(offsets) - 1
-    leading, lengths, others = np.zeros(rows, np.int64), np.zeros(rows, np.int64), 0
+    leading = np.zeros(rows, np.int64)
+    lengths = np.zeros(rows, np.int64)
+    all_ones = True
     for row in range(rows):
         values = mask[offsets[row] : offsets[row + 1]]
-        ones = zeros = 0
+        # Counting runs in SIMD lanes, which looking for the last 1 would not.
+        ones = 0
+        zeros = 0
         for index in range(len(values)):
             ones += values[index] == 1
             zeros += values[index] == 0
-        first, prefix = 0, 0
-        while first < len(values) and values[first] == 0:
-            first += 1
-        kept = values[first : first + ones]
-        for index in range(len(kept)):
-            prefix += kept[index] == 1
-        last = first + ones
-        if prefix != ones or ones + zeros != len(values):
-            others, last = 1, len(values)
-            while values[last - 1] == 0:
-                last -= 1
-        leading[row], lengths[row] = first, last - first
-    return leading, lengths, others == 0
+        start = 0
+        while start < len(values) and values[start] == 0:
+            start += 1
+        expected = values[start : start + ones]
+        ones_in_place = 0
+        for index in range(len(expected)):
+            ones_in_place += expected[index] == 1
+
+        stop = start + ones
+        if ones_in_place != ones or ones + zeros != len(values):
+            all_ones = False
+            stop = len(values)
+            while values[stop - 1] == 0:
+                stop -= 1
+        leading[row] = start
+        lengths[row] = stop - start
+    return leading, lengths, all_ones
 
 
 @compiled
 def hash_rows(values: Array, offsets: Array) -> Array:
-    """A hash of each row that depends on the values and their order, and not on their width in bytes."""
+    """A hash of each row that depends on the values and their order, and not on their type."""
     hashes = np.empty(len(offsets) - 1, np.uint64)
     for row in range(len(hashes)):
         members = values[offsets[row] : offsets[row + 1]]
-        total, key = np.uint64(len(members)), _STEP
+        total = np.uint64(len(members))
+        key = _KEY_STEP
         for index in range(len(members)):
-            mixed = (np.uint64(np.int64(members[index])) + key) * _FIRST
-            mixed = (mixed ^ (mixed >> _HALF)) * _SECOND
-            total += mixed ^ (mixed >> _HALF)
-            key += _STEP
+            mixed = (np.uint64(np.int64(members[index])) + key) * _FIRST_MULTIPLIER
+            mixed = (mixed ^ (mixed >> _HALF_WORD)) * _SECOND_MULTIPLIER
+            total += mixed ^ (mixed >> _HALF_WORD)
+            key += _KEY_STEP
         hashes[row] = total
     return hashes
-
-
-@compiled
-def first_too_deep(text: Array, limit: int) -> int:
-    """The offset at which a line of JSON nests deeper than `limit`, or -1."""
-    depth, quoted, escaped = 0, False, False
-    for index in range(len(text)):
-        byte = text[index]
-        if byte == 10:
-            depth, quoted, escaped = 0, False, False
-        elif quoted:
-            quoted, escaped = escaped or byte != 34, not escaped and byte == 92
-        elif byte == 34:
-            quoted = True
-        elif byte | 32 == 125:
-            depth -= 1
-        elif byte | 32 == 123:
-            depth += 1
-            if depth > limit:
-                return index
-    return -1

@@ -1,53 +1,99 @@
-"""The names of columns, and the part that each plays in a pack."""
+"""What each column is: its role, its usual names, and its place in a pack.
+
+The packer, the audit and the collators all ask here, so they agree on what a column means.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from enum import Enum
 
-TOKENS, SEGMENTS, LABELS, POSITION_IDS = "input_ids", "segment_ids", "labels", "position_ids"
-MASKED_POSITIONS, MASKED_IDS, MASKED_WEIGHTS = (
-    "masked_lm_positions",
-    "masked_lm_ids",
-    "masked_lm_weights",
-)
+# MLPerf's names, which BERT's records and the vendors' formats use.
+TOKENS = "input_ids"
+INPUT_MASK = "input_mask"
+SEGMENTS = "segment_ids"
+MASKED_POSITIONS = "masked_lm_positions"
+MASKED_IDS = "masked_lm_ids"
+MASKED_WEIGHTS = "masked_lm_weights"
 NEXT_SENTENCE = "next_sentence_labels"
-PADDING_MASKS = ("attention_mask", "input_mask")
-LOSS_MASKS = ("completion_mask", "assistant_masks", "loss_mask")
+MASKED_LM_COLUMNS = (MASKED_POSITIONS, MASKED_IDS)
 BERT_COLUMNS = (TOKENS, SEGMENTS, MASKED_POSITIONS, MASKED_IDS, NEXT_SENTENCE)
 
-PACK, SAMPLE_IDS, SEQ_LENGTHS, MASKED_LENGTHS = (
-    "pack",
-    "sample_ids",
-    "seq_lengths",
-    "masked_lm_lengths",
-)
-# Set by a vendor's reader on rows whose own bookkeeping does not add up.
-MISPLACED = "_misplaced"
+# The columns that packing adds.
+PACK = "pack"
+SAMPLE_IDS = "sample_ids"
+SEQ_LENGTHS = "seq_lengths"
+MASKED_LENGTHS = "masked_lm_lengths"
+MISPLACED = "_misplaced"  # set by a vendor's reader on rows whose own bookkeeping does not add up
 RESERVED = (PACK, SAMPLE_IDS, SEQ_LENGTHS, MASKED_LENGTHS, MISPLACED)
 
-CLS, SEP, IGNORED_LABEL = 101, 102, -100
+POSITION_IDS = "position_ids"
+LENGTH = "length"  # the only column of data that has no tokens
+IGNORED_LABEL = -100  # PyTorch's losses pass over this label
 
 
-def has_masked_lm(names: Collection[str]) -> bool:
-    return MASKED_POSITIONS in names and MASKED_IDS in names
+class Role(Enum):
+    """What a column means to a model. The value is its usual names, the preferred one first."""
+
+    PADDING_MASK = ("attention_mask", INPUT_MASK)
+    SEGMENT_IDS = (SEGMENTS, "token_type_ids")
+    POSITIONS = (POSITION_IDS,)
+    LABELS = ("labels",)
+    LOSS_MASK = ("completion_mask", "assistant_masks", "loss_mask")
+    NEXT_SENTENCE_LABEL = (NEXT_SENTENCE, "next_sentence_label")
+
+    def find_all(self, columns: Collection[str]) -> list[str]:
+        """The names among `columns` that have this role."""
+        return [name for name in self.value if name in columns]
+
+    def find(self, columns: Collection[str]) -> str | None:
+        """The preferred name among `columns` that has this role, if any does."""
+        found = self.find_all(columns)
+        return found[0] if found else None
+
+
+_PER_TOKEN_ROLES = (Role.SEGMENT_IDS, Role.POSITIONS, Role.LABELS, Role.LOSS_MASK)
+
+
+def is_usually_per_token(name: str) -> bool:
+    return any(name in role.value for role in _PER_TOKEN_ROLES)
+
+
+def has_masked_lm(columns: Collection[str]) -> bool:
+    return all(name in columns for name in MASKED_LM_COLUMNS)
 
 
 @dataclass(frozen=True)
 class Layout:
+    """How the columns of one data set go into a pack."""
+
     tokens: str | None = None  # None for data that has only lengths
-    per_token: tuple[str, ...] = ()  # the tokens too
-    per_sequence: tuple[str, ...] = ()
-    masked_lm: bool = False
+    per_token: tuple[str, ...] = ()  # joined end to end; the tokens are among them
+    per_sequence: tuple[str, ...] = ()  # kept as lists, with one value per sequence
+    masked_lm: bool = False  # masked positions and ids, which are joined and shifted
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.tokens is not None
 
     @property
     def is_bert(self) -> bool:
+        """Whether these are MLPerf's BERT examples, which have their own defaults and end in [SEP].
+
+        Only MLPerf's name counts here: a released seed must go on giving the same packs.
+        """
         return self.masked_lm and NEXT_SENTENCE in self.per_sequence
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (
-            *self.per_token,
-            *((MASKED_POSITIONS, MASKED_IDS) if self.masked_lm else ()),
-            *self.per_sequence,
-        )
+        masked = MASKED_LM_COLUMNS if self.masked_lm else ()
+        return (*self.per_token, *masked, *self.per_sequence)
+
+
+BERT_LAYOUT = Layout(
+    tokens=TOKENS,
+    per_token=(TOKENS, SEGMENTS),
+    per_sequence=(NEXT_SENTENCE,),
+    masked_lm=True,
+)

@@ -1,17 +1,14 @@
-"""A batch of packs, in the columns of our Parquet form: join it, split it, and find what is wrong with it."""
+"""Join sequences into packs, and split them again. A batch of packs has our Parquet columns."""
 
 from __future__ import annotations
-
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, offsets_from, place_in_row, row_of_value, row_sums, starts_in_row
-from mlpack.errors import MlpackError
-from mlpack.sequences import layout as names
+from mlpack.arrays import Array, offsets_from, place_in_row, row_of_value, starts_in_row
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import (
+    LENGTH,
     MASKED_IDS,
     MASKED_LENGTHS,
     MASKED_POSITIONS,
@@ -19,15 +16,6 @@ from mlpack.sequences.layout import (
     Layout,
 )
 from mlpack.sequences.ragged import Batch, Column
-
-LENGTHS_DISAGREE = "the lengths disagree with the tokens"
-_EMPTY = "a pack or a sequence is empty"
-_COUNTS_DISAGREE = "a column has the wrong number of values"
-_MASKED_OUTSIDE = "a masked position lies outside its own sequence"
-_MARKERS = "[CLS] or [SEP] is not where the lengths say"
-_POSITIONS = "the position ids do not restart with each sequence"
-_MISPLACED = "the mask, the slots or the [CLS] places do not follow the format"
-_FEWEST_FOR_MARKERS = 16
 
 
 def join_packs(
@@ -38,146 +26,82 @@ def join_packs(
     if sequences is None:
         return columns
     for name in layout.per_token:
-        values, ends = ragged.split(sequences.column(name))
-        columns[name] = ragged.join(values, ends[offsets])
+        values, token_offsets = ragged.split(sequences.column(name))
+        columns[name] = ragged.join(values, token_offsets[offsets])
     if layout.masked_lm:
-        positions, ends = ragged.split_numbers(sequences.column(MASKED_POSITIONS))
-        shifted = positions + np.repeat(
-            starts_in_row(lengths, offsets).astype(np.int32), np.diff(ends)
-        )
-        columns[MASKED_POSITIONS] = ragged.join(shifted, ends[offsets])
-        columns[MASKED_IDS] = ragged.join(
-            ragged.split(sequences.column(MASKED_IDS))[0], ends[offsets]
-        )
-        columns[MASKED_LENGTHS] = ragged.join(np.diff(ends).astype(np.int32), offsets)
-    return columns | {
-        name: ragged.join(sequences.column(name), offsets) for name in layout.per_sequence
+        columns |= _join_masked(sequences, lengths, offsets)
+    for name in layout.per_sequence:
+        columns[name] = ragged.join(sequences.column(name), offsets)
+    return columns
+
+
+def _join_masked(sequences: Batch, lengths: Array, offsets: Array) -> dict[str, Column]:
+    positions, slot_offsets = ragged.split_numbers(sequences.column(MASKED_POSITIONS))
+    ids, _ = ragged.split(sequences.column(MASKED_IDS))
+    counts = np.diff(slot_offsets)
+    shifts = np.repeat(starts_in_row(lengths, offsets).astype(np.int32), counts)
+    return {
+        MASKED_POSITIONS: ragged.join(positions + shifts, slot_offsets[offsets]),
+        MASKED_IDS: ragged.join(ids, slot_offsets[offsets]),
+        MASKED_LENGTHS: ragged.join(counts.astype(np.int32), offsets),
     }
 
 
 def split_packs(packs: Batch, layout: Layout) -> Batch:
-    """One row a sequence. In a damaged pack, each gets what lies where the lengths say, as far as it exists."""
-    lengths, offsets = _lengths(packs)
-    if layout.tokens is None:
-        return ragged.batch_of({"length": lengths})
-    columns = {name: _pieces(packs.column(name), lengths, offsets) for name in layout.per_token}
+    """One row per sequence.
+
+    In a damaged pack, each gets what lies where the lengths say, as far as it exists.
+    """
+    lengths, offsets = usable_lengths(packs)
+    if not layout.has_tokens:
+        return ragged.batch_of({LENGTH: lengths})
+    columns = {}
+    for name in layout.per_token:
+        columns[name] = split_rows(packs.column(name), lengths, offsets)
     if layout.masked_lm:
-        counts = ragged.to_numpy(_one_each(packs.column(MASKED_LENGTHS), offsets, fill=0)).astype(
-            np.int64
-        )
-        positions, ends = ragged.split_numbers(
-            _pieces(packs.column(MASKED_POSITIONS), counts.clip(0), offsets)
-        )
-        own = positions - np.repeat(starts_in_row(lengths, offsets), np.diff(ends))
-        columns[MASKED_POSITIONS] = ragged.join(own.astype(np.int32), ends)
-        columns[MASKED_IDS] = _pieces(packs.column(MASKED_IDS), counts.clip(0), offsets)
-    return ragged.batch_of(
-        columns | {name: _one_each(packs.column(name), offsets) for name in layout.per_sequence}
-    )
+        columns |= _split_masked(packs, lengths, offsets)
+    for name in layout.per_sequence:
+        columns[name] = _one_per_sequence(packs.column(name), offsets)
+    return ragged.batch_of(columns)
 
 
-def sound_sequences(packs: Batch, layout: Layout, file: Path, first_row: int) -> Batch:
-    """Like `split_packs`, for those who will use the sequences: a damaged pack is an error."""
-    sequences = split_packs(packs, layout)
-    for fault, found in structural_faults(packs, layout, sequences).items():
-        if found.any():
-            remedy = "Run `mlpack audit` on it to see all the damage."
-            raise MlpackError(fault, remedy, file, f"row {first_row + np.argmax(found)}")
-    return sequences
+def _split_masked(packs: Batch, lengths: Array, offsets: Array) -> dict[str, Column]:
+    stated = _one_per_sequence(packs.column(MASKED_LENGTHS), offsets)
+    if stated.null_count:
+        stated = stated.fill_null(0)
+    counts = ragged.to_numpy(stated).astype(np.int64).clip(0)
+    in_pack = split_rows(packs.column(MASKED_POSITIONS), counts, offsets)
+    positions, slot_offsets = ragged.split_numbers(in_pack)
+    shifts = np.repeat(starts_in_row(lengths, offsets), np.diff(slot_offsets))
+    return {
+        MASKED_POSITIONS: ragged.join((positions - shifts).astype(np.int32), slot_offsets),
+        MASKED_IDS: split_rows(packs.column(MASKED_IDS), counts, offsets),
+    }
 
 
-def structural_faults(packs: Batch, layout: Layout, sequences: Batch) -> dict[str, Array]:
-    """For each fault that would spoil unpacking, the packs that have it."""
-    stated, offsets = ragged.split_numbers(packs.column(SEQ_LENGTHS))
-    counts = np.diff(offsets)
-    faults = {_EMPTY: (counts == 0) | (row_sums(stated == 0, offsets) > 0)}
-    expected = dict.fromkeys(
-        (*layout.per_sequence, *{names.SAMPLE_IDS} & set(packs.schema.names)), counts
-    )
-    if layout.tokens is not None:
-        tokens = ragged.sizes(packs.column(layout.tokens))
-        faults[LENGTHS_DISAGREE] = (row_sums(stated, offsets) != tokens) | (
-            row_sums(stated < 0, offsets) > 0
-        )
-        expected |= dict.fromkeys(layout.per_token, tokens)
-    if layout.masked_lm:
-        masked = row_sums(*ragged.split_numbers(packs.column(MASKED_LENGTHS)))
-        expected |= {MASKED_LENGTHS: counts, MASKED_POSITIONS: masked, MASKED_IDS: masked}
-        positions, ends = ragged.split_numbers(sequences.column(MASKED_POSITIONS))
-        outside = (positions < 0) | (positions >= np.repeat(stated, np.diff(ends)))
-        faults[_MASKED_OUTSIDE] = row_sums(outside, ends[offsets]) > 0
-    faults[_COUNTS_DISAGREE] = np.zeros(len(counts), bool)
-    for name, sizes in expected.items():
-        faults[_COUNTS_DISAGREE] |= ragged.sizes(packs.column(name)) != sizes
-    if names.MISPLACED in packs.schema.names:
-        faults[_MISPLACED] = ragged.to_numpy(packs.column(names.MISPLACED)).astype(bool)
-    return faults
-
-
-def marker_faults(packs: Batch, layout: Layout, sequences: Batch) -> dict[str, Array]:
-    """Packs whose [CLS], [SEP] or position ids do not match their lengths."""
-    lengths, offsets = _lengths(packs)
-    faults = {}
-    if layout.is_bert:
-        tokens, ends = ragged.split_numbers(sequences.column(layout.tokens))
-        wrong = np.diff(ends) < np.maximum(lengths, 1)
-        whole = np.flatnonzero(~wrong)
-        for marker, places in zip(
-            _markers(packs, layout), (ends[whole], ends[whole + 1] - 1), strict=True
-        ):
-            if marker is not None:
-                wrong[whole] |= tokens[places] != marker
-        faults[_MARKERS] = row_sums(wrong, offsets) > 0
-    if names.POSITION_IDS in packs.schema.names and ragged.is_integer_list(
-        packs.column(names.POSITION_IDS).type
-    ):
-        positions, ends = ragged.split_numbers(
-            _pieces(packs.column(names.POSITION_IDS), lengths, offsets)
-        )
-        first = positions - place_in_row(np.diff(ends))
-        # RoBERTa counts from 2; the pack's first sequence shows where this data counts from.
-        origin = np.repeat(np.append(first, 0)[ends[offsets[:-1]]], np.diff(ends[offsets]))
-        faults[_POSITIONS] = (
-            row_sums((first != origin) | (first < 0) | (first > 2), ends[offsets]) > 0
-        )
-    return faults
-
-
-def _markers(packs: Batch, layout: Layout) -> tuple[int | None, int | None]:
-    """This vocabulary's [CLS] and [SEP]: what most packs start and end with, whatever their lengths say."""
-    tokens, ends = ragged.split_numbers(packs.column(layout.tokens))
-    filled = np.flatnonzero(np.diff(ends))
-    edges = tokens[ends[filled]], tokens[ends[filled + 1] - 1]
-    if 2 * max((edges[0] == names.CLS).sum(), (edges[1] == names.SEP).sum()) >= len(filled):
-        return names.CLS, names.SEP
-    medians = [np.sort(edge)[len(edge) // 2] for edge in edges]
-    first, last = (
-        int(median) if len(edge) >= _FEWEST_FOR_MARKERS and (edge == median).mean() > 0.9 else None
-        for edge, median in zip(edges, medians, strict=True)
-    )
-    return first, last
-
-
-def _lengths(packs: Batch) -> tuple[Array, Array]:
+def usable_lengths(packs: Batch) -> tuple[Array, Array]:
+    """The stated lengths, clipped so that sums of them are safe, and the packs' offsets."""
     lengths, offsets = ragged.split_numbers(packs.column(SEQ_LENGTHS))
-    return lengths.astype(np.int64).clip(0, 2**31 - 1), offsets
+    return lengths.astype(np.int64).clip(0, np.iinfo(np.int32).max), offsets
 
 
-def _pieces(column: Column, counts: Array, offsets: Array) -> Column:
-    values, ends = ragged.split(column)
-    whole = offsets_from(counts)
-    if np.array_equal(whole[offsets], ends):
-        return ragged.join(values, whole)
-    pack = row_of_value(offsets)
-    starts = np.minimum(ends[pack] + starts_in_row(counts, offsets), ends[pack + 1])
-    return ragged.cut(values, starts, np.minimum(counts, ends[pack + 1] - starts))
+def split_rows(column: Column, counts: Array, offsets: Array) -> Column:
+    """Cut row `i` into pieces of `counts[offsets[i]:offsets[i + 1]]` values, as far as it goes."""
+    values, row_offsets = ragged.split(column)
+    piece_offsets = offsets_from(counts)
+    if np.array_equal(piece_offsets[offsets], row_offsets):
+        return ragged.join(values, piece_offsets)
+    row = row_of_value(offsets)
+    row_ends = row_offsets[row + 1]
+    starts = np.minimum(row_offsets[row] + starts_in_row(counts, offsets), row_ends)
+    return ragged.cut(values, starts, np.minimum(counts, row_ends - starts))
 
 
-def _one_each(column: Column, offsets: Array, fill: int | None = None) -> Column:
-    values, ends = ragged.split(column)
-    if np.array_equal(ends, offsets):
+def _one_per_sequence(column: Column, offsets: Array) -> Column:
+    """A pack that has too few values gives nulls."""
+    values, row_offsets = ragged.split(column)
+    if np.array_equal(row_offsets, offsets):
         return values
-    pack = row_of_value(offsets)
-    places = ends[pack] + place_in_row(np.diff(offsets))
-    found = values.take(pa.array(places, mask=places >= ends[pack + 1]))
-    return found if fill is None else found.fill_null(fill)
+    row = row_of_value(offsets)
+    places = row_offsets[row] + place_in_row(np.diff(offsets))
+    return values.take(pa.array(places, mask=places >= row_offsets[row + 1]))

@@ -1,242 +1,149 @@
-"""From the user's DATA argument to the files that hold the data, in order."""
+"""From the file, folder or pattern that the user names to the files that hold the data."""
 
 from __future__ import annotations
 
 import glob
-import hashlib
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
-
-import orjson
+from typing import NoReturn
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import PathLike, natural_key, read_small, sha256, walk
-from mlpack.formats import reading as containers
+from mlpack.files import PathLike, natural_key, walk
+from mlpack.formats import reading
 from mlpack.formats.compression import read_head
 from mlpack.formats.containers import generated, megatron
-from mlpack.formats.part import Part
-from mlpack.formats.text import decode_head
+from mlpack.formats.containers.container import Container
+from mlpack.sources.source import Source, SourceFile
+from mlpack.sources.splits import one_split
 
-WORK_FOLDER = ".mlpack-work"
+# Files in no known format are passed over only if they are named like these.
 _STRAY_SUFFIXES = {
-    ".md",
-    ".txt",
-    ".rst",
-    ".index",
-    ".lst",
-    ".json",
-    ".yaml",
-    ".yml",
-    ".toml",
-    ".log",
-    ".crc",
-}
-_STRAY_SUFFIXES |= {
-    ".py",
-    ".sh",
-    ".md5",
-    ".sha256",
-    ".lock",
-    ".html",
-    ".pdf",
-    ".png",
-    ".ini",
-    ".db",
+    *(".md", ".txt", ".rst", ".html", ".pdf", ".png"),  # documents
+    *(".json", ".yaml", ".yml", ".toml", ".ini", ".py", ".sh"),  # settings and scripts
+    *(".index", ".lst", ".log", ".lock", ".db"),  # what writers leave behind
+    *(".crc", ".md5", ".sha256"),  # checksums
 }
 _STRAY_NAMES = re.compile(r"(readme|licen[cs]e|notice|copying|(md5|sha\d*)sums?)\b", re.IGNORECASE)
+# These are passed over although they look like data.
 _METADATA_NAMES = re.compile(
     r"(dataset_infos?|dataset_dict|state|.*metadata)\.json|cache-\w+\.arrow"
 )
-_SPLIT_WORDS = {
-    "train",
-    "training",
-    "validation",
-    "valid",
-    "val",
-    "dev",
-    "test",
-    "eval",
-    "evaluation",
-}
-_HASHED_WHOLE = 256 << 20
-
-
-@dataclass(frozen=True)
-class Source:
-    name: str  # as the user gave it
-    root: Path
-    files: tuple[tuple[Path, str], ...]  # with each one's container
-    passed_over: tuple[str, ...] = ()
-
-    @property
-    def is_generated(self) -> bool:
-        return self.files[0][1] == "generated"
-
-    @property
-    def has_tokens(self) -> bool:
-        return self.files[0][1] != "lengths"
-
-    @property
-    def paths(self) -> list[Path]:
-        """Every file that is read."""
-        tokens = [
-            megatron.tokens_path(path) for path, container in self.files if container == "megatron"
-        ]
-        return [] if self.is_generated else [path for path, _ in self.files] + tokens
-
-    def parts(self) -> list[Part]:
-        return [
-            part
-            for path, container in self.files
-            for part in containers.parts(str(path), container)
-        ]
-
-    def fingerprint(self) -> str:
-        """Changes when the source does. Small sources are hashed; large ones are judged by size and time."""
-        statuses = [path.stat() for path in self.paths]
-        small = sum(status.st_size for status in statuses) <= _HASHED_WHOLE
-        facts = [
-            (
-                os.path.relpath(path, self.root),
-                status.st_size,
-                sha256(path) if small else status.st_mtime_ns,
-            )
-            for path, status in zip(self.paths, statuses, strict=True)
-        ]
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+_TOKENS_IN_JSON = re.compile(rb'"input_ids"\s*:\s*\[')
 
 
 def find_source(data: PathLike, split: str | None = None, exclude: Path | None = None) -> Source:
     """`exclude` is an output folder, which is no part of the data even where it lies inside."""
     name = os.fspath(data)
     if name == generated.NAME and not os.path.lexists(name):
-        return Source(name, Path(), ((Path(name), "generated"),))
+        return Source(name, root=Path(), files=(SourceFile(Path(name), generated.CONTAINER),))
     root, candidates = _candidates(name)
-    named = os.path.isfile(name) and len(candidates) == 1
-    if exclude is not None and not root.resolve().is_relative_to(exclude.resolve()) and not named:
-        candidates = [
-            path
-            for path in candidates
-            if not path.parent.resolve().is_relative_to(exclude.resolve())
-        ]
-    files, strays = _classify(candidates, root, named)
+    strays: list[str] = []
+    if os.path.isfile(name):
+        files = [_named_file(path) for path in candidates]
+    else:
+        if exclude is not None:
+            candidates = _outside(exclude, candidates, root)
+        files, strays = _sort_out(candidates, root)
     if not files:
         found = f"only {brief(', '.join(strays))}" if strays else "no files"
-        raise MlpackError(f"there is no data here, {found}", f"Give {containers.KNOWN}.", name)
-    files = _one_split(files, root, name, split)
-    if len(kinds := {container == "lengths": path for path, container in files}) > 1:
-        cause = f"{kinds[True]} has only lengths, but {kinds[False]} has tokens"
-        raise MlpackError(cause, "Give one kind of file.", name)
-    return Source(name, root, tuple(files), tuple(strays))
+        raise MlpackError(f"there is no data here, {found}", f"Give {reading.KNOWN}.", name)
+    files = one_split(files, root=root, name=name, split=split)
+    _require_one_kind(files, name)
+    return Source(name, root=root, files=tuple(files), passed_over=tuple(strays))
 
 
 def _candidates(name: str) -> tuple[Path, list[Path]]:
+    """The folder that names are relative to, and the files in natural order."""
     path = Path(name)
     if os.path.isdir(name):
         return path, sorted((file for _, files in walk(path) for file in files), key=natural_key)
+    if index := megatron.index_named_by(name):
+        return path.parent, [index]
     if os.path.exists(name):
-        index = path.with_suffix(".idx")
-        return path.parent, [index if path.suffix == ".bin" and index.is_file() else path]
-    if os.path.isfile(name + ".idx"):
-        return path.parent, [Path(name + ".idx")]
+        return path.parent, [path]
+
     matches = glob.glob(name, recursive=True)
     if not matches:
         raise MlpackError("no such file or folder", "Check the path, or the pattern.", name)
+    found: set[Path] = set()
+    for match in matches:
+        if os.path.exists(match):
+            found.update(_candidates(match)[1])
+        else:  # a broken link, which is reported later
+            found.add(Path(match))
     root = Path(os.path.commonpath([Path(match).parent for match in matches]))
-    files = {
-        file
-        for match in matches
-        for file in (_candidates(match)[1] if os.path.exists(match) else [Path(match)])
-    }
-    return root, sorted(files, key=natural_key)
+    return root, sorted(found, key=natural_key)
 
 
-def _classify(
-    candidates: list[Path], root: Path, named: bool
-) -> tuple[list[tuple[Path, str]], list[str]]:
-    kinds: dict[Path, str | None] = {}
+def _outside(output: Path, candidates: list[Path], root: Path) -> list[Path]:
+    output = output.resolve()
+    if root.resolve().is_relative_to(output):  # the job refuses this, with the reason
+        return candidates
+    return [path for path in candidates if not path.parent.resolve().is_relative_to(output)]
+
+
+def _named_file(path: Path) -> SourceFile:
+    """A file that the user names is data, whatever it is called."""
+    container = reading.recognise(str(path))
+    if container is None:
+        _refuse_unknown(path)
+    return SourceFile(path, container)
+
+
+def _sort_out(candidates: list[Path], root: Path) -> tuple[list[SourceFile], list[str]]:
+    """The data files, and the names of those that are passed over."""
+    examined = {path: _container_of(path) for path in candidates if not _is_hidden(path, root)}
+    files = [SourceFile(path, container) for path, container in examined.items() if container]
+    companions = {other for file in files for other in file.container.companions(file.path)}
+    # Raw tokens can resemble any format by chance.
+    files = [file for file in files if file.path not in companions]
+
+    strays = []
     for path in candidates:
-        hidden = any(piece.startswith((".", "_")) for piece in path.relative_to(root).parts)
-        if named or not (hidden or _METADATA_NAMES.fullmatch(path.name)):
-            if not os.path.isfile(path):
-                raise MlpackError(
-                    "this is a broken link, or not a plain file", "Remove or repair it.", path
-                )
-            kinds[path] = containers.recognise(str(path))
-            if kinds[path] == "jsonl" and not named and _is_json_document(path):
-                kinds[path] = None
-    tokens = {megatron.tokens_path(path) for path, kind in kinds.items() if kind == "megatron"}
-    files, strays = [], []
-    for path in candidates:
-        if path in tokens:
+        if path in companions or examined.get(path):
             continue
-        if kind := kinds.get(path):
-            files.append((path, kind))
-        elif path in kinds and (named or not _is_stray(path)):
-            cause = (
-                "its content is in no known format" if path.stat().st_size else "the file is empty"
-            )
-            raise MlpackError(
-                cause, f"Repair it or move it away. Known are {containers.KNOWN}.", path, "byte 0"
-            )
-        else:
-            strays.append(str(path.relative_to(root)))
+        if path in examined and not _is_stray(path):
+            _refuse_unknown(path)
+        strays.append(str(path.relative_to(root)))
     return files, strays
 
 
+def _is_hidden(path: Path, root: Path) -> bool:
+    if _METADATA_NAMES.fullmatch(path.name):
+        return True
+    return any(name.startswith((".", "_")) for name in path.relative_to(root).parts)
+
+
+def _container_of(path: Path) -> Container | None:
+    if not os.path.isfile(path):
+        cause = "this is a broken link, or not a plain file"
+        raise MlpackError(cause, "Remove or repair it.", path)
+    container = reading.recognise(str(path))
+    if container is None or container.is_metadata(path):
+        return None
+    return container
+
+
 def _is_stray(path: Path) -> bool:
-    """For a file in no known format. Rows saved as one JSON document are data that we cannot read."""
-    if path.suffix.lower() == ".json" and re.search(
-        rb'"input_ids"\s*:\s*\[', read_head(str(path))[0]
-    ):
-        return False
-    return path.suffix.lower() in _STRAY_SUFFIXES or bool(_STRAY_NAMES.match(path.name))
+    """For a file in no known format. Rows saved as one JSON document are data all the same."""
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        head, _ = read_head(str(path))
+        return not _TOKENS_IN_JSON.search(head)
+    return suffix in _STRAY_SUFFIXES or bool(_STRAY_NAMES.match(path.name))
 
 
-def _is_json_document(path: Path) -> bool:
-    """Settings and statistics in a `.json`, as opposed to rows: no list of numbers on the first line."""
-    first_line = decode_head(read_head(str(path))[0]).lstrip().partition("\n")[0]
-    return path.suffix.lower() == ".json" and not re.search(r'\[\s*-?[0-9]|"input_ids"', first_line)
+def _refuse_unknown(path: Path) -> NoReturn:
+    cause = "its content is in no known format" if path.stat().st_size else "the file is empty"
+    raise MlpackError(
+        cause, f"Repair it or move it away. Known are {reading.KNOWN}.", path, "byte 0"
+    )
 
 
-def _one_split(
-    files: list[tuple[Path, str]], root: Path, name: str, split: str | None
-) -> list[tuple[Path, str]]:
-    declared = _declared_splits(root)
-    splits: dict[str, list[tuple[Path, str]]] = {}
-    for path, container in files:
-        splits.setdefault(_split_of(path.relative_to(root), declared), []).append((path, container))
-    if split is None and len(splits) > 1:
-        cause = f"it holds several splits ({brief(', '.join(splits))}), which must not be mixed"
-        raise MlpackError(cause, "Name one with --split.", name)
-    if split is not None and split not in splits:
-        raise MlpackError(
-            f"it has no split {split!r}", f"Choose from: {brief(', '.join(splits))}.", name
-        )
-    return files if split is None else splits[split]
-
-
-def _split_of(relative: Path, declared: list[str]) -> str:
-    """Files with no mark count as training data, as NVIDIA's do beside `part_eval_10k.hdf5`."""
-    if relative.parts[0] in declared:
-        return relative.parts[0]
-    if shard := re.fullmatch(
-        r"(?!part|data|shard)([A-Za-z_]\w*)-\d{5}-of-\d{5}\b.*\.parquet", relative.name
-    ):
-        words = set(re.split(r"[^a-z]+", shard[1].lower()))
-        if words & _SPLIT_WORDS:
-            return shard[1]  # the Hub's own names, such as train_sft
-    marks = [word for word in re.split(r"[^a-z]+", str(relative).lower()) if word in _SPLIT_WORDS]
-    return next((word for word in marks if not word.startswith("train")), "train")
-
-
-def _declared_splits(root: Path) -> list[str]:
-    path = root / "dataset_dict.json"
-    try:
-        return list(orjson.loads(read_small(path, 1 << 20))["splits"]) if path.is_file() else []
-    except (orjson.JSONDecodeError, KeyError, TypeError) as error:
-        raise MlpackError(
-            "it does not list the splits", "Save the data set again.", path
-        ) from error
+def _require_one_kind(files: list[SourceFile], name: str) -> None:
+    with_tokens = [file.path for file in files if file.container.has_tokens]
+    without = [file.path for file in files if not file.container.has_tokens]
+    if with_tokens and without:
+        cause = f"{without[-1]} has only lengths, but {with_tokens[-1]} has tokens"
+        raise MlpackError(cause, "Give one kind of file.", name)

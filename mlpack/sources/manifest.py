@@ -4,116 +4,190 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import orjson
 
 from mlpack.errors import MlpackError, brief
 from mlpack.files import read_small, sha256
+from mlpack.sequences.layout import Layout
+from mlpack.sequences.too_long import TooLongPolicy
+from mlpack.sources.options import PackOptions
+from mlpack.sources.stored_json import (
+    COUNT,
+    FLAG,
+    NUMBER,
+    TEXT,
+    Json,
+    Kind,
+    from_json,
+    nested,
+    optional,
+    schema_of,
+    stored_as,
+    to_json,
+    tuple_of,
+)
 
 MANIFEST = "_manifest.json"
-# Ids and lengths for formats that have no place for them. NVIDIA's trainer opens any name with "part" in it.
+# Ids and lengths for formats that have no place for them. NVIDIA's trainer opens any name with
+# "part" in it, so this one has none.
 SAMPLE_INDEX = "_sample_ids.parquet"
 FORMAT_VERSION = 1
-Manifest = dict[str, Any]
 
-_OWN_CHECKSUM = "manifest_sha256"
+_VERSION_KEY = "format_version"
+_CHECKSUM_KEY = "manifest_sha256"
 _MAX_BYTES = 64 << 20
-_COUNT, _TEXT = {"type": "integer", "minimum": 0, "maximum": 2**62}, {"type": "string"}
-_NAMES = {"type": "array", "items": _TEXT}
-_COUNTS = (
-    "sequences",
-    "tokens",
-    "packs",
-    "max_length",
-    "max_per_pack",
-    "seed",
-    "dropped",
-    "truncated",
-)
+_REMEDY = "Restore it, or pack the data again."
 
 
-def _object(**properties: object) -> dict[str, object]:
-    return {"type": "object", "required": list(properties), "properties": properties}
+@dataclass(frozen=True, kw_only=True)
+class ListedFile:
+    name: str = stored_as("name", TEXT)
+    size: int = stored_as("bytes", COUNT)
+    sha256: str = stored_as("sha256", TEXT)
+
+    @staticmethod
+    def of(path: Path) -> ListedFile:
+        return ListedFile(name=path.name, size=path.stat().st_size, sha256=sha256(path))
 
 
-_SCHEMA = _object(
-    **dict.fromkeys(_COUNTS, _COUNT),
-    **dict.fromkeys(("format", "algorithm", "too_long", "source_digest", "packed_digest"), _TEXT),
-    ratio={"type": "number"},
-    efficiency={"type": "number"},
-    layout=_object(tokens={"type": ["string", "null"]}, per_token=_NAMES, per_sequence=_NAMES),
-    restored={
-        "type": "object",
-        "additionalProperties": {"type": "string", "pattern": "^(bool|u?int|float)[0-9]*$"},
-    },
-    shards={
-        "type": "array",
-        "items": _object(name=_TEXT, packs=_COUNT, bytes=_COUNT, sha256=_TEXT),
-    },
-    sidecars={"type": "array", "items": _object(name=_TEXT, bytes=_COUNT, sha256=_TEXT)},
-)
+@dataclass(frozen=True, kw_only=True)
+class Shard(ListedFile):
+    packs: int = stored_as("packs", COUNT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _StoredLayout:
+    tokens: str | None = stored_as("tokens", optional(TEXT))
+    per_token: tuple[str, ...] = stored_as("per_token", tuple_of(TEXT))
+    per_sequence: tuple[str, ...] = stored_as("per_sequence", tuple_of(TEXT))
+    masked_lm: bool = stored_as("masked_lm", FLAG, False)
+
+
+def _load_layout(document: Json) -> Layout:
+    stored = from_json(_StoredLayout, document)
+    return Layout(
+        tokens=stored.tokens,
+        per_token=stored.per_token,
+        per_sequence=stored.per_sequence,
+        masked_lm=stored.masked_lm,
+    )
+
+
+def _dump_layout(layout: Layout) -> Json:
+    stored = _StoredLayout(
+        tokens=layout.tokens,
+        per_token=layout.per_token,
+        per_sequence=layout.per_sequence,
+        masked_lm=layout.masked_lm,
+    )
+    return to_json(stored)
+
+
+_LAYOUT = Kind(schema_of(_StoredLayout), load=_load_layout, dump=_dump_layout)
+_NUMPY_TYPE = {"type": "string", "pattern": "^(bool|u?int|float)[0-9]*$"}
+_TYPES_BY_NAME = Kind({"type": "object", "additionalProperties": _NUMPY_TYPE})
+_TEXTS_BY_NAME = Kind({"type": "object", "additionalProperties": TEXT.schema})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: str = stored_as("format", TEXT)
+    algorithm: str = stored_as("algorithm", TEXT)
+    sequences: int = stored_as("sequences", COUNT)
+    tokens: int = stored_as("tokens", COUNT)
+    packs: int = stored_as("packs", COUNT)
+    lower_bound_packs: int = stored_as("lower_bound_packs", COUNT, 0)
+    max_length: int = stored_as("max_length", COUNT)
+    max_per_pack: int = stored_as("max_per_pack", COUNT)
+    masked_slots: int = stored_as("masked_slots", COUNT, 0)
+    dropped: int = stored_as("dropped", COUNT)  # too long or empty
+    dropped_empty: int = stored_as("dropped_empty", COUNT, 0)
+    truncated: int = stored_as("truncated", COUNT)
+    ratio: float = stored_as("ratio", NUMBER)
+    efficiency: float = stored_as("efficiency", NUMBER)
+    seed: int = stored_as("seed", COUNT)
+    too_long: str = stored_as("too_long", TEXT)
+    # Of the content, before and after truncating and dropping.
+    source_digest: str = stored_as("source_digest", TEXT)
+    packed_digest: str = stored_as("packed_digest", TEXT)
+    supervised_tokens_lost: int = stored_as("supervised_tokens_lost", COUNT, 0)
+    bert: bool = stored_as("bert", FLAG, False)
+    generated: bool = stored_as("generated", FLAG, False)
+    notice: str | None = stored_as("notice", optional(TEXT), None)
+    source: str = stored_as("source", TEXT, "")
+    options: PackOptions = stored_as("settings", nested(PackOptions), PackOptions())
+    source_fingerprint: str = stored_as("source_fingerprint", TEXT, "")
+    layout: Layout = stored_as("layout", _LAYOUT)
+    # The columns of ones that were left out, and their types.
+    restored: dict[str, str] = stored_as("restored", _TYPES_BY_NAME)
+    versions: dict[str, str] | None = stored_as("versions", optional(_TEXTS_BY_NAME), None)
+    platform: str = stored_as("platform", TEXT, "")
+    shards: tuple[Shard, ...] = stored_as("shards", tuple_of(nested(Shard)))
+    sidecars: tuple[ListedFile, ...] = stored_as("sidecars", tuple_of(nested(ListedFile)))
+    # Catches a slip or a casual edit. Anyone can recompute it, which is why an audit recounts.
+    matches_own_checksum: bool = True
+
+    @property
+    def files(self) -> tuple[ListedFile, ...]:
+        return (*self.shards, *self.sidecars)
+
+    @property
+    def resolved_options(self) -> PackOptions:
+        """The options, with what the job chose for those that were left open."""
+        return replace(
+            self.options,
+            algorithm=self.algorithm,
+            max_length=self.max_length,
+            max_per_pack=self.max_per_pack,
+            shards=len(self.shards),
+        )
+
+    @property
+    def too_long_policy(self) -> TooLongPolicy:
+        return TooLongPolicy(self.max_length, self.too_long, drop_empty=self.dropped_empty > 0)
+
+    def render(self) -> str:
+        return render_document(to_json(self))
+
+
+def render_document(content: dict[str, Json]) -> str:
+    """JSON text with the format version in front, and its own checksum at the end."""
+    document = {_VERSION_KEY: FORMAT_VERSION, **content}
+    return json.dumps(document | {_CHECKSUM_KEY: _checksum(document)}, indent=2) + "\n"
 
 
 def read_manifest(folder: Path) -> Manifest | None:
+    """None if the folder has none."""
     path = folder / MANIFEST
     if not path.is_file():
         return None
+    try:
+        document = orjson.loads(read_small(path, _MAX_BYTES).decode("utf-8-sig", "replace"))
+    except orjson.JSONDecodeError as error:
+        cause = f"not valid JSON: {error.msg}"
+        raise MlpackError(cause, _REMEDY, path, f"line {error.lineno}") from None
+    _require_valid(document, path)
+    matches = document.get(_CHECKSUM_KEY) == _checksum(document)
+    return replace(from_json(Manifest, document), matches_own_checksum=matches)
+
+
+def _require_valid(document: Json, path: Path) -> None:
     from jsonschema import Draft202012Validator
 
-    remedy = "Restore it, or pack the data again."
-    try:
-        manifest = orjson.loads(read_small(path, _MAX_BYTES).removeprefix(b"\xef\xbb\xbf"))
-    except orjson.JSONDecodeError as error:
-        raise MlpackError(
-            f"not valid JSON: {error.msg}", remedy, path, f"line {error.lineno}"
-        ) from None
-    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    version = document.get(_VERSION_KEY) if isinstance(document, dict) else None
     if version != FORMAT_VERSION:
-        cause = f"its format version is {brief(version)}, and this mlpack reads version {FORMAT_VERSION}"
+        cause = (
+            f"its format version is {brief(version)}, "
+            f"and this mlpack reads version {FORMAT_VERSION}"
+        )
         raise MlpackError(cause, "Upgrade mlpack, if it wrote this file.", path)
-    for fault in Draft202012Validator(_SCHEMA).iter_errors(manifest):
-        raise MlpackError(brief(fault.message), remedy, path, fault.json_path)
-    return manifest
+    for fault in Draft202012Validator(schema_of(Manifest)).iter_errors(document):
+        raise MlpackError(brief(fault.message), _REMEDY, path, fault.json_path)
 
 
-def listed_files(manifest: Manifest) -> dict[str, dict[str, Any]]:
-    return {entry["name"]: entry for entry in (*manifest["shards"], *manifest["sidecars"])}
-
-
-def file_faults(
-    folder: Path, manifest: Manifest | None, data_files: list[Path], checksums: bool
-) -> Iterator[tuple[Path, str]]:
-    """Where the files differ from the manifest. Its names are matched with the folder's, never opened."""
-    if manifest is None:
-        return
-    listed, present = (
-        listed_files(manifest),
-        {path.name: path for path in folder.iterdir() if path.is_file()},
-    )
-    for name, entry in listed.items():
-        if name not in present:
-            yield folder, f"{brief(name)} is in the manifest, but missing"
-        elif present[name].stat().st_size != entry["bytes"] or (
-            checksums and sha256(present[name]) != entry["sha256"]
-        ):
-            yield present[name], "the file does not match its size and checksum in the manifest"
-    for path in data_files:
-        if path.name not in listed or path.parent != folder:
-            yield path, "the file holds data, but is not in the manifest"
-
-
-def is_unedited(manifest: Manifest) -> bool:
-    """Catches a slip or a casual edit; anyone can recompute it, which is why an audit recounts."""
-    return manifest.get(_OWN_CHECKSUM) == _checksum(manifest)
-
-
-def _checksum(manifest: Manifest) -> str:
-    content = {key: value for key, value in manifest.items() if key != _OWN_CHECKSUM}
+def _checksum(document: dict[str, Json]) -> str:
+    content = {key: value for key, value in document.items() if key != _CHECKSUM_KEY}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def render(manifest: Manifest) -> str:
-    return json.dumps(manifest | {_OWN_CHECKSUM: _checksum(manifest)}, indent=2) + "\n"

@@ -2,87 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from mlpack.arrays import Array, offsets_from, place_in_row, row_of_value, row_sums, starts_in_row
 from mlpack.errors import MlpackError
-from mlpack.sequences import layout as names
-from mlpack.sequences.layout import IGNORED_LABEL
-from mlpack.training.expand import sequence_expand
-from mlpack.training.ranks import gather
-from mlpack.training.rows import Rows
-
-INFO = "packing"
-_LABEL_COLUMNS = (
-    names.TOKENS,
-    names.LABELS,
-    names.MASKED_POSITIONS,
-    names.MASKED_IDS,
-    *names.LOSS_MASKS,
+from mlpack.sequences.layout import (
+    IGNORED_LABEL,
+    MASKED_IDS,
+    MASKED_LM_COLUMNS,
+    MASKED_POSITIONS,
+    SEQ_LENGTHS,
+    TOKENS,
+    Role,
+    has_masked_lm,
 )
+from mlpack.sequences.ragged import to_matrix
+from mlpack.training.pack_batch import Joined, PackBatch
+from mlpack.training.pack_info import INFO, PackInfo
 
-
-@dataclass(frozen=True)
-class PackInfo:
-    """One value a sequence: what a trace needs, and what weighting a loss needs. It is `batch["packing"]`."""
-
-    sample_ids: Array
-    pack_ids: Array
-    lengths: Array
-    labels: Array  # how many of its tokens have one
-
-    @classmethod
-    def of(cls, rows: Rows, labels: Array | None = None) -> PackInfo:
-        lengths, offsets = rows.columns[names.SEQ_LENGTHS]
-        ids = (
-            rows.columns[names.SAMPLE_IDS][0]
-            if names.SAMPLE_IDS in rows.columns
-            else np.full(len(lengths), -1)
-        )
-        counts = (
-            np.zeros_like(lengths)
-            if labels is None
-            else row_sums(labels != IGNORED_LABEL, offsets_from(lengths))
-        )
-        return cls(ids, sequence_expand(rows.packs, offsets), lengths, counts)
-
-    def token_weights(self) -> torch.Tensor:
-        """For each real token, in order, 1 over its sequence's labels: sums with these weigh sequences alike."""
-        return torch.from_numpy(
-            sequence_expand(1 / np.maximum(self.labels, 1), offsets_from(self.lengths))
-        )
-
-
-class StepCounts(NamedTuple):
-    sequences: int
-    labelled_sequences: int
-    labels: int
-    tokens: int
-
-
-def step_counts(batches: Iterable[Mapping[str, Any]], group: Any = None) -> StepCounts:
-    """Totals over one optimizer step's batches, on all ranks of the data-parallel `group`.
-
-    Divide a batch's summed loss by one of these. Multiply by the number of ranks too, where their gradients are
-    averaged, as `DistributedDataParallel` does.
-    """
-    infos = [batch[INFO] for batch in batches]
-    own = np.array(
-        [[len(i.lengths), (i.labels > 0).sum(), i.labels.sum(), i.lengths.sum()] for i in infos]
-    ).sum(axis=0)
-    return StepCounts(*np.sum(gather(own.tolist(), group), axis=0).tolist())
+_CAUSAL_COLUMNS = (TOKENS, *MASKED_LM_COLUMNS, *Role.LABELS.value, *Role.LOSS_MASK.value)
+_BERT_COLUMNS = (*_CAUSAL_COLUMNS, *Role.SEGMENT_IDS.value, *Role.NEXT_SENTENCE_LABEL.value)
 
 
 @dataclass(frozen=True)
 class BertCollator:
-    """Rows padded to `max_length`. The attention mask is block-diagonal and additive, of shape (rows, 1, L, L).
+    """Rows padded to `max_length`, with a block-diagonal, additive mask of shape (rows, 1, L, L).
 
-    `cls_positions` and `next_sentence_labels` have a slot for each sequence of a row; spare ones hold 0 and -100.
+    `cls_positions` and `next_sentence_labels` have a slot for each sequence of a row. Spare slots
+    hold 0 and -100.
     """
 
     max_length: int = 512
@@ -91,67 +43,72 @@ class BertCollator:
     mask_dtype: torch.dtype = torch.float32
 
     def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        rows = Rows.of(packs, (*_LABEL_COLUMNS, names.SEGMENTS, names.NEXT_SENTENCE))
-        (tokens, ends), (lengths, offsets) = _checked_tokens(rows), rows.columns[names.SEQ_LENGTHS]
-        if np.diff(ends).max() > self.max_length:
-            raise MlpackError(
-                f"a pack has {np.diff(ends).max()} tokens",
-                f"Raise max_length from {self.max_length}.",
-            )
-        slots, labels = (
-            max(self.max_per_pack, int(np.diff(offsets).max())),
-            _labels(rows, np.full_like(tokens, IGNORED_LABEL)),
+        batch = PackBatch.of(packs, _BERT_COLUMNS)
+        tokens, token_offsets = _checked_tokens(batch)
+        lengths, offsets = batch.columns[SEQ_LENGTHS]
+        pack_sizes = np.diff(offsets)
+        longest = np.diff(token_offsets).max()
+        if longest > self.max_length:
+            remedy = f"Raise `max_length` from {self.max_length}."
+            raise MlpackError(f"a pack has {longest} tokens", remedy)
+        slots = max(self.max_per_pack, int(pack_sizes.max()))
+
+        def per_token(values: Array, filler: int = 0) -> torch.Tensor:
+            return _padded(values, token_offsets, self.max_length, filler)
+
+        def per_sequence(values: Array, filler: int = 0) -> torch.Tensor:
+            return _padded(values, offsets, slots, filler)
+
+        labels = _labels(batch, default=np.full_like(tokens, IGNORED_LABEL))
+        segments = _values(batch, Role.SEGMENT_IDS, token_offsets, "token", default=0)
+        next_sentence = _values(
+            batch, Role.NEXT_SENTENCE_LABEL, offsets, "sequence", default=IGNORED_LABEL
         )
-        number = _padded(
-            sequence_expand(place_in_row(np.diff(offsets)) + 1, offsets_from(lengths)),
-            ends,
-            self.max_length,
-            0,
-        )
-        # Padding has the number 0 and attends to itself, so that no row of the softmax is empty.
-        open_and_shut = torch.tensor([0, torch.finfo(self.mask_dtype).min], dtype=self.mask_dtype)
-        mask = torch.where(number[:, None, :, None] == number[:, None, None, :], *open_and_shut)
-        segments = rows.columns.get(names.SEGMENTS, (np.zeros_like(tokens),))[0]
-        next_sentence = rows.columns.get(
-            names.NEXT_SENTENCE, (np.full(len(lengths), IGNORED_LABEL),)
-        )[0]
+        sequence_numbers = per_token(np.repeat(place_in_row(pack_sizes) + 1, lengths))
         return {
-            "input_ids": _padded(tokens, ends, self.max_length, self.pad_id),
-            "token_type_ids": _padded(segments, ends, self.max_length, 0),
-            "position_ids": _padded(place_in_row(lengths), ends, self.max_length, 0),
-            "attention_mask": mask,
-            "labels": _padded(labels, ends, self.max_length, IGNORED_LABEL),
-            "sequence_numbers": number,
-            "cls_positions": _padded(starts_in_row(lengths, offsets), offsets, slots, 0),
-            "next_sentence_labels": _padded(next_sentence, offsets, slots, IGNORED_LABEL),
-            INFO: PackInfo.of(rows, labels),
+            "input_ids": per_token(tokens, self.pad_id),
+            "token_type_ids": per_token(segments),
+            "position_ids": per_token(place_in_row(lengths)),
+            "attention_mask": self._attention_mask(sequence_numbers),
+            "labels": per_token(labels, IGNORED_LABEL),
+            "sequence_numbers": sequence_numbers,
+            "cls_positions": per_sequence(starts_in_row(lengths, offsets)),
+            "next_sentence_labels": per_sequence(next_sentence, IGNORED_LABEL),
+            INFO: PackInfo.of(batch, labels),
         }
+
+    def _attention_mask(self, numbers: torch.Tensor) -> torch.Tensor:
+        """Padding has the number 0 and attends to itself, so no row of the softmax is empty."""
+        queries = numbers[:, None, :, None]
+        keys = numbers[:, None, None, :]
+        allowed = torch.tensor(0, dtype=self.mask_dtype)
+        blocked = torch.tensor(torch.finfo(self.mask_dtype).min, dtype=self.mask_dtype)
+        return torch.where(queries == keys, allowed, blocked)
 
 
 @dataclass(frozen=True)
 class FlatCollator:
-    """All sequences in one row, for Hugging Face causal models and flash-attention. Labels are not shifted.
+    """All sequences in one row, for Hugging Face causal models and flash-attention.
 
-    There is no `attention_mask`, since one would override the boundaries. RoBERTa needs `first_position=2`.
+    Labels are not shifted. There is no `attention_mask`, since one would override the boundaries.
+    RoBERTa needs `first_position=2`.
     """
 
     first_position: int = 0
     pad_id: int = 0
 
     def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        rows = Rows.of(packs, _LABEL_COLUMNS)
-        tokens, lengths = _checked_tokens(rows)[0], rows.columns[names.SEQ_LENGTHS][0]
-        labels = _labels(rows, tokens)
-        labels[offsets_from(lengths)[:-1]] = (
-            IGNORED_LABEL  # or the sequence before would learn to predict it
-        )
-        info = PackInfo.of(rows, labels)
+        batch = PackBatch.of(packs, _CAUSAL_COLUMNS)
+        tokens = _checked_tokens(batch).values
+        lengths = batch.columns[SEQ_LENGTHS].values
+        labels = _labels(batch, default=tokens)
+        # Or each sequence would learn to predict the first token of the next.
+        labels[offsets_from(lengths)[:-1]] = IGNORED_LABEL
+        info = PackInfo.of(batch, labels)
         if not len(tokens):  # a model needs some input, even where it adds nothing to the loss
-            tokens, labels, lengths = (
-                np.array([self.pad_id]),
-                np.array([IGNORED_LABEL]),
-                np.array([1]),
-            )
+            tokens = np.array([self.pad_id])
+            labels = np.array([IGNORED_LABEL])
+            lengths = np.array([1])
         boundaries = torch.from_numpy(offsets_from(lengths).astype(np.int32))
         return {
             "input_ids": torch.from_numpy(tokens)[None],
@@ -161,40 +118,46 @@ class FlatCollator:
             "cu_seq_lens_k": boundaries,
             "max_length_q": int(lengths.max()),
             "max_length_k": int(lengths.max()),
-            # With a cache, transformers' eager and SDPA attention do not look for boundaries in the positions.
+            # With a cache, eager and SDPA attention do not look for boundaries in the positions.
             "use_cache": False,
             INFO: info,
         }
 
 
-def _checked_tokens(rows: Rows) -> tuple[Array, Array]:
-    tokens, ends = rows.columns[names.TOKENS]
-    if not np.array_equal(row_sums(*rows.columns[names.SEQ_LENGTHS]), np.diff(ends)):
-        raise MlpackError(
-            "a row's seq_lengths do not sum to its tokens",
-            "Turn off any truncation or padding before the collator.",
-        )
-    return tokens.astype(np.int64), ends
+def _checked_tokens(batch: PackBatch) -> Joined:
+    tokens, token_offsets = batch.columns[TOKENS]
+    if not np.array_equal(row_sums(*batch.columns[SEQ_LENGTHS]), np.diff(token_offsets)):
+        remedy = "Turn off any truncation or padding before the collator."
+        raise MlpackError(f"a row's {SEQ_LENGTHS} do not sum to its tokens", remedy)
+    return Joined(tokens.astype(np.int64), token_offsets)
 
 
-def _labels(rows: Rows, default: Array) -> Array:
-    ends = rows.columns[names.TOKENS][1]
-    stored = rows.columns.get(names.LABELS)
-    if stored is not None and not np.array_equal(stored[1], ends):
-        raise MlpackError(
-            "labels has one value a sequence, not one a token", "Write a collator for that task."
-        )
-    labels = (default if stored is None else stored[0]).astype(np.int64)
-    if names.has_masked_lm(rows.columns):
-        positions, offsets = rows.columns[names.MASKED_POSITIONS]
+def _values(batch: PackBatch, role: Role, offsets: Array, unit: str, *, default: int) -> Array:
+    """The column with this role, which must have one value per `unit`, as `offsets` count them."""
+    stored = batch.with_role(role)
+    if stored is None:
+        return np.full(offsets[-1], default)
+    if not np.array_equal(stored.offsets, offsets):
+        cause = f"{role.find(batch.columns)} does not have one value per {unit}"
+        raise MlpackError(cause, "Correct the data, or write a collator for that task.")
+    return stored.values
+
+
+def _labels(batch: PackBatch, *, default: Array) -> Array:
+    """One per token: the masked tokens, else the stored labels, else `default`."""
+    token_offsets = batch.columns[TOKENS].offsets
+    labels = default
+    if batch.with_role(Role.LABELS) is not None:
+        labels = _values(batch, Role.LABELS, token_offsets, "token", default=IGNORED_LABEL)
+    labels = labels.astype(np.int64)  # a copy, which may be changed
+    if has_masked_lm(batch.columns):
+        positions, offsets = batch.columns[MASKED_POSITIONS]
         labels[:] = IGNORED_LABEL
-        labels[ends[row_of_value(offsets)] + positions] = rows.columns[names.MASKED_IDS][0]
-    for name in set(names.LOSS_MASKS) & set(rows.columns):
-        labels[rows.columns[name][0] == 0] = IGNORED_LABEL
+        labels[token_offsets[row_of_value(offsets)] + positions] = batch.columns[MASKED_IDS].values
+    for name in Role.LOSS_MASK.find_all(batch.columns):
+        labels[batch.columns[name].values == 0] = IGNORED_LABEL
     return labels
 
 
 def _padded(values: Array, offsets: Array, width: int, filler: int) -> torch.Tensor:
-    matrix = np.full((len(offsets) - 1, width), filler, np.int64)
-    matrix[np.arange(width) < np.diff(offsets)[:, None]] = values
-    return torch.from_numpy(matrix)
+    return torch.from_numpy(to_matrix(values, offsets, width, np.int64, filler))

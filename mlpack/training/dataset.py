@@ -11,31 +11,38 @@ from torch.utils.data import Dataset
 
 from mlpack.arrays import Array, offsets_from, ranges, starts_in_row
 from mlpack.files import PathLike, explaining_os_errors
-from mlpack.sequences import layout as names
+from mlpack.sequences.layout import (
+    MASKED_IDS,
+    MASKED_LENGTHS,
+    MASKED_POSITIONS,
+    SAMPLE_IDS,
+    SEQ_LENGTHS,
+    TOKENS,
+)
 from mlpack.sources.packed import PackedData
-from mlpack.training.cache import (
+from mlpack.training.cache import cache_root
+from mlpack.training.flat_arrays import (
     MASKED_OFFSETS,
     PACK_OFFSETS,
     TOKEN_OFFSETS,
-    cache_of,
-    cache_root,
-    open_cache,
+    cached_arrays,
+    open_arrays,
 )
-from mlpack.training.expand import sequence_expand
-from mlpack.training.rows import EMPTY, Rows
+from mlpack.training.pack_batch import EMPTY, Joined, PackBatch
 
 
 class OnlinePack(NamedTuple):
-    """An index for a pack that is not stored: its number in this epoch, and its sequences' stored places."""
+    """An index for a pack that is not stored."""
 
-    number: int
-    members: Array
+    number: int  # in this epoch
+    members: Array  # the stored places of its sequences
 
 
 class PackedDataset(Dataset):
-    """Item `i` is pack `i`, as a dict of arrays with the columns of the Parquet form. Item -1 is an empty row.
+    """Item `i` is pack `i`, as a dict of arrays with the columns of the Parquet form.
 
-    The first use builds a memory-mapped cache under `cache_dir`, by default `~/.cache/mlpack`.
+    Item -1 is an empty row. The first use builds a memory-mapped cache under `cache_dir`, by
+    default `~/.cache/mlpack`.
     """
 
     def __init__(
@@ -44,24 +51,33 @@ class PackedDataset(Dataset):
         with explaining_os_errors(packed):
             data = PackedData(packed, column)
             data.require_whole()
-            self._folder = cache_of(data, cache_root(cache_dir))
-        stated = data.manifest or {}
-        self.max_length: int | None = stated.get("max_length", data.stored_width)
-        self.max_per_pack: int | None = stated.get("max_per_pack", data.stored_slots)
+            self._folder = cached_arrays(data, cache_root(cache_dir))
+        self._layout = data.layout
+        self.max_length: int | None = None
+        self.max_per_pack: int | None = None
+        if data.manifest is not None:
+            self.max_length = data.manifest.max_length
+            self.max_per_pack = data.manifest.max_per_pack
+        elif not data.implied_limits.assumed:
+            self.max_length = data.implied_limits.max_length
+            self.max_per_pack = data.implied_limits.max_per_pack
 
     @property
     def sequences(self) -> int:
-        return len(self._arrays[names.SAMPLE_IDS])
+        return len(self._arrays[SAMPLE_IDS])
 
     @property
     def ratio(self) -> float:
+        """Sequences per pack."""
         return self.sequences / len(self)
 
     def stored_lengths(self) -> Array:
+        """Each sequence's length, in stored order."""
         return np.diff(self._arrays[TOKEN_OFFSETS]).astype(np.int32)
 
     def stored_ids(self) -> Array:
-        return self._arrays[names.SAMPLE_IDS]
+        """Each sequence's sample id, in stored order."""
+        return self._arrays[SAMPLE_IDS]
 
     def __len__(self) -> int:
         return len(self._arrays[PACK_OFFSETS]) - 1
@@ -69,65 +85,67 @@ class PackedDataset(Dataset):
     def __getitem__(self, index: int | OnlinePack) -> dict[str, Any]:
         return self.__getitems__([index])[0]
 
-    def __getitems__(self, indices: Sequence[Any]) -> Rows:
-        """DataLoader calls this with a whole batch, which is fetched with one gather a column."""
-        layout, arrays = self._opened
-        packs, members, offsets = self._members(indices)
-        lengths, tokens, token_offsets = _gather(arrays[TOKEN_OFFSETS], members, offsets)
+    def __getitems__(self, indices: Sequence[Any]) -> PackBatch:
+        """DataLoader calls this with a whole batch, which is fetched with one gather per column."""
+        arrays = self._arrays
+        numbers, members = self._members(indices)
+        lengths, tokens = _places_of(members, arrays[TOKEN_OFFSETS])
         columns = {
-            names.SEQ_LENGTHS: (lengths, offsets),
-            names.SAMPLE_IDS: (arrays[names.SAMPLE_IDS][members], offsets),
+            SEQ_LENGTHS: Joined(lengths, members.offsets),
+            SAMPLE_IDS: _gather(arrays[SAMPLE_IDS], members),
         }
-        columns |= {
-            name: (arrays[name][tokens], token_offsets)
-            for name in layout["per_token"]
-            if name in arrays
-        }
-        columns |= {
-            name: (arrays[name][members], offsets)
-            for name in layout["per_sequence"]
-            if name in arrays
-        }
-        columns[names.TOKENS] = columns[layout["tokens"]]
-        if layout["masked_lm"]:
-            counts, slots, slot_offsets = _gather(arrays[MASKED_OFFSETS], members, offsets)
-            shifts = sequence_expand(starts_in_row(lengths, offsets), offsets_from(counts))
-            columns[names.MASKED_POSITIONS] = (
-                arrays[names.MASKED_POSITIONS][slots] + shifts,
-                slot_offsets,
-            )
-            columns[names.MASKED_IDS] = arrays[names.MASKED_IDS][slots], slot_offsets
-            columns[names.MASKED_LENGTHS] = counts, offsets
-        return Rows(packs, columns)
+        for name in self._layout.columns:
+            if name not in arrays:  # it does not hold numbers
+                continue
+            if name in self._layout.per_token:
+                columns[name] = _gather(arrays[name], tokens)
+            elif name in self._layout.per_sequence:
+                columns[name] = _gather(arrays[name], members)
+        # Models and collators look for the tokens under their usual name.
+        columns[TOKENS] = columns[self._layout.tokens or TOKENS]
+        if self._layout.masked_lm:
+            columns |= self._masked_columns(members, lengths)
+        return PackBatch(numbers, columns)
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker maps the files again instead of receiving their content."""
-        return {name: value for name, value in vars(self).items() if name != "_opened"}
+        return {name: value for name, value in vars(self).items() if name != "_arrays"}
 
     @cached_property
-    def _opened(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        return open_cache(self._folder)
-
-    @property
     def _arrays(self) -> dict[str, Array]:
-        return self._opened[1]
+        return open_arrays(self._folder)
 
-    def _members(self, indices: Sequence[Any]) -> tuple[Array, Array, Array]:
+    def _members(self, indices: Sequence[Any]) -> tuple[Array, Joined]:
+        """The packs' numbers, and the stored places of their sequences."""
         if len(indices) and isinstance(indices[0], OnlinePack):
-            numbers, members = zip(*indices, strict=True)
-            return (
-                np.array(numbers),
-                np.concatenate(members),
-                offsets_from(np.array(list(map(len, members)))),
-            )
-        packs, stored = np.asarray(indices, np.int64), self._arrays[PACK_OFFSETS]
-        if len(packs) and not EMPTY <= packs.min() <= packs.max() < len(self):
+            places = [pack.members for pack in indices]
+            offsets = offsets_from(np.array([len(own) for own in places]))
+            numbers = np.array([pack.number for pack in indices])
+            return numbers, Joined(np.concatenate(places), offsets)
+        numbers = np.asarray(indices, np.int64)
+        if len(numbers) and (numbers.min() < EMPTY or numbers.max() >= len(self)):
             raise IndexError(f"packs are numbered from 0 to {len(self) - 1}")
-        sizes = np.where(packs == EMPTY, 0, stored[packs + 1] - stored[packs])
-        return packs, ranges(stored[packs], sizes), offsets_from(sizes)
+        stored = self._arrays[PACK_OFFSETS]
+        sizes = np.where(numbers == EMPTY, 0, stored[numbers + 1] - stored[numbers])
+        return numbers, Joined(ranges(stored[numbers], sizes), offsets_from(sizes))
+
+    def _masked_columns(self, members: Joined, lengths: Array) -> dict[str, Joined]:
+        counts, slots = _places_of(members, self._arrays[MASKED_OFFSETS])
+        shifts = np.repeat(starts_in_row(lengths, members.offsets), counts)
+        positions = self._arrays[MASKED_POSITIONS][slots.values] + shifts
+        return {
+            MASKED_POSITIONS: Joined(positions, slots.offsets),
+            MASKED_IDS: _gather(self._arrays[MASKED_IDS], slots),
+            MASKED_LENGTHS: Joined(counts, members.offsets),
+        }
 
 
-def _gather(ends: Array, members: Array, offsets: Array) -> tuple[Array, Array, Array]:
-    """Each member's count of values, the places of those values, and each pack's offset into them."""
-    counts = ends[members + 1] - ends[members]
-    return counts, ranges(ends[members], counts), offsets_from(counts)[offsets]
+def _places_of(members: Joined, stored_offsets: Array) -> tuple[Array, Joined]:
+    """How many values each member has, and where those are stored."""
+    starts = stored_offsets[members.values]
+    counts = stored_offsets[members.values + 1] - starts
+    return counts, Joined(ranges(starts, counts), offsets_from(counts)[members.offsets])
+
+
+def _gather(stored: Array, places: Joined) -> Joined:
+    return Joined(stored[places.values], places.offsets)

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike
 from mlpack.traces.recorder import TraceRecorder
-from mlpack.training.collate import INFO, PackInfo
+from mlpack.training.pack_info import INFO, PackInfo
 from mlpack.training.sampler import PackSampler
 
 

@@ -17,8 +17,8 @@ from mlpack.packing.problem import Packs
 from mlpack.seeds import seed_or_fresh
 from mlpack.traces.order import permutation, places_of_rank, steps_in_epoch
 from mlpack.training.dataset import OnlinePack, PackedDataset
+from mlpack.training.pack_batch import EMPTY
 from mlpack.training.ranks import from_first_rank, is_distributed, rank_and_size, require_agreement
-from mlpack.training.rows import EMPTY
 
 _STATE_VERSION = 1
 _MAX_WINDOW = 1 << 16  # each sequence may search the whole window

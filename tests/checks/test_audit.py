@@ -177,6 +177,7 @@ def test_sorted_packs_are_a_warning(packed):
     assert statuses(mlpack.audit(packed), "pack.stored_order") == {"pass"}
 
 
+@pytest.mark.slow
 def test_data_packed_by_trl():
     from datasets import Dataset
     from trl import pack_dataset
@@ -246,3 +247,34 @@ def test_types_that_were_widened_across_shards_are_not_called_altered():
     )
     mlpack.pack("in", "out", max_length=2)
     assert mlpack.audit("out", source="in").verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("claim", "expected"),
+    [
+        (1.0, set()),
+        (1.1, {"pack.claim"}),
+        (2.0, {"pack.claim"}),
+        (2.1, {"pack.claim", "pack.bound"}),
+    ],
+)
+def test_a_claim_must_be_the_measured_ratio_and_a_possible_one(claim, expected):
+    """Ten sequences of half a row, each in a pack of its own: 1 is true, and 2 is the most."""
+    packs = [{"input_ids": [number] * 4, "seq_lengths": [4]} for number in range(10)]
+    report = mlpack.audit(write_rows("packs", packs), max_length=8, claim=claim)
+    assert failed(report) == expected
+    assert report.figures["lower_bound_packs"] == 5
+    assert statuses(report, "pack.claim") | statuses(report, "pack.bound") <= {"pass", "fail"}
+
+
+def test_a_damaged_id_sidecar_is_a_finding(bert):
+    mlpack.pack(bert, "out", format="nvidia")
+    Path("out/_sample_ids.parquet").write_bytes(b"PAR1 and nothing else")
+    assert failed(mlpack.audit("out")) == {"pack.checksums"}
+
+
+def test_a_report_cannot_replace_what_was_audited(theirs, bert):
+    report = mlpack.audit(theirs / "part-*.parquet", source=bert)
+    for path in (theirs / "part-00000.parquet", bert / "part-0.parquet"):
+        with pytest.raises(mlpack.MlpackError, match="overwrite an input"):
+            mlpack.write_report(report, path, "html")

@@ -2,6 +2,7 @@ import gzip
 import json
 import struct
 import zlib
+from collections import Counter
 from pathlib import Path
 
 import h5py
@@ -10,13 +11,12 @@ import protobuf_peer as peer
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import as_multiset, bert_rows, padded, read_rows, write_rows
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from helpers import as_multiset, bert_rows, padded, read_rows, round_trip
+from hypothesis import given, settings, strategies as st
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.formats import reading as containers
+from mlpack.formats import reading
 from mlpack.sequences.layout import BERT_COLUMNS
 
 ROWS = bert_rows(12, longest=30)
@@ -34,17 +34,12 @@ CHATS = [
 ]
 
 
-def round_trip(source, **options):
-    mlpack.pack(source, "packed", overwrite=True, **options)
-    mlpack.unpack("packed", "back", overwrite=True)
-    return read_rows("back")
-
-
 def stored_rows(path):
-    parts = containers.parts(str(path), containers.recognise(str(path)))
-    return [
-        row for part in parts for _, batch in containers.read(part) for row in batch.to_pylist()
-    ]
+    rows = []
+    for part in reading.parts(str(path), reading.recognise(str(path))):
+        for _, batch in reading.read(part):
+            rows += batch.to_pylist()
+    return rows
 
 
 def ofrecord(row):
@@ -141,26 +136,6 @@ def test_cut_or_altered_tfrecords_are_refused(place, flip, cut):
         mlpack.plan("r", ["lpfhp"])
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), min_size=1, max_size=4),
-    st.integers(1, 500),
-)
-@settings(max_examples=400)
-def test_damage_under_a_good_checksum_is_refused_or_read_as_protobuf_reads_it(changes, keep):
-    payload = bytearray(PAYLOADS[0])
-    for place, value in changes:
-        payload[place % len(payload)] = value
-    Path("r").write_bytes(peer.framed(bytes(payload[:keep])))
-    try:
-        ours = stored_rows("r")[0]
-    except MlpackError as error:
-        assert error.place.startswith("record 0")
-    else:
-        assert sum(map(len, ours.values())) <= keep
-        if "input_ids" in ours and not any("\ufffd" in name for name in ours):
-            assert ours["input_ids"] == list(next(peer.read("r"))["input_ids"])
-
-
 @pytest.mark.parametrize("kind", ["ofrecord", "parquet", "arrow", "gzip", "megatron"])
 @given(st.floats(0.01, 0.99))
 @settings(max_examples=15)
@@ -208,9 +183,9 @@ def huge_claim():
         (b'{"input_ids": [1]}\n{"other": 1}\n', "row 1: input_ids is null"),
         (b'{"input_ids": [1.5]}\n', "fraction"),
         (b'{"input_ids": [1], "x": ' + b"[" * 10_000 + b"]" * 10_000 + b"}", "line 1: .*nests"),
-        (b'{"text": "hello"}\n', "--column"),
+        (b'{"text": "hello"}\n', "`column`"),
         (b'{"input_ids": [1], "seq_lengths": [1]}\n', "already packed"),
-        (b'{"input_ids": [1]}\n{"input_ids": []}\n', "row 1 .*--drop-empty"),
+        (b'{"input_ids": [1]}\n{"input_ids": []}\n', "row 1 .*`drop_empty=True`"),
         (b"length,count\n5,3\n6,x\n", "line 3: count 'x'"),
         (b"length;count\n5;1.234\n", "line 2: .*ambiguous"),
         (b"length,count\n#DIV/0!,3\n", "line 2: length '#DIV/0!'"),
@@ -242,77 +217,6 @@ def test_every_column_travels_with_its_sequence(kind):
     (row,) = read_rows("packed")
     assert row["labels"] == [-100, 0, -100, 0, 5]
     assert row["tags"] == [[], [1, 2, 3]]
-
-
-def test_padding_on_either_side_goes_and_pad_valued_tokens_stay():
-    write_rows(
-        "in",
-        [
-            {"ids": [9, 0, 7, 0], "attention_mask": [0, 1, 1, 1]},
-            {"ids": [0, 5, 0, 0], "attention_mask": [1, 1, 0, 0]},
-        ],
-    )
-    assert round_trip("in", column="ids") == [
-        {"ids": [0, 7, 0], "attention_mask": [1, 1, 1]},
-        {"ids": [0, 5], "attention_mask": [1, 1]},
-    ]
-    assert "attention_mask" not in read_rows("packed")[0]
-
-
-def test_a_mask_with_holes_is_stored():
-    write_rows("in", [{"input_ids": [1, 2, 3, 4], "attention_mask": [1, 0, 1, 0]}])
-    assert round_trip("in") == [{"input_ids": [1, 2, 3], "attention_mask": [1, 0, 1]}]
-
-
-def test_roles_are_decided_over_all_shards_and_can_be_overruled():
-    write_rows("in/a", [{"input_ids": [1, 2], "x": [3, 4], "y": [5, 6]}])
-    write_rows("in/b", [{"input_ids": [7], "x": [8, 9], "y": [0]}])
-    round_trip("in", max_length=3)
-    assert {name: read_rows("packed")[0][name] for name in "xy"} == {
-        "x": [[8, 9], [3, 4]],
-        "y": [0, 5, 6],
-    }
-    round_trip("in", max_length=3, per_sequence=["y"])
-    assert read_rows("packed")[0]["y"] == [[0], [5, 6]]
-    with pytest.raises(MlpackError, match=r"in/b, row 0"):
-        round_trip("in", per_token=["x"])
-
-
-def test_shards_that_disagree_are_both_named():
-    write_rows("in/a", [{"input_ids": [1], "x": 1}])
-    for odd in ({"input_ids": [1]}, {"input_ids": [1], "x": "one"}):
-        write_rows("in/b", [odd])
-        with pytest.raises(MlpackError, match=r"in/b.*in/a"):
-            mlpack.pack("in", "out")
-
-
-def test_natural_order_strays_and_unreadable_files():
-    for number in (10, 2):
-        write_rows(f"in/part-{number}", [{"input_ids": [number]}])
-    for name in ("README.md", "_SUCCESS", ".hidden", "x.index", "stats.json"):
-        Path("in", name).write_text('{"rows": 2}')
-    Path("in/README.md").write_text("# Data")
-    Path("in/x.index").write_text("0 10")
-    assert round_trip("in/*") == round_trip("in") == [{"input_ids": [2]}, {"input_ids": [10]}]
-    assert len(mlpack.pack("in", "packed").passed_over) == 5
-    Path("in/part-3").write_bytes(b"\1garbage")
-    with pytest.raises(MlpackError, match="part-3"):
-        mlpack.pack("in", "out")
-
-
-def test_splits_are_never_mixed():
-    from datasets import Dataset, DatasetDict
-
-    splits = {"train": [{"input_ids": [1]}], "holdout": [{"input_ids": [2]}]}
-    DatasetDict({name: Dataset.from_list(rows) for name, rows in splits.items()}).save_to_disk(
-        "saved"
-    )
-    write_rows("flat/part_0", splits["train"])
-    write_rows("flat/part_eval_10k", splits["holdout"])
-    for folder in ("saved", "flat"):
-        with pytest.raises(MlpackError, match="--split"):
-            mlpack.pack(folder, "out")
-        assert round_trip(folder, split="train") == splits["train"]
 
 
 def test_nvidias_per_length_files_may_be_empty():
@@ -392,19 +296,79 @@ def test_variable_length_hdf5_reads_as_h5py_wrote_it(options):
     assert stored_rows("in") == [{"a": row, "b": row[::-1]} for row in rows]
 
 
-@given(st.integers(0, 400), st.integers(0, 255), st.booleans())
-@settings(max_examples=200)
-def test_a_damaged_hdf5_heap_never_hangs_or_reads_past_a_row(place, value, in_references):
-    write_ragged_hdf5("in", [[1, 2, 3]] * 12)
-    content = bytearray(Path("in").read_bytes())
+def test_a_damaged_hdf5_heap_is_refused_or_changes_only_the_value_that_was_hit():
+    rows = [[number, 2, 3] for number in range(12)]
+    write_ragged_hdf5("in", rows)
+    sound = Path("in").read_bytes()
     with h5py.File("in") as file:
-        content[
-            file["a"].id.get_offset() + place % 192
-            if in_references
-            else content.index(b"GCOL") + place
-        ] = value
-    Path("in").write_bytes(content)
-    try:
-        assert all(len(row["a"]) in (0, 3) for row in stored_rows("in"))
-    except MlpackError as error:
-        assert error.path == "in"
+        references = file["a"].id.get_offset()
+    heap = sound.index(b"GCOL")
+    rng = np.random.default_rng(0)
+    outcomes = Counter()
+    for place in [*range(references, references + 192, 2), *range(heap, heap + 400, 3)]:
+        content = bytearray(sound)
+        content[place] = rng.integers(256)
+        Path("in").write_bytes(content)
+        try:
+            found = [row["a"] for row in stored_rows("in")]
+        except MlpackError as error:
+            assert error.path == "in"
+            outcomes["refused"] += 1
+            continue
+        changed = [row for row, original in zip(found, rows, strict=True) if row != original]
+        assert len(changed) <= 1
+        assert all(len(row) in (0, 3) for row in changed)
+        outcomes["changed" if changed else "intact"] += 1
+    assert min(outcomes["refused"], outcomes["intact"]) > 30
+
+
+def test_damage_under_a_good_checksum_is_refused_or_read_as_protobuf_reads_it():
+    rng = np.random.default_rng(0)
+    outcomes = Counter()
+    for _ in range(400):
+        payload = bytearray(PAYLOADS[0])
+        for place in rng.integers(len(payload), size=rng.integers(1, 4)):
+            payload[place] = rng.integers(256)
+        if rng.random() < 0.2:
+            payload = payload[: rng.integers(1, len(payload))]
+        Path("r").write_bytes(peer.framed(bytes(payload)))
+        try:
+            (ours,) = stored_rows("r")
+        except MlpackError as error:
+            assert error.place.startswith("record 0")
+            outcomes["refused"] += 1
+            continue
+        assert sum(map(len, ours.values())) <= len(payload)
+        # Protobuf refuses a name that is not UTF-8, where we only replace the byte.
+        if "input_ids" in ours and not any("\ufffd" in name for name in ours):
+            (theirs,) = peer.read("r")
+            assert ours["input_ids"] == list(theirs["input_ids"])
+            outcomes["compared"] += 1
+    assert min(outcomes["refused"], outcomes["compared"]) > 50
+
+
+def write_megatron(prefix, documents, dtype, type_code):
+    """Written from the format's description, with one sequence per document."""
+    lengths = np.array([len(tokens) for tokens in documents], "<i4")
+    byte_offsets = (np.cumsum(lengths) - lengths).astype("<i8") * np.dtype(dtype).itemsize
+    boundaries = np.arange(len(documents) + 1, dtype="<i8")
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, type_code, len(lengths), len(boundaries))
+    tables = lengths.tobytes() + byte_offsets.tobytes() + boundaries.tobytes()
+    Path(f"{prefix}.idx").write_bytes(header + tables)
+    np.concatenate(documents).astype(dtype).tofile(f"{prefix}.bin")
+
+
+@pytest.mark.parametrize(("dtype", "type_code"), [("<u2", 8), ("<i4", 4), ("<i8", 5)])
+@pytest.mark.parametrize("name", ["in", "in/text", "in/text.idx", "in/text.bin"])
+def test_generated_megatron_by_any_of_its_names(dtype, type_code, name):
+    documents = [row["input_ids"] for row in ROWS] + [[65_000, 0]]
+    Path("in").mkdir()
+    write_megatron("in/text", documents, dtype, type_code)
+    assert round_trip(name) == [{"input_ids": tokens} for tokens in documents]
+
+
+def test_megatron_tokens_that_are_cut_short_are_refused():
+    write_megatron("text", [[1, 2, 3], [4, 5]], "<u2", 8)
+    Path("text.bin").write_bytes(Path("text.bin").read_bytes()[:-2])
+    with pytest.raises(MlpackError, match=r"^text\.idx, sequence 1"):
+        mlpack.pack("text", "out")

@@ -9,8 +9,9 @@ from helpers import ROOT, as_multiset, bert_rows, failed, read_rows, statuses, w
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.formats.packed.format import FORMATS
-from mlpack.formats.packed.shard import Shape
+from mlpack.choices import FormatName
+from mlpack.formats.packed.format import ShardShape
+from mlpack.formats.packed.registry import format_named
 from mlpack.sources.packed import PackedData
 
 
@@ -29,7 +30,7 @@ def small():
     return rows, write_rows("small.parquet", rows)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", FormatName)
 def test_pack_then_unpack_is_exact_and_every_command_works(bert, name):
     mlpack.pack(bert, "out", format=name, shards=4)
     mlpack.unpack("out", "back")
@@ -54,91 +55,7 @@ def test_vendors_own_files_unpack_to_their_twins(data):
     assert not Path("never").exists()
 
 
-def test_we_write_graphcores_packs_as_graphcore_did(data):
-    real = data / "graphcore_128" / "sample_text_packed.tfrecord"
-    FORMATS["graphcore"].write(
-        Path("ours.tfrecord"), (b for _, b in PackedData(real).batches(real)), Shape(44, 128, 3, 20)
-    )
-    assert list(peer.read("ours.tfrecord")) == list(peer.read(real))
-    assert Path("ours.index").read_text() == real.with_suffix(".index").read_text()
-
-
-def test_h5py_reads_our_nvidia_files(small):
-    rows, source = small
-    mlpack.pack(source, "out", format="nvidia", max_length=128, shards=3)
-    assert sorted(p.name for p in Path("out").iterdir() if "part" in p.name) == [
-        "part_00000",
-        "part_00001",
-        "part_00002",
-    ]
-    found = []
-    for path in Path("out").glob("part_*"):
-        with h5py.File(path) as file:
-            narrow = ("segment_ids", "next_sentence_labels")
-            assert all(
-                h5py.check_vlen_dtype(file[n].dtype) == (np.int8 if n in narrow else np.int16)
-                for n in file
-            )
-            for pack in (
-                {name: file[name][row].tolist() for name in file}
-                for row in range(len(file["input_ids"]))
-            ):
-                assert pack["packed_input_len"] == sorted(pack["packed_input_len"])
-                start = slot = 0
-                for length, masked, label in zip(
-                    pack["packed_input_len"],
-                    pack["packed_masked_lm_len"],
-                    pack["next_sentence_labels"],
-                    strict=True,
-                ):
-                    row = {
-                        name: pack[name][start : start + length]
-                        for name in ("input_ids", "segment_ids")
-                    }
-                    row["masked_lm_positions"] = [
-                        p - start for p in pack["masked_lm_positions"][slot : slot + masked]
-                    ]
-                    found.append(
-                        row
-                        | {
-                            "masked_lm_ids": pack["masked_lm_ids"][slot : slot + masked],
-                            "next_sentence_labels": label,
-                        }
-                    )
-                    start, slot = start + length, slot + masked
-    assert as_multiset(found) == as_multiset(rows)
-
-
-def test_protobuf_and_a_plain_crc_read_our_habana_files(small):
-    rows, source = small
-    summary = mlpack.pack(source, "out", format="habana", max_length=128)
-    assert peer.masked(plain_crc32c(b"123456789")) == 0xC78AB0E5
-    found = []
-    for record in peer.read("out/strategy_mixed_part_0", plain_crc32c):
-        pack = {name: np.array(list(values)) for name, values in record.items()}
-        assert (
-            len(pack["input_ids"]),
-            len(pack["masked_lm_ids"]),
-            len(pack["next_sentence_labels"]),
-        ) == (128, 23, 3)
-        for slot in np.flatnonzero(pack["next_sentence_weights"] == 1.0):
-            own, masked = pack["input_mask"] == slot + 1, pack["masked_lm_weights"] == slot + 1
-            assert pack["positions"][own].tolist() == list(range(own.sum()))
-            row = {name: pack[name][own].tolist() for name in ("input_ids", "segment_ids")}
-            row["masked_lm_positions"] = (
-                pack["masked_lm_positions"][masked] - pack["next_sentence_positions"][slot]
-            ).tolist()
-            found.append(
-                row
-                | {
-                    "masked_lm_ids": pack["masked_lm_ids"][masked].tolist(),
-                    "next_sentence_labels": int(pack["next_sentence_labels"][slot]),
-                }
-            )
-    assert as_multiset(found) == as_multiset(rows)
-    assert json.loads(Path("out_metadata.json").read_text())["avg_seq_per_sample"] == summary.ratio
-
-
+@pytest.mark.slow
 def test_datasets_reads_our_parquet(packed):
     from datasets import load_dataset
 
@@ -213,3 +130,86 @@ def test_the_documented_patch_writes_a_trace_that_check_expands(bert, with_manif
     assert not failed(report)
     assert statuses(report, "coverage.packs") == statuses(report, "batch.size") == {"pass"}
     assert failed(mlpack.check(["run_0"], packed="out", batch_size=16)) == {"batch.size"}
+
+
+def test_we_write_graphcores_packs_as_graphcore_did(data):
+    real = data / "graphcore_128" / "sample_text_packed.tfrecord"
+    packs = [batch for _, batch in PackedData(real).batches(real)]
+    shape = ShardShape(packs=44, max_length=128, max_per_pack=3, masked_slots=20)
+    format_named("graphcore").write(Path("ours.tfrecord"), packs, shape)
+    assert list(peer.read("ours.tfrecord")) == list(peer.read(real))
+    assert Path("ours.index").read_text() == real.with_suffix(".index").read_text()
+
+
+def examples_in_nvidia_pack(pack):
+    start = 0
+    slot = 0
+    for number, length in enumerate(pack["packed_input_len"]):
+        tokens = slice(start, start + length)
+        masked = slice(slot, slot + pack["packed_masked_lm_len"][number])
+        yield {
+            "input_ids": pack["input_ids"][tokens],
+            "segment_ids": pack["segment_ids"][tokens],
+            "masked_lm_positions": [at - start for at in pack["masked_lm_positions"][masked]],
+            "masked_lm_ids": pack["masked_lm_ids"][masked],
+            "next_sentence_labels": pack["next_sentence_labels"][number],
+        }
+        start = tokens.stop
+        slot = masked.stop
+
+
+def test_h5py_reads_our_nvidia_files(small):
+    rows, source = small
+    mlpack.pack(source, "out", format="nvidia", max_length=128, shards=3)
+    opened_by_trainer = sorted(path for path in Path("out").iterdir() if "part" in path.name)
+    assert [path.name for path in opened_by_trainer] == ["part_00000", "part_00001", "part_00002"]
+    found = []
+    for path in opened_by_trainer:
+        with h5py.File(path) as file:
+            for name in file:
+                is_narrow = name in ("segment_ids", "next_sentence_labels")
+                assert h5py.check_vlen_dtype(file[name].dtype) == ("i1" if is_narrow else "i2")
+            for row in range(len(file["input_ids"])):
+                pack = {name: file[name][row].tolist() for name in file}
+                assert pack["packed_input_len"] == sorted(pack["packed_input_len"])
+                found += examples_in_nvidia_pack(pack)
+    assert as_multiset(found) == as_multiset(rows)
+
+
+def examples_in_habana_pack(pack):
+    for slot in np.flatnonzero(pack["next_sentence_weights"] == 1.0):
+        own = pack["input_mask"] == slot + 1
+        masked = pack["masked_lm_weights"] == slot + 1
+        start = pack["next_sentence_positions"][slot]
+        assert pack["positions"][own].tolist() == list(range(own.sum()))
+        yield {
+            "input_ids": pack["input_ids"][own].tolist(),
+            "segment_ids": pack["segment_ids"][own].tolist(),
+            "masked_lm_positions": (pack["masked_lm_positions"][masked] - start).tolist(),
+            "masked_lm_ids": pack["masked_lm_ids"][masked].tolist(),
+            "next_sentence_labels": int(pack["next_sentence_labels"][slot]),
+        }
+
+
+def test_protobuf_and_a_plain_crc_read_our_habana_files(small):
+    rows, source = small
+    summary = mlpack.pack(source, "out", format="habana", max_length=128)
+    assert peer.masked(plain_crc32c(b"123456789")) == 0xC78AB0E5
+    found = []
+    for record in peer.read("out/strategy_mixed_part_0", plain_crc32c):
+        pack = {name: np.array(list(values)) for name, values in record.items()}
+        assert len(pack["input_ids"]) == 128
+        assert len(pack["masked_lm_ids"]) == 23
+        assert len(pack["next_sentence_labels"]) == 3
+        found += examples_in_habana_pack(pack)
+    assert as_multiset(found) == as_multiset(rows)
+    assert json.loads(Path("out_metadata.json").read_text())["avg_seq_per_sample"] == summary.ratio
+
+
+def test_habanas_metadata_is_held_against_the_data(small):
+    _, source = small
+    mlpack.pack(source, "out", format="habana", max_length=128)
+    Path("out_metadata.json").write_text('{"avg_seq_per_sample": 9}')
+    assert failed(mlpack.audit("out")) == {"pack.manifest"}
+    with pytest.raises(MlpackError, match="did not write this file"):
+        mlpack.pack(source, "out", format="habana", overwrite=True)

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import bert_rows, contents, read_rows, write_rows
+from helpers import contents, read_rows, write_rows
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.pipeline import executors, job, placement, shuffle, unpack
+from mlpack.pipeline import cluster, placement, shuffle, unpack
+from mlpack.pipeline.pack import default_output
 
 # Dies, as by kill -9, at the n-th rename: every finished piece, and every step of publishing, is one.
 KILLED_AT_RENAME = """
@@ -44,9 +45,9 @@ def assert_equals_unbroken_run(source, seed):
 
 
 def test_the_output_is_the_same_for_any_workers_and_memory(bert, monkeypatch):
-    monkeypatch.setattr(placement, "_SLOTS_A_BLOCK", 50_000)
-    monkeypatch.setattr(shuffle, "_SMALLEST_BUFFER", 300_000)
-    monkeypatch.setattr(unpack, "_BLOCKS_A_FILE", 1)
+    monkeypatch.setattr(placement, "_SLOTS_PER_BLOCK", 50_000)
+    monkeypatch.setattr(shuffle, "_MIN_BUFFER_BYTES", 300_000)
+    monkeypatch.setattr(unpack, "_BLOCKS_PER_FILE", 1)
     for name, options in {
         "a": {"workers": 1},
         "b": {"workers": 2},
@@ -65,6 +66,7 @@ def test_stored_order_has_no_trend_in_length(packed):
 
 
 @pytest.mark.parametrize("rename", [2, 6, 11, 16, 21, 24, 26])
+@pytest.mark.slow
 def test_a_job_killed_at_any_stage_resumes_to_the_same_bytes(bert, rename):
     assert killed_at(rename, bert) == -signal.SIGKILL
     seed = json.loads(Path("out/.mlpack-work/job.json").read_text())["seed"]
@@ -79,10 +81,11 @@ def test_a_job_killed_at_any_stage_resumes_to_the_same_bytes(bert, rename):
     assert_equals_unbroken_run(bert, seed)
 
 
+@pytest.mark.slow
 def test_resuming_keeps_finished_work_and_refuses_changes(bert):
     shutil.copytree(bert, "in")
     killed_at(18, "in")
-    with pytest.raises(MlpackError, match=r"--shards was 3.*--overwrite"):
+    with pytest.raises(MlpackError, match=r"`shards` was 3.*`overwrite=True`"):
         mlpack.pack("in", "out", **SETTINGS | {"shards": 2})
     os.rename("in/part-0.parquet", "moved")
     with pytest.raises(MlpackError, match="source has changed"):
@@ -95,6 +98,7 @@ def test_resuming_keeps_finished_work_and_refuses_changes(bert):
     assert set(stages) == {"plan", "write"}
 
 
+@pytest.mark.slow
 def test_overwrite_keeps_the_old_output_until_the_new_is_whole(bert):
     mlpack.pack(bert, "out", shards=5)
     before = contents("out")
@@ -105,6 +109,7 @@ def test_overwrite_keeps_the_old_output_until_the_new_is_whole(bert):
 
 
 @pytest.mark.parametrize("limit", [5_000, 300_000])
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_resumes(bert, limit):
     """A limit on file size makes writes fail as a full disk does, and needs no privileges."""
     mlpack.pack(bert, "warm", **SETTINGS)
@@ -166,7 +171,7 @@ def test_only_our_own_output_is_ever_replaced(bert):
     shutil.copytree(bert, "in")
     for target in ("out", "in", ".", "in/part-0.parquet"):
         before = contents(".")
-        with pytest.raises(MlpackError, match="-o"):
+        with pytest.raises(MlpackError, match="`output`"):
             mlpack.pack("in", target, overwrite=True)
         assert contents(".") == before
 
@@ -176,46 +181,12 @@ def test_the_same_command_again_reports_the_finished_output(bert):
     first, again = mlpack.pack("wiki_512"), mlpack.pack("wiki_512", algorithm="nnlshp")
     assert (first.output, first.generated, first.already_done) == ("wiki_512_packed", False, False)
     assert (again.seed, again.already_done) == (first.seed, True)
-    with pytest.raises(MlpackError, match="--overwrite"):
+    with pytest.raises(MlpackError, match="`overwrite=True`"):
         mlpack.pack("wiki_512", max_per_pack=2)
-    assert job.default_output("wiki_512/*.parquet") == Path("wiki_512_packed")
+    assert default_output("wiki_512/*.parquet") == Path("wiki_512_packed")
 
 
-def test_long_bert_examples_keep_their_sep_and_are_counted():
-    rows = bert_rows(50, longest=60)
-    long_rows = sum(len(row["input_ids"]) > 30 for row in rows)
-    write_rows("in", rows)
-    with pytest.raises(MlpackError, match=r"in, row \d+ .*--too-long"):
-        mlpack.pack("in", "out", max_length=30)
-    summary = mlpack.pack("in", "cut", max_length=30, too_long="truncate")
-    mlpack.unpack("cut", "back")
-    lost = 0
-    for before, after in zip(rows, read_rows("back"), strict=True):
-        keep = min(len(before["input_ids"]), 30) - 1
-        assert after["input_ids"] == [*before["input_ids"][:keep], 102]
-        assert after["masked_lm_positions"] == [
-            p for p in before["masked_lm_positions"] if p < keep
-        ]
-        lost += len(before["masked_lm_ids"]) - len(after["masked_lm_ids"])
-    assert (summary.truncated, summary.supervised_tokens_lost) == (long_rows, lost)
-    assert mlpack.pack("in", "fewer", max_length=30, too_long="drop").dropped == long_rows
-    mlpack.unpack("fewer", "rest")
-    assert read_rows("rest") == [row for row in rows if len(row["input_ids"]) <= 30]
-    assert all(mlpack.audit(name, source="in").verdict == "pass" for name in ("cut", "fewer"))
-
-
-def test_lost_labels_and_empty_sequences_are_counted():
-    write_rows(
-        "in",
-        [
-            {"input_ids": [1, 2, 3, 4], "labels": [-100, 2, -100, 4]},
-            {"input_ids": [], "labels": []},
-        ],
-    )
-    summary = mlpack.pack("in", "out", max_length=2, too_long="truncate", drop_empty=True)
-    assert (summary.supervised_tokens_lost, summary.dropped, summary.algorithm) == (1, 1, "optimal")
-
-
+@pytest.mark.slow
 def test_more_files_than_may_be_open():
     for number in range(150):
         write_rows(f"in/{number}", [{"input_ids": [number] * (1 + number % 7)}])
@@ -233,7 +204,7 @@ def free_address():
 
 
 @pytest.fixture
-def cluster():
+def dask_cluster():
     from distributed import Client
 
     address, dask = free_address(), [sys.executable, "-m", "dask"]
@@ -253,14 +224,15 @@ def cluster():
             process.wait()
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_local_packs(bert, cluster, monkeypatch):
-    address, workers = cluster
+@pytest.mark.slow
+def test_a_cluster_that_loses_a_worker_gives_the_local_packs(bert, dask_cluster, monkeypatch):
+    address, workers = dask_cluster
     with monkeypatch.context() as patch:
-        patch.setattr(mlpack, "__version__", "0.0.0")
+        patch.setattr(cluster, "__version__", "0.0.0")
         with pytest.raises(MlpackError, match=r"has mlpack .* not 0\.0\.0"):
             mlpack.pack(bert, "out", scheduler=address)
     with (
-        executors.open_executor(address, None, 2**31, None) as executor,
+        cluster.open_cluster(address, workers=None, memory=2**31, progress=None) as executor,
         pytest.raises(MlpackError, match="cannot see"),
     ):
         executor.require_visible([Path("only_here")])
@@ -277,8 +249,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_packs(bert, cluster, monk
     assert_equals_unbroken_run(bert, 9)
 
 
+@pytest.mark.slow
 def test_an_unreachable_scheduler_is_a_clear_error(bert, monkeypatch):
-    monkeypatch.setattr(executors, "_CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
     with pytest.raises(MlpackError, match="cannot be reached"):
         mlpack.pack(bert, "out", scheduler=free_address())
     assert not Path("out").exists()

@@ -1,4 +1,4 @@
-"""The numbers behind the report's pictures, of a fixed size whatever the data's."""
+"""The numbers behind the pictures of packed data, of a fixed size whatever the data's."""
 
 from __future__ import annotations
 
@@ -6,74 +6,79 @@ import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.evidence.packed.inspection import Inspection
-from mlpack.results import Chart
+from mlpack.evidence.packed.stored_order import StoredOrder
+from mlpack.results import Chart, efficiency
 
-_BARS = 64
-_DOTS = 2000
+_MAX_BARS = 64
+_MAX_DOTS = 2000
 
 
 def charts_of_packed(inspection: Inspection) -> list[Chart]:
-    if not inspection.data or not inspection.sequences:
+    recount = inspection.recount
+    if recount is None or not recount.sequences:
         return []
-    width = inspection.limits[0].value or inspection.longest_pack
-    numbers, sizes, lengths = inspection.order.sample()
-    chosen = np.random.default_rng(0).permutation(len(lengths))[:_DOTS]
-    places = np.repeat(numbers, sizes)[chosen]
-    real = [
-        inspection.tokens / max(rows * width, 1)
-        for rows in (inspection.sequences, inspection.packs)
-    ]
+    width = inspection.limits.max_length.value or recount.longest_pack
     return [
         _bars(
-            inspection.length_counts,
-            "Sequence lengths",
-            "As the packs state them.",
-            "tokens",
-            "sequences",
+            recount.length_counts,
+            title="Sequence lengths",
+            caption="As the packs state them.",
+            x_label="tokens",
+            y_label="sequences",
         ),
         Chart(
-            "shares",
-            "Padding before and after",
-            f"The share of {width:,}-token rows that is real.",
+            kind="shares",
+            title="Padding before and after",
+            caption=f"The share of {width:,}-token rows that is real.",
             x=["padded", "packed"],
-            y=real,
+            y=[
+                efficiency(recount.tokens, recount.sequences, width),
+                efficiency(recount.tokens, recount.packs, width),
+            ],
         ),
         Chart(
-            "packs",
-            "The first packs, to scale",
-            "Each block is a sequence, and grey is padding.",
-            "tokens",
-            y=inspection.drawn,
+            kind="packs",
+            title="The first packs, to scale",
+            caption="Each block is a sequence, and grey is padding.",
+            x_label="tokens",
+            y=list(recount.first_packs),
             level=width,
         ),
         _bars(
-            inspection.size_counts,
-            "Sequences per pack",
-            "Their mean is the ratio.",
-            "sequences",
-            "packs",
+            recount.size_counts,
+            title="Sequences per pack",
+            caption="Their mean is the ratio.",
+            x_label="sequences",
+            y_label="packs",
         ),
-        Chart(
-            "scatter",
-            "Length against position",
-            "Shuffled data shows no slope and no blocks.",
-            "pack",
-            "tokens",
-            places.tolist(),
-            lengths[chosen].tolist(),
-        ),
+        _length_against_position(recount.order),
     ]
 
 
-def _bars(counts: Array, title: str, caption: str, x_label: str, y_label: str) -> Chart:
-    """`x` holds the first value of each bar."""
-    starts = np.arange(min(1, len(counts) - 1), len(counts), max(1, -(-(len(counts) - 1) // _BARS)))
+def _bars(counts: Array, *, title: str, caption: str, x_label: str, y_label: str) -> Chart:
+    """`counts` are by value, from 0. Bars start at 1, and `x` holds the first value of each."""
+    highest = len(counts) - 1
+    values_per_bar = max(1, -(-highest // _MAX_BARS))
+    starts = np.arange(min(1, highest), highest + 1, values_per_bar)
     return Chart(
-        "bars",
-        title,
-        caption,
-        x_label,
-        y_label,
-        starts.tolist(),
-        np.add.reduceat(counts, starts).tolist(),
+        kind="bars",
+        title=title,
+        caption=caption,
+        x_label=x_label,
+        y_label=y_label,
+        x=starts.tolist(),
+        y=np.add.reduceat(counts, starts).tolist(),
+    )
+
+
+def _length_against_position(order: StoredOrder) -> Chart:
+    chosen = np.random.default_rng(0).permutation(len(order.lengths))[:_MAX_DOTS]
+    return Chart(
+        kind="scatter",
+        title="Length against position",
+        caption="Shuffled data shows no slope and no blocks.",
+        x_label="pack",
+        y_label="tokens",
+        x=order.pack_of_sequence[chosen].tolist(),
+        y=order.lengths[chosen].tolist(),
     )

@@ -1,162 +1,169 @@
-"""Compare packed data with its source, as multisets of per-sequence hashes. Eight bytes a sequence a side."""
+"""Compare packed data with its source, as multisets of eight-byte hashes, one per sequence."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
-from mlpack.evidence.packed.inspection import Inspection, Located
-from mlpack.formats import reading as containers
-from mlpack.formats.containers.lengths import read_lengths
-from mlpack.sequences import layout as names
+from mlpack.evidence.packed.located import MAX_PLACES, Located
+from mlpack.formats import reading
 from mlpack.sequences import ragged
-from mlpack.sequences import stored as sequences
 from mlpack.sequences.hashing import hash_sequences
-from mlpack.sequences.layout import Layout
+from mlpack.sequences.layout import (
+    LENGTH,
+    MASKED_WEIGHTS,
+    SEQ_LENGTHS,
+    TOKENS,
+    Layout,
+    Role,
+    has_masked_lm,
+)
+from mlpack.sequences.packs import split_packs
 from mlpack.sequences.ragged import Batch
-from mlpack.sources.discovery import Source
+from mlpack.sequences.too_long import TooLongPolicy
+from mlpack.sources.packed import PackedData
+from mlpack.sources.source import Source, read_unpacked
 
-_CHUNK = 1 << 20
-Hashed = tuple[Path, Array, Array]  # a file, and the row and hash of each sequence
+_HASHES_COMPARED_AT_ONCE = 1 << 20
+_NEED_NOT_BE_STORED = (MASKED_WEIGHTS, *Role.PADDING_MASK.value)
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
-    intact: int = 0
-    missing: Located = field(default_factory=Located)
-    repeated: Located = field(default_factory=Located)
-    foreign: Located = field(default_factory=Located)
-    set_aside: int = 0  # source sequences that were dropped, as disclosed
-    lost_columns: list[str] = field(default_factory=list)
+    intact: int
+    missing: Located  # in the source
+    repeated: Located  # in the packs
+    foreign: Located  # in the packs: altered, or from elsewhere
+    dropped: int  # from the source, as the packer says that it did
+    lost_columns: tuple[str, ...]  # which only the source has
 
 
-class Content:
-    """Give `keep` to the inspection's pass, then call `compare`."""
+class _Hashed(NamedTuple):
+    file: Path
+    rows: Array  # of each sequence in that file
+    hashes: Array
 
-    def __init__(self, inspection: Inspection, source: Source | None, too_long: str | None) -> None:
-        self._inspection, self._source = inspection, source
-        stated = inspection.manifest or {}
-        self._too_long = too_long or stated.get("too_long", "error")
-        self._limit = (None if too_long else stated.get("max_length")) or inspection.limits[0].value
-        self._drops_empty = bool(stated.get("dropped_empty"))
+
+class RepeatFinder:
+    """Without a source, only repeats can be found. Give `observe` to the inspection's pass."""
+
+    def __init__(self, data: PackedData) -> None:
+        self._data = data
         self._pieces: list[Array] = []
-        self._set_aside = 0
 
-    def keep(self, batch: Batch, hashes: Array) -> None:
-        self._pieces.append(hashes if self._source is None else self._hash(batch, hashes))
+    def observe(self, sequences: Batch, hashes: Array) -> None:
+        self._pieces.append(hashes)
 
-    def compare(self) -> Comparison:
-        """Without a source, only repeats can be counted."""
-        packed = _sorted(self._pieces)
-        if self._source is None:
-            repeats = packed[1:][packed[1:] == packed[:-1]]
-            return Comparison(repeated=_locate(self._packed_hashes(), repeats))
-        source = _sorted([hashes for _, _, hashes in self._source_hashes()])
-        set_aside, (surplus, known), missing = (
-            self._set_aside,
-            _surplus(packed, source),
-            _surplus(source, packed)[0],
-        )
+    def finish(self) -> Located:
+        hashes = _drain_sorted(self._pieces)
+        repeats = hashes[1:][hashes[1:] == hashes[:-1]]
+        return _locate(_hash_packs(self._data, self._data.layout), repeats)
+
+
+class SourceComparer:
+    """Give `observe` to the inspection's pass. `policy` is what the packer says that it did."""
+
+    def __init__(self, data: PackedData, source: Source, policy: TooLongPolicy) -> None:
+        self._data = data
+        self._source = source
+        self._policy = policy
+        self._pieces: list[Array] = []
+        self._source_sequences = 0
+        self._layout = Layout()  # the columns that both sides have, in their roles in the packs
+        self._lost_columns: tuple[str, ...] = ()
+        if data.layout.has_tokens and source.has_tokens:
+            self._match_columns()
+
+    def observe(self, sequences: Batch, hashes: Array) -> None:
+        if self._layout != self._data.layout:
+            hashes = _hash_columns(sequences, stored=self._data.layout, compared=self._layout)
+        self._pieces.append(hashes)
+
+    def finish(self) -> Comparison:
+        packed = _drain_sorted(self._pieces)
+        source = _drain_sorted([piece.hashes for piece in self._hash_source()])
+        dropped = self._source_sequences - len(source)
+        surplus, is_in_source = _surplus(packed, source)
+        missing, _ = _surplus(source, packed)
         intact = len(packed) - len(surplus)
-        del packed, source
+        del packed, source  # before the files are read again
         return Comparison(
-            intact,
-            _locate(self._source_hashes(), missing),
-            _locate(self._packed_hashes(), surplus[known]),
-            _locate(self._packed_hashes(), surplus[~known]),
-            set_aside,
-            self._layouts[1],
+            intact=intact,
+            missing=_locate(self._hash_source(), missing),
+            repeated=_locate(_hash_packs(self._data, self._layout), surplus[is_in_source]),
+            foreign=_locate(_hash_packs(self._data, self._layout), surplus[~is_in_source]),
+            dropped=dropped,
+            lost_columns=self._lost_columns,
         )
 
-    @cached_property
-    def _layouts(self) -> tuple[Layout, list[str]]:
-        """The columns that both sides have, in the packed data's roles; and those that only the source has."""
-        assert self._inspection.data is not None and self._source is not None
-        packed = self._inspection.data.layout
-        if packed.tokens is None or not self._source.has_tokens:
-            return Layout(), []
-        first = next((rows for _, _, rows in self._source_rows()), None)
-        if first is None:
-            raise MlpackError("it holds no sequences", "Check the path.", self._source.name)
-        restorable = (names.MASKED_WEIGHTS, *names.PADDING_MASKS)
+    def _match_columns(self) -> None:
+        packed = self._data.layout
+        columns = self._first_source_columns()
         # A key that JSON Lines leaves out of its first rows may still come.
-        open_ended = self._source.files[0][1] == "jsonl" and self._inspection.manifest is not None
-        common = Layout(
-            packed.tokens,
-            tuple(name for name in packed.per_token if name in first.columns),
-            tuple(name for name in packed.per_sequence if name in first.columns or open_ended),
-            packed.masked_lm and names.has_masked_lm(first.columns),
+        may_come = self._data.manifest and not self._source.files[0].container.has_schema
+        self._layout = Layout(
+            tokens=packed.tokens,
+            per_token=tuple(name for name in packed.per_token if name in columns),
+            per_sequence=tuple(name for name in packed.per_sequence if name in columns or may_come),
+            masked_lm=packed.masked_lm and has_masked_lm(columns),
         )
-        return common, [
-            name for name in first.columns if name not in (*common.columns, *restorable)
-        ]
+        compared = (*self._layout.columns, *_NEED_NOT_BE_STORED)
+        self._lost_columns = tuple(name for name in columns if name not in compared)
 
-    def _hash(self, batch: Batch, whole: Array | None = None) -> Array:
-        layout = self._layouts[0]
-        if layout.tokens is None:
-            tokens = self._inspection.data and self._inspection.data.layout.tokens
-            return hash_sequences(
-                ragged.batch_of({"length": ragged.sizes(batch.column(tokens))}) if tokens else batch
-            )
-        return (
-            whole
-            if whole is not None and len(layout.columns) == batch.num_columns
-            else hash_sequences(batch, layout.columns)
-        )
-
-    def _packed_hashes(self) -> Iterator[Hashed]:
-        for file, row, packs, batch in self._inspection.batches():
-            rows = row + np.repeat(
-                np.arange(packs.num_rows), ragged.sizes(packs.column(names.SEQ_LENGTHS))
-            )
-            yield file, rows, hash_sequences(batch) if self._source is None else self._hash(batch)
-
-    def _source_rows(self) -> Iterator[tuple[Path, int, sequences.Rows]]:
-        assert self._source is not None and self._inspection.data is not None
-        tokens = self._inspection.data.layout.tokens or names.TOKENS
+    def _first_source_columns(self) -> list[str]:
         for part in self._source.parts():
-            for row, batch in containers.read(part):
-                yield Path(part.path), row, sequences.inspect_rows(batch, tokens, part, row)
+            for _, rows in read_unpacked(part, self._data.layout.tokens or TOKENS):
+                return list(rows.columns)
+        raise MlpackError("it holds no sequences", "Check the path.", self._source.name)
 
-    def _source_hashes(self) -> Iterator[Hashed]:
-        assert self._source is not None
-        layout, self._set_aside = self._layouts[0], 0
-        if not self._source.has_tokens:
-            for path, _ in self._source.files:
-                with containers.explaining_damage(str(path)):
-                    lengths = read_lengths(str(path))
-                for row in range(0, len(lengths), _CHUNK):
-                    yield self._fitted(path, row, lengths[row : row + _CHUNK], None)
-            return
-        for path, row, rows in self._source_rows():
-            yield self._fitted(
-                path, row, rows.lengths, sequences.unpad(rows, layout) if layout.tokens else None
+    def _hash_source(self) -> Iterator[_Hashed]:
+        self._source_sequences = 0
+        for file, first_row, sequences in self._read_source():
+            self._source_sequences += sequences.num_rows
+            fitted = self._policy.apply(sequences, self._layout)
+            yield _Hashed(file, first_row + fitted.origins, hash_sequences(fitted.sequences))
+
+    def _read_source(self) -> Iterator[tuple[Path, int, Batch]]:
+        """Bare sequences with the compared columns, or only their lengths if there are none."""
+        for part in self._source.parts():
+            if not self._source.has_tokens:
+                for row, lengths in reading.read(part):
+                    yield Path(part.path), row, lengths
+                continue
+            for row, rows in read_unpacked(part, self._data.layout.tokens or TOKENS):
+                if self._layout.has_tokens:
+                    yield Path(part.path), row, rows.unpad(self._layout)
+                else:
+                    yield Path(part.path), row, ragged.batch_of({LENGTH: rows.lengths})
+
+
+def _hash_packs(data: PackedData, compared: Layout) -> Iterator[_Hashed]:
+    for file in data.files:
+        for first_row, packs in data.batches(file):
+            sizes = ragged.sizes(packs.column(SEQ_LENGTHS))
+            rows = first_row + np.repeat(np.arange(packs.num_rows), sizes)
+            sequences = split_packs(packs, data.layout)
+            yield _Hashed(
+                file, rows, _hash_columns(sequences, stored=data.layout, compared=compared)
             )
 
-    def _fitted(self, path: Path, row: int, lengths: Array, batch: Batch | None) -> Hashed:
-        """Do to the source what the packer says that it did."""
-        if self._too_long == "truncate" and self._limit:
-            lengths = lengths.clip(max=self._limit)
-            batch = (
-                batch
-                if batch is None
-                else sequences.truncate(batch, self._layouts[0], self._limit)[0]
-            )
-        kept = (lengths > 0) | (not self._drops_empty)
-        if self._too_long == "drop" and self._limit:
-            kept &= lengths <= self._limit
-        self._set_aside += len(kept) - int(kept.sum())
-        hashes = hash_sequences(ragged.batch_of({"length": lengths}) if batch is None else batch)
-        return path, row + np.flatnonzero(kept), hashes[kept]
+
+def _hash_columns(sequences: Batch, *, stored: Layout, compared: Layout) -> Array:
+    if compared.has_tokens:
+        return hash_sequences(sequences, compared.columns)
+    if stored.has_tokens:
+        sequences = ragged.batch_of({LENGTH: ragged.sizes(sequences.column(stored.tokens))})
+    return hash_sequences(sequences)
 
 
-def _sorted(pieces: list[Array]) -> Array:
+def _drain_sorted(pieces: list[Array]) -> Array:
+    """Join the pieces and empty the list, so that they are freed."""
     hashes = np.concatenate([np.zeros(0, np.uint64), *pieces])
     pieces.clear()
     hashes.sort()
@@ -165,26 +172,28 @@ def _sorted(pieces: list[Array]) -> Array:
 
 def _surplus(ours: Array, theirs: Array) -> tuple[Array, Array]:
     """Of two sorted multisets: what ours has more often, and whether theirs has it at all."""
-    if np.array_equal(ours, theirs):
-        return ours[:0].copy(), np.zeros(0, bool)
-    found, known = [ours[:0]], [np.zeros(0, bool)]
-    for start in range(0, len(ours), _CHUNK):
-        chunk = ours[start : start + _CHUNK]
-        earlier_copies = np.arange(start, start + len(chunk)) - np.searchsorted(ours, chunk)
-        available = np.searchsorted(theirs, chunk, "right") - np.searchsorted(theirs, chunk)
-        found.append(chunk[earlier_copies >= available])
-        known.append(available[earlier_copies >= available] > 0)
-    return np.concatenate(found), np.concatenate(known)
+    surplus = [np.zeros(0, np.uint64)]
+    is_known = [np.zeros(0, bool)]
+    if not np.array_equal(ours, theirs):
+        for start in range(0, len(ours), _HASHES_COMPARED_AT_ONCE):
+            chunk = ours[start : start + _HASHES_COMPARED_AT_ONCE]
+            earlier_copies = np.arange(start, start + len(chunk)) - np.searchsorted(ours, chunk)
+            available = np.searchsorted(theirs, chunk, "right") - np.searchsorted(theirs, chunk)
+            is_surplus = earlier_copies >= available
+            surplus.append(chunk[is_surplus])
+            is_known.append(available[is_surplus] > 0)
+    return np.concatenate(surplus), np.concatenate(is_known)
 
 
-def _locate(hashed: Iterable[Hashed], wanted: Array) -> Located:
+def _locate(pieces: Iterable[_Hashed], wanted: Array) -> Located:
     """Read again, only as far as the first few of the `wanted` hashes, which are sorted."""
     located = Located()
-    for file, rows, hashes in hashed if len(wanted) else ():
-        located.add(
-            file, rows[wanted[np.searchsorted(wanted, hashes).clip(max=len(wanted) - 1)] == hashes]
-        )
-        if located.count >= min(len(wanted) + 1, 3):
+    if not len(wanted):
+        return located
+    enough = min(len(wanted) + 1, MAX_PLACES)  # one more, to show a repeat with its original
+    for file, rows, hashes in pieces:
+        nearest = np.searchsorted(wanted, hashes).clip(max=len(wanted) - 1)
+        located = located.plus(file, rows[wanted[nearest] == hashes])
+        if located.count >= enough:
             break
-    located.count = len(wanted)
-    return located
+    return replace(located, count=len(wanted))

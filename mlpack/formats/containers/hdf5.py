@@ -1,4 +1,4 @@
-"""HDF5 files whose root holds one data set a column: fixed width, or variable length."""
+"""HDF5 files whose root holds one data set per column: fixed width, or variable length."""
 
 from __future__ import annotations
 
@@ -11,12 +11,20 @@ import numpy as np
 
 from mlpack.arrays import offsets_from
 from mlpack.errors import MlpackError, brief
-from mlpack.formats.part import Part, map_file, parts_by_rows, release_pages
+from mlpack.formats.containers.container import Container
+from mlpack.formats.mapping import Mapped, map_file, release_pages
+from mlpack.formats.part import Part, parts_by_rows
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import BATCH_VALUES, Batch, Column
 
-_FIRST_ROWS, _MOST_ROWS = 256, 1 << 14
+# h5py ships no types, and is imported only when needed, since that takes time.
+File = Any
+Dataset = Any
+
+_FIRST_BATCH_ROWS = 256  # before the size of a row is known
+_MAX_BATCH_ROWS = 1 << 14
 _ROW_IN_MEMORY = np.dtype([("count", np.uintp), ("address", np.uintp)])  # HDF5's hvl_t
+_REMEDY = "Give a file with one data set of numbers per column at its root, all with the same rows."
 
 
 def recognises(head: bytes) -> bool:
@@ -25,38 +33,39 @@ def recognises(head: bytes) -> bool:
 
 def parts(path: str) -> list[Part]:
     with _open(path) as file:
-        rows = len(next(iter(_columns(file, path).values())))
-    return parts_by_rows(path, "hdf5", rows, os.path.getsize(path))
+        _, rows = _datasets_and_rows(file, path)
+    return parts_by_rows(path, CONTAINER.name, rows=rows, file_bytes=os.path.getsize(path))
 
 
 def read(part: Part) -> Iterator[Batch]:
     with _open(part.path) as file:
-        datasets, content = _columns(file, part.path), map_file(part.path)
-        start, rows = part.start, _FIRST_ROWS
-        end = len(next(iter(datasets.values()))) if part.stop is None else part.stop
+        datasets, rows = _datasets_and_rows(file, part.path)
+        mapped = map_file(part.path)
+        end = rows if part.stop is None else part.stop
+        start = part.start
+        batch_rows = _FIRST_BATCH_ROWS
         while start < end:
-            stop = min(end, start + rows)
+            stop = min(end, start + batch_rows)
             columns = {
-                name: _read_column(dataset, content, start, stop)
+                name: _read_column(dataset, mapped, start, stop)
                 for name, dataset in datasets.items()
             }
-            release_pages(content)
+            release_pages(mapped)
             yield ragged.batch_of(columns)
-            widest = max(
-                (len(c.values) for c in columns.values() if ragged.is_list(c.type)), default=1
-            )
-            start, rows = stop, max(1, min(_MOST_ROWS, BATCH_VALUES * rows // max(widest, 1)))
+            batch_rows = _next_batch_rows(columns.values(), batch_rows)
+            start = stop
 
 
 def write(
     path: Path, rows: int, types: Mapping[str, type], batches: Iterable[Mapping[str, Column]]
 ) -> None:
-    """Write every column as a variable-length data set."""
+    """Write the columns that `types` names, each as a variable-length data set."""
     import h5py
 
     with h5py.File(path, "w", locking=False) as file:
         datasets = {
-            name: file.create_dataset(name, (rows,), h5py.vlen_dtype(types[name])) for name in types
+            name: file.create_dataset(name, (rows,), h5py.vlen_dtype(dtype))
+            for name, dtype in types.items()
         }
         start = 0
         for batch in batches:
@@ -65,24 +74,22 @@ def write(
             start += len(batch[name])
 
 
-def _write_rows(dataset: Any, start: int, column: Column, kind: np.dtype) -> None:
-    """Hands the library its own (count, address) pairs, which spares a Python object for every row."""
+def _write_rows(dataset: Dataset, start: int, column: Column, dtype: np.dtype) -> None:
+    """Hands the library its own (count, address) pairs, which spares a Python object per row."""
     from h5py import h5s, h5t
 
     values, offsets = ragged.split_numbers(column)
-    values, rows = values.astype(kind), np.empty(len(column), _ROW_IN_MEMORY)
-    rows["count"], rows["address"] = (
-        np.diff(offsets),
-        values.ctypes.data + offsets[:-1] * kind.itemsize,
-    )
+    values = values.astype(dtype)
+    rows = np.empty(len(column), _ROW_IN_MEMORY)
+    rows["count"] = np.diff(offsets)
+    rows["address"] = values.ctypes.data + offsets[:-1] * dtype.itemsize
+    in_memory = h5s.create_simple((len(rows),))
     in_file = dataset.id.get_space()
     in_file.select_hyperslab((start,), (len(rows),))
-    dataset.id.write(
-        h5s.create_simple((len(rows),)), in_file, rows, h5t.vlen_create(h5t.py_create(kind))
-    )
+    dataset.id.write(in_memory, in_file, rows, h5t.vlen_create(h5t.py_create(dtype)))
 
 
-def _open(path: str) -> Any:
+def _open(path: str) -> File:
     import h5py
 
     try:
@@ -91,48 +98,56 @@ def _open(path: str) -> Any:
         return h5py.File(path, "r", locking=False)
 
 
-def _columns(file: Any, path: str) -> dict:
+def _datasets_and_rows(file: File, path: str) -> tuple[dict[str, Dataset], int]:
+    datasets = {name: _checked_dataset(file, name, path) for name in file}
+    counts = {name: len(dataset) for name, dataset in datasets.items()}
+    if len(set(counts.values())) != 1:
+        raise MlpackError(f"its data sets have these rows: {brief(counts, 400)}", _REMEDY, path)
+    return datasets, max(counts.values())
+
+
+def _checked_dataset(file: File, name: str, path: str) -> Dataset:
     import h5py
 
-    remedy = (
-        "Give a file with one data set of numbers a column at its root, all with the same rows."
-    )
-    datasets = {}
-    for name in file:
-        # Links and external storage would let a file's content choose what else is opened.
-        local = isinstance(file.get(name, getlink=True), h5py.HardLink)
-        dataset = file[name] if local else None
-        if not isinstance(dataset, h5py.Dataset) or dataset.is_virtual or dataset.external:
-            raise MlpackError(
-                "it is not a data set stored in this file", remedy, path, repr(brief(name))
-            )
-        inner = h5py.check_vlen_dtype(dataset.dtype)
-        if np.dtype(inner or dataset.dtype).kind not in "biuf" or not 1 <= dataset.ndim <= (
-            1 if inner else 2
-        ):
-            raise MlpackError("it does not hold rows of numbers", remedy, path, repr(brief(name)))
-        if len(dataset) and not dataset.id.get_storage_size():
-            raise MlpackError(
-                "it has rows, but none was ever written", remedy, path, repr(brief(name))
-            )
-        datasets[name] = dataset
-    if len({len(dataset) for dataset in datasets.values()}) != 1:
-        counts = {name: len(dataset) for name, dataset in datasets.items()}
-        raise MlpackError(f"its data sets have these rows: {brief(counts, 400)}", remedy, path)
-    return datasets
+    def refusal(cause: str) -> MlpackError:
+        return MlpackError(cause, _REMEDY, path, repr(brief(name)))
+
+    # Links and external storage would let a file's content choose what else is opened.
+    is_local = isinstance(file.get(name, getlink=True), h5py.HardLink)
+    dataset = file[name] if is_local else None
+    if not isinstance(dataset, h5py.Dataset) or dataset.is_virtual or dataset.external:
+        raise refusal("it is not a data set stored in this file")
+    variable_type = h5py.check_vlen_dtype(dataset.dtype)
+    holds_numbers = np.dtype(variable_type or dataset.dtype).kind in "biuf"
+    max_dimensions = 1 if variable_type else 2
+    if not holds_numbers or not 1 <= dataset.ndim <= max_dimensions:
+        raise refusal("it does not hold rows of numbers")
+    if len(dataset) and not dataset.id.get_storage_size():
+        raise refusal("it has rows, but none was ever written")
+    return dataset
 
 
-def _read_column(dataset: Any, content: Any, start: int, stop: int) -> Column:
+def _read_column(dataset: Dataset, mapped: Mapped, start: int, stop: int) -> Column:
     import h5py
 
-    if (inner := h5py.check_vlen_dtype(dataset.dtype)) is None:
+    variable_type = h5py.check_vlen_dtype(dataset.dtype)
+    if variable_type is None:
         rows = dataset[start:stop]
         return ragged.from_matrix(rows) if rows.ndim == 2 else ragged.to_arrow(rows)
     from mlpack.formats.containers import hdf5_heap
 
     if hdf5_heap.is_readable(dataset):
-        return ragged.join(*hdf5_heap.read_rows(dataset, np.dtype(inner), content, start, stop))
+        values, offsets = hdf5_heap.read_rows(dataset, np.dtype(variable_type), mapped, start, stop)
+        return ragged.join(values, offsets)
     rows = dataset[start:stop]
-    return ragged.join(
-        np.concatenate(rows), offsets_from(np.fromiter(map(len, rows), np.int64, len(rows)))
-    )
+    sizes = np.fromiter(map(len, rows), np.int64, len(rows))
+    return ragged.join(np.concatenate(rows), offsets_from(sizes))
+
+
+def _next_batch_rows(columns: Iterable[Column], rows: int) -> int:
+    values = [len(column.values) for column in columns if ragged.is_list(column.type)]
+    fitting = BATCH_VALUES * rows // max([1, *values])
+    return max(1, min(_MAX_BATCH_ROWS, fitting))
+
+
+CONTAINER = Container(name="hdf5", title="HDF5", has_signature=recognises, split=parts, read=read)

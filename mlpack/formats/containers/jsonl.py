@@ -2,62 +2,71 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import orjson
 import pyarrow as pa
 
 from mlpack.errors import MlpackError, brief
-from mlpack.formats.part import Part, whole_file
+from mlpack.formats.compression import read_head
+from mlpack.formats.containers.container import Container
+from mlpack.formats.part import Part
 from mlpack.formats.text import decode_head, line_blocks
 from mlpack.sequences.ragged import Batch
 
 MAX_DEPTH = 32
-_REMEDY = "Write one whole JSON object a line, with the same type under each key."
+_SIGN_OF_ROWS = re.compile(r'\[\s*-?[0-9]|"input_ids"')
+_PARSE_ERRORS = (pa.ArrowException, UnicodeError)
 
 
 def recognises(head: bytes) -> bool:
     return decode_head(head).lstrip().startswith("{")
 
 
-def parts(path: str) -> list[Part]:
-    return whole_file(path, "jsonl")
+def is_metadata(path: Path) -> bool:
+    """A `.json` file holds settings or statistics unless its first line has a list of numbers."""
+    if path.suffix.lower() != ".json":
+        return False
+    head, _ = read_head(str(path))
+    first_line, _, _ = decode_head(head).lstrip().partition("\n")
+    return not _SIGN_OF_ROWS.search(first_line)
 
 
 def read(part: Part) -> Iterator[Batch]:
-    for line, block in line_blocks(part.path):
-        yield from parse_block(block, line, part.path)
+    for first_line, block in line_blocks(part.path):
+        if not block.isspace():
+            yield from _parse_block(block, first_line, part.path)
 
 
-def parse_block(block: bytes, line: int, path: str) -> list[Batch]:
-    if block.isspace():
-        return []
-    _require_shallow(block, line, path)
+def _parse_block(block: bytes, first_line: int, path: str) -> list[Batch]:
+    _require_shallow(block, first_line, path)
     try:
         table = _parse(block)
-        as_written = pa.struct(
-            [field.with_type(_dates_as_text(field.type)) for field in table.schema]
-        )
-        if as_written != pa.struct(table.schema):
+        inferred = pa.struct(table.schema)
+        as_written = _dates_as_text(inferred)
+        if as_written != inferred:
             table = _parse(block, pa.schema(as_written))
         table.validate(full=True)
-    except (pa.ArrowException, UnicodeError) as error:
-        raise _locate(block, line, path, error) from None
+    except _PARSE_ERRORS as error:
+        raise _located_error(block, first_line, path, error) from None
     return table.combine_chunks().to_batches()
 
 
 def _parse(block: bytes, schema: pa.Schema | None = None) -> pa.Table:
     from pyarrow import json
 
-    options = json.ReadOptions(use_threads=False, block_size=len(block) + 1)
     return json.read_json(
-        pa.BufferReader(block), options, json.ParseOptions(explicit_schema=schema)
+        pa.BufferReader(block),
+        json.ReadOptions(use_threads=False, block_size=len(block) + 1),
+        json.ParseOptions(explicit_schema=schema),
     )
 
 
 def _dates_as_text(kind: pa.DataType) -> pa.DataType:
-    """Arrow turns text that looks like a date into a timestamp, which would change the user's values."""
+    """Arrow turns text that looks like a date into a timestamp, which changes the user's values."""
     if pa.types.is_list(kind):
         return pa.list_(_dates_as_text(kind.value_type))
     if pa.types.is_struct(kind):
@@ -65,30 +74,49 @@ def _dates_as_text(kind: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
-def _require_shallow(block: bytes, line: int, path: str) -> None:
-    from mlpack.sequences.kernels import first_too_deep
+def _require_shallow(block: bytes, first_line: int, path: str) -> None:
+    from mlpack.formats.containers.json_depth import first_too_deep
 
-    if (at := first_too_deep(np.frombuffer(block, np.uint8), MAX_DEPTH)) >= 0:
-        line += block.count(b"\n", 0, at)
-        raise MlpackError(
-            f"the JSON nests deeper than {MAX_DEPTH} levels", "Flatten it.", path, f"line {line}"
-        )
+    offset = first_too_deep(np.frombuffer(block, np.uint8), MAX_DEPTH)
+    if offset >= 0:
+        line = first_line + block.count(b"\n", 0, offset)
+        cause = f"the JSON nests deeper than {MAX_DEPTH} levels"
+        raise MlpackError(cause, "Flatten it.", path, f"line {line}")
 
 
-def _locate(block: bytes, first_line: int, path: str, error: Exception) -> MlpackError:
-    """Find the shortest run of lines that Arrow refuses; its last line is the culprit."""
+def _located_error(block: bytes, first_line: int, path: str, error: Exception) -> MlpackError:
     lines = block.split(b"\n")
-    good, bad = 0, len(lines)
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        try:
-            _parse(b"{}\n" + b"\n".join(lines[:middle])).validate(full=True)
-            good = middle
-        except (pa.ArrowException, UnicodeError):
-            bad = middle
-    cause = brief(str(error).partition(" in row ")[0])
+    culprit = _first_refused(lines)
+    cause, _, _ = str(error).partition(" in row ")
     try:
-        orjson.loads(lines[good])
+        orjson.loads(lines[culprit])
     except orjson.JSONDecodeError as syntax:
         cause = f"not valid JSON at column {syntax.colno}: {syntax.msg}"
-    return MlpackError(cause, _REMEDY, path, f"line {first_line + good}")
+    remedy = "Write one whole JSON object per line, with the same type under each key."
+    return MlpackError(brief(cause), remedy, path, f"line {first_line + culprit}")
+
+
+def _first_refused(lines: list[bytes]) -> int:
+    """Bisect for the shortest run of lines that Arrow refuses. Its last line is the culprit."""
+    accepted = 0
+    refused = len(lines)
+    while refused - accepted > 1:
+        middle = (accepted + refused) // 2
+        try:
+            # The empty object keeps a run of blank lines from counting as an empty file.
+            _parse(b"\n".join([b"{}", *lines[:middle]])).validate(full=True)
+        except _PARSE_ERRORS:
+            refused = middle
+        else:
+            accepted = middle
+    return accepted
+
+
+CONTAINER = Container(
+    name="jsonl",
+    title="JSON Lines (one object per line)",
+    resembles=recognises,
+    is_metadata=is_metadata,
+    read=read,
+    has_schema=False,
+)

@@ -1,4 +1,7 @@
-"""TFRecord files of `tf.train.Example`, plain, gzip or zlib."""
+"""TFRecord files of `tf.train.Example`, plain, gzip or zlib.
+
+A record is its size, a checksum of that, its content, and a checksum of the content.
+"""
 
 from __future__ import annotations
 
@@ -9,95 +12,123 @@ import google_crc32c
 import numpy as np
 
 from mlpack.arrays import Array, offsets_from
-from mlpack.formats.compression import open_decompressed
+from mlpack.formats.containers.container import Container
+from mlpack.formats.containers.features import BYTES, VARINT, BadRecord
 from mlpack.formats.containers.records import Dialect, read_records
-from mlpack.formats.part import Part, whole_file
+from mlpack.formats.part import Part
 from mlpack.sequences.ragged import Batch
 
-_SIZE, _HEADER, _FOOTER = 8, 12, 4
-_FOUR_BYTES = np.arange(4)
+_SIZE_BYTES = 8
+_CHECKSUM_BYTES = 4
+_HEADER_BYTES = _SIZE_BYTES + _CHECKSUM_BYTES
+_MASK_DELTA = np.uint32(0xA282EAD8)  # TensorFlow adds this to a rotated CRC32C
 
 
-def has_header(head: bytes) -> bool:
-    return len(head) >= _HEADER and _first_mismatch(head, np.array([0]), np.array([_SIZE])) is None
+def has_sound_header(head: bytes) -> bool:
+    if len(head) < _HEADER_BYTES:
+        return False
+    stored = _stored_checksums(head, np.array([_SIZE_BYTES]))
+    return bool(stored == _size_checksums(head, np.array([0])))
 
 
-def recognises(head: bytes) -> bool:
-    """A first checksum that is wrong should be reported as that, so the shape of an example counts too."""
-    return has_header(head) or (
-        head[4:8] == bytes(4) and head[12:13] == b"\n" and b"\n" in head[14:17]
-    )
-
-
-def parts(path: str) -> list[Part]:
-    return whole_file(path, "tfrecord")
+def looks_like_example(head: bytes) -> bool:
+    """A wrong first checksum should be reported as that, so a small size and two tags count too."""
+    return head[4:8] == bytes(4) and head[12:13] == b"\n" and b"\n" in head[14:17]
 
 
 def read(part: Part) -> Iterator[Batch]:
     dialect = Dialect(
-        _HEADER, _FOOTER, True, {1: "bytes", 2: "<f4", 3: "varint"}, _find_bad_checksum
+        header_bytes=_HEADER_BYTES,
+        footer_bytes=_CHECKSUM_BYTES,
+        nested=True,
+        list_types={1: BYTES, 2: "<f4", 3: VARINT},
+        verify_checksums=_verify_checksums,
     )
-    with open_decompressed(part.path) as stream:
-        yield from read_records(stream, part.path, dialect)
+    return read_records(part.path, dialect)
 
 
 def encode(features: Mapping[str, Array]) -> tuple[Array, Array]:
-    """One record for each row of the int32 and float32 matrices. Returns the bytes and each record's offset."""
-    from mlpack.formats.containers.wire import write_examples
+    """One record for each row of the int32 and float32 matrices: the bytes, and their offsets."""
+    from mlpack.formats.containers.wire_encode import write_examples
 
     names = [name.encode() for name in features]
+    matrices = list(features.values())
     data, offsets = write_examples(
-        np.concatenate([matrix.view(np.int32) for matrix in features.values()], axis=1),
-        offsets_from(np.array([matrix.shape[1] for matrix in features.values()])),
-        np.array([matrix.dtype.kind == "f" for matrix in features.values()], np.int64),
-        np.frombuffer(b"".join(names), np.uint8),
-        offsets_from(np.array([len(name) for name in names])),
+        cells=np.concatenate([matrix.view(np.int32) for matrix in matrices], axis=1),
+        cell_offsets=offsets_from(np.array([matrix.shape[1] for matrix in matrices])),
+        is_float=np.array([matrix.dtype.kind == "f" for matrix in matrices]),
+        names=np.frombuffer(b"".join(names), np.uint8),
+        name_offsets=offsets_from(np.array([len(name) for name in names])),
     )
     content = data.tobytes()
-    for starts, ends in (
-        (offsets[:-1], offsets[:-1] + _SIZE),
-        (offsets[:-1] + _HEADER, offsets[1:] - _FOOTER),
-    ):
-        data[ends[:, None] + _FOUR_BYTES] = (
-            _checksums(content, starts, ends).view(np.uint8).reshape(-1, 4)
-        )
+    starts = offsets[:-1]
+    content_ends = offsets[1:] - _CHECKSUM_BYTES
+    content_checksums = _content_checksums(content, starts + _HEADER_BYTES, content_ends)
+    _store_checksums(data, starts + _SIZE_BYTES, _size_checksums(content, starts))
+    _store_checksums(data, content_ends, content_checksums)
     return data, offsets
 
 
-def _checksums(content: bytes, starts: Array, ends: Array) -> Array:
-    if (ends - starts == _SIZE).all():
-        empty, by_byte = _size_tables()
-        sizes = np.frombuffer(content, np.uint8)[starts + np.arange(_SIZE)[:, None]]
-        crc = np.bitwise_xor.reduce(np.take_along_axis(by_byte, sizes, axis=1), initial=empty)
-    else:  # chained maps keep the loop over records inside C
-        pieces = map(content.__getitem__, map(slice, starts.tolist(), ends.tolist()))
-        crc = np.fromiter(map(google_crc32c.value, pieces), "<u4", len(starts))
-    return ((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8)
+def _verify_checksums(chunk: bytes, offsets: Array) -> None:
+    """Report the first fault. After a wrong size, the offsets mean nothing."""
+    starts = offsets[offsets + _HEADER_BYTES <= len(chunk)]
+    stored = _stored_checksums(chunk, starts + _SIZE_BYTES)
+    wrong_sizes = np.flatnonzero(stored != _size_checksums(chunk, starts))
+    if len(wrong_sizes):
+        offsets = offsets[: wrong_sizes[0] + 1]
+
+    content_ends = offsets[1:] - _CHECKSUM_BYTES
+    computed = _content_checksums(chunk, offsets[:-1] + _HEADER_BYTES, content_ends)
+    wrong_contents = np.flatnonzero(_stored_checksums(chunk, content_ends) != computed)
+    if len(wrong_contents):
+        raise BadRecord(int(wrong_contents[0]), "the checksum of the record's content is wrong")
+    if len(wrong_sizes):
+        raise BadRecord(int(wrong_sizes[0]), "the checksum of the record's size is wrong")
+
+
+def _stored_checksums(chunk: bytes, starts: Array) -> Array:
+    places = starts[:, None] + np.arange(_CHECKSUM_BYTES)
+    return np.frombuffer(chunk, np.uint8)[places].view("<u4").ravel()
+
+
+def _store_checksums(data: Array, starts: Array, checksums: Array) -> None:
+    places = starts[:, None] + np.arange(_CHECKSUM_BYTES)
+    data[places] = checksums.view(np.uint8).reshape(places.shape)
+
+
+def _content_checksums(chunk: bytes, starts: Array, ends: Array) -> Array:
+    # Chained maps keep the loop over records inside C.
+    contents = map(chunk.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+    return _masked(np.fromiter(map(google_crc32c.value, contents), "<u4", len(starts)))
+
+
+def _size_checksums(chunk: bytes, starts: Array) -> Array:
+    """A CRC is linear, so that of eight bytes is that of zeros, changed by each byte on its own."""
+    of_zeros, changes = _size_tables()
+    size_bytes = np.frombuffer(chunk, np.uint8)[starts + np.arange(_SIZE_BYTES)[:, None]]
+    own_changes = np.take_along_axis(changes, size_bytes, axis=1)
+    return _masked(np.bitwise_xor.reduce(own_changes, initial=of_zeros))
 
 
 @cache
 def _size_tables() -> tuple[int, Array]:
-    """A CRC is linear, so that of eight bytes is that of zeros, changed by each byte on its own."""
-    empty = google_crc32c.value(bytes(_SIZE))
-    alone = [
-        [(byte << 8 * place).to_bytes(_SIZE, "little") for byte in range(256)]
-        for place in range(_SIZE)
-    ]
-    return empty, np.array(
-        [[google_crc32c.value(size) ^ empty for size in row] for row in alone], "<u4"
-    )
+    of_zeros = google_crc32c.value(bytes(_SIZE_BYTES))
+    changes = np.empty((_SIZE_BYTES, 256), "<u4")
+    for place, byte in np.ndindex(changes.shape):
+        size = (byte << 8 * place).to_bytes(_SIZE_BYTES, "little")
+        changes[place, byte] = google_crc32c.value(size) ^ of_zeros
+    return of_zeros, changes
 
 
-def _first_mismatch(content: bytes, starts: Array, ends: Array) -> int | None:
-    stored = np.frombuffer(content, np.uint8)[ends[:, None] + _FOUR_BYTES].view("<u4").ravel()
-    wrong = np.flatnonzero(stored != _checksums(content, starts, ends))
-    return int(wrong[0]) if len(wrong) else None
+def _masked(crc: Array) -> Array:
+    return ((crc >> 15) | (crc << 17)) + _MASK_DELTA
 
 
-def _find_bad_checksum(chunk: bytes, offsets: Array) -> tuple[int, str] | None:
-    headers = offsets[offsets + _HEADER <= len(chunk)]
-    size = _first_mismatch(chunk, headers, headers + _SIZE)
-    sound = offsets if size is None else offsets[: size + 1]
-    if (payload := _first_mismatch(chunk, sound[:-1] + _HEADER, sound[1:] - _FOOTER)) is not None:
-        return payload, "the checksum of the record's content is wrong"
-    return None if size is None else (size, "the checksum of the record's size is wrong")
+CONTAINER = Container(
+    name="tfrecord",
+    title="TFRecord",
+    has_signature=has_sound_header,
+    resembles=looks_like_example,
+    read=read,
+    is_records=True,
+)

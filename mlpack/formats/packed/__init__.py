@@ -1,1 +1,4 @@
-"""The ways in which trainers store packs."""
+"""The ways in which trainers store packs.
+
+Each member of `choices.FormatName` has one module here, which defines `FORMAT`.
+"""

@@ -1,83 +1,128 @@
-"""The packed formats: their file names, their limits, and their readers and writers."""
+"""What every packed format offers, so that no caller needs to know which one it has."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from mlpack.formats.containers import parquet
-from mlpack.formats.packed import graphcore, habana, nvidia
-from mlpack.formats.packed.shard import Shape
-from mlpack.sequences.layout import SEQ_LENGTHS
+from mlpack.sequences.layout import Layout
 from mlpack.sequences.ragged import Batch
 
-_NVIDIA_SHARDS, _NVIDIA_PACKS_A_SHARD = 4320, 18_000
-_FEWEST_PACKS_A_SHARD = 256  # the trainers drop each file's last partial batch
-_SMALL_DATA_SHARDS = 8  # so that small data still feeds one machine
-_SLOTS_A_PARQUET_SHARD = 1 << 26
+_SLOTS_PER_SHARD = 1 << 26
+_BYTES_PER_ID_AND_LENGTH = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardShape:
+    """What a writer must know before its first row."""
+
+    packs: int
+    max_length: int
+    max_per_pack: int
+    masked_slots: int  # of one unpacked example
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    """What a job is about to store, for a format to accept or refuse."""
+
+    path: str  # of the source
+    layout: Layout
+    max_length: int
+    max_per_pack: int
+    value_ranges: Mapping[str, tuple[int, int]]  # of the columns in `Format.value_limits`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Totals:
+    """The counts of a whole output."""
+
+    sequences: int
+    tokens: int
+    packs: int
+    max_length: int
+    dropped: int
 
 
 @dataclass(frozen=True)
-class Format:
-    file_name: str
-    columns: tuple[str, ...]
-    mark: str  # a column that no other format has
-    decode: Callable[[Batch], Batch]
-    write: Callable[[Path, Iterable[Batch], Shape], None]
-    default_shards: Callable[[int, int], int]  # of packs and their length
-    most_per_pack: int = 0
-    largest_id: int = 2**31 - 1
-    masked_budget: Callable[[int, int], int] | None = None
+class ImpliedLimits:
+    """The limits that a format implies when no manifest states them, and why."""
+
+    max_length: int | None = None
+    max_per_pack: int | None = None
+    origin: str = ""
+    assumed: bool = False  # as opposed to shown by the files
 
 
-def _scaled_down(wanted: int, packs: int) -> int:
-    return max(1, min(max(wanted, _SMALL_DATA_SHARDS), packs // _FEWEST_PACKS_A_SHARD))
+class StatedRatio(NamedTuple):
+    """The sequences per pack that a sidecar tells the trainer, as it is written there."""
+
+    path: Path
+    key: str
+    value: object
 
 
-FORMATS = {
-    "parquet": Format(
-        "part-{:05}.parquet",
-        (SEQ_LENGTHS,),
-        SEQ_LENGTHS,
-        lambda stored: stored,
-        lambda path, blocks, _: parquet.write(path, blocks),
-        lambda packs, length: min(packs, -(-packs * length // _SLOTS_A_PARQUET_SHARD)),
-    ),
-    "nvidia": Format(
-        "part_{:05}",
-        nvidia.COLUMNS,
-        "packed_input_len",
-        nvidia.decode,
-        nvidia.write,
-        lambda packs, _: _scaled_down(
-            min(_NVIDIA_SHARDS, -(-packs // _NVIDIA_PACKS_A_SHARD)), packs
-        ),
-        most_per_pack=3,
-        largest_id=2**15 - 1,
-    ),
-    "graphcore": Format(
-        "wiki_{:03}.tfrecord",
-        graphcore.COLUMNS,
-        "packed_input_ids",
-        graphcore.decode,
-        graphcore.write,
-        lambda packs, _: _scaled_down(-(-packs // 500_000), packs),
-        most_per_pack=512,
-        masked_budget=graphcore.masked_budget,
-    ),
-    "habana": Format(
-        "strategy_mixed_part_{}",
-        habana.COLUMNS,
-        "next_sentence_positions",
-        habana.decode,
-        habana.write,
-        lambda packs, _: _scaled_down(-(-packs // 50_000), packs),
-        most_per_pack=3,
-        masked_budget=habana.masked_budget,
-    ),
-}
+@dataclass(frozen=True, kw_only=True)
+class Format(ABC):
+    """A subclass gives `write` and `decode`, and overrides what else differs.
 
+    Both work on batches of packs in the columns of our Parquet form.
+    """
 
-def format_of(columns: Collection[str]) -> str | None:
-    return next((name for name, known in FORMATS.items() if known.mark in columns), None)
+    name: str
+    shard_name: str  # a template for the shard's number
+    mark: str  # a stored column that no other format has
+    required_columns: tuple[str, ...] = ()
+    # The only layout that it holds. None if it holds any.
+    layout: Layout | None = None
+    # The least and greatest value that each of these columns can hold.
+    value_limits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    # Whether it has a place for sample ids. If not, they go into a sidecar.
+    stores_ids: bool = True
+    # Whether `decode` changes nothing, so that a reader may take only some columns.
+    stores_packs_as_they_are: bool = False
+    # Whether its trainer deals whole files to ranks.
+    one_file_per_rank: bool = False
+
+    @abstractmethod
+    def write(self, path: Path, blocks: Iterable[Batch], shape: ShardShape) -> None:
+        """Write one shard. Other files written beside `path` become its sidecars."""
+
+    @abstractmethod
+    def decode(self, stored: Batch) -> Batch:
+        """Packs, from a batch as its container read it. Raises ValueError if it cannot be."""
+
+    def recognises(self, columns: Collection[str]) -> bool:
+        return self.mark in columns
+
+    def require_storable(self, contents: Contents) -> None:
+        """Refuse what the format cannot hold, before anything is written."""
+        return
+
+    def masked_budget(self, masked_slots: int, max_per_pack: int) -> int | None:
+        """The most masked positions in one pack, or None if there is no limit."""
+        return None
+
+    def default_shards(self, packs: int, slots_per_pack: int) -> int:
+        return min(packs, -(-packs * slots_per_pack // _SLOTS_PER_SHARD))
+
+    def estimated_bytes(self, totals: Totals, *, content_bytes: int, source_bytes: int) -> int:
+        """For the check of free space. Packs compress about as well as their source did."""
+        return _BYTES_PER_ID_AND_LENGTH * totals.sequences + min(content_bytes, 2 * source_bytes)
+
+    def implied_limits(self, stored: Batch) -> ImpliedLimits:
+        return ImpliedLimits()
+
+    def require_room_for_sidecars(self, folder: Path) -> None:
+        """Refuse, before any work, if `write_outer_sidecars` would replace someone's file."""
+        return
+
+    def write_outer_sidecars(self, folder: Path, totals: Totals) -> None:
+        """Write the files that the trainer expects outside a finished folder."""
+        return
+
+    def stated_ratio(self, folder: Path) -> StatedRatio | None:
+        return None

@@ -2,73 +2,159 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+from mlpack.arrays import Array
+from mlpack.errors import MlpackError
+from mlpack.files import read_small, write_whole
 from mlpack.formats.containers import tfrecord
 from mlpack.formats.packed import numbered
-from mlpack.formats.packed.shard import Shape
+from mlpack.formats.packed.format import ImpliedLimits, ShardShape, StatedRatio, Totals
+from mlpack.formats.packed.numbered import MAX_INT32, NumberedRows, stored_matrix, stored_width
+from mlpack.formats.packed.vendor import VendorFormat, bert_value_limits
+from mlpack.results import efficiency
 from mlpack.sequences.ragged import Batch
 
+_TOKENS = "input_ids"
+_NUMBERS = "input_mask"
+_SEGMENTS = "segment_ids"
+_POSITIONS = "positions"
+_MASKED_POSITIONS = "masked_lm_positions"
+_MASKED_IDS = "masked_lm_ids"
+_MASKED_NUMBERS = "masked_lm_weights"
+_NEXT_SENTENCE = "next_sentence_labels"
+_PRESENT = "next_sentence_weights"
+_STARTS = "next_sentence_positions"
+
 _SEQUENCE_SLOTS = 3  # fixed in the trainer's reader
-_PER_TOKEN = ("input_ids", "input_mask", "segment_ids", "positions")
-_MASKED = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
-_PER_SEQUENCE = ("next_sentence_labels", "next_sentence_weights", "next_sentence_positions")
-COLUMNS = (*_PER_TOKEN, *_MASKED, *_PER_SEQUENCE)
+_RATIO_KEY = "avg_seq_per_sample"
+_MAX_METADATA_BYTES = 1 << 20
 
 
-def masked_budget(masked_slots: int, _max_per_pack: int) -> int:
-    """Habana's own writer never fills the row's last slot, so neither do we."""
-    return masked_slots + _SEQUENCE_SLOTS - 1
+class HabanaFormat(VendorFormat):
+    def masked_budget(self, masked_slots: int, max_per_pack: int) -> int:
+        """Habana's own writer never fills the row's last slot, so neither do we."""
+        return masked_slots + _SEQUENCE_SLOTS - 1
+
+    def implied_limits(self, stored: Batch) -> ImpliedLimits:
+        return numbered.stored_limits(stored, per_token=_TOKENS, per_sequence=_STARTS)
+
+    def write(self, path: Path, blocks: Iterable[Batch], shape: ShardShape) -> None:
+        with path.open("wb") as file:
+            for block in blocks:
+                rows = numbered.from_packs(
+                    block,
+                    width=shape.max_length,
+                    masked_slots=shape.masked_slots + _SEQUENCE_SLOTS,
+                    sequence_slots=_SEQUENCE_SLOTS,
+                )
+                data, _ = tfrecord.encode(_features(rows))
+                file.write(data.data)
+
+    def decode(self, stored: Batch) -> Batch:
+        rows = _stored_rows(stored)
+        slots = rows.present.shape[1]
+        stated_starts = stored_matrix(stored, _STARTS, slots)
+        misplaced = (stated_starts != numbered.sequence_starts(rows.numbers, slots)).any(axis=1)
+        return numbered.to_packs(rows, misplaced=misplaced)
+
+    def require_room_for_sidecars(self, folder: Path) -> None:
+        path = _metadata_path(folder)
+        if path.exists() and b'"written_by": "mlpack"' not in read_small(path, _MAX_METADATA_BYTES):
+            cause = "Habana's metadata goes here, but mlpack did not write this file"
+            raise MlpackError(cause, "Move it away.", path)
+
+    def write_outer_sidecars(self, folder: Path, totals: Totals) -> None:
+        write_whole(_metadata_path(folder), json.dumps(_metadata(totals), indent=2) + "\n")
+
+    def stated_ratio(self, folder: Path) -> StatedRatio | None:
+        path = _metadata_path(folder)
+        if not path.is_file():
+            return None
+        try:
+            value = json.loads(read_small(path, _MAX_METADATA_BYTES))[_RATIO_KEY]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            value = None
+        return StatedRatio(path, _RATIO_KEY, value)
 
 
-def decode(stored: Batch) -> Batch:
-    *matrices, starts = numbered.matrices(stored, _PER_TOKEN, _MASKED, _PER_SEQUENCE)
-    rows = numbered.Numbered(*matrices)
-    return numbered.to_packs(
-        rows, (starts != numbered.sequence_starts(rows.numbers, starts.shape[1])).any(axis=1)
+def _features(rows: NumberedRows) -> dict[str, Array]:
+    return {
+        _TOKENS: rows.tokens,
+        _NUMBERS: rows.numbers,
+        _SEGMENTS: rows.segments,
+        _POSITIONS: rows.positions,
+        _MASKED_POSITIONS: rows.masked_positions,
+        _MASKED_IDS: rows.masked_ids,
+        _MASKED_NUMBERS: rows.masked_numbers.astype(np.float32),
+        _NEXT_SENTENCE: rows.next_sentence,
+        _PRESENT: rows.present.astype(np.float32),
+        _STARTS: numbered.sequence_starts(rows.numbers, _SEQUENCE_SLOTS),
+    }
+
+
+def _stored_rows(stored: Batch) -> NumberedRows:
+    width = stored_width(stored, _TOKENS)
+    masked_slots = stored_width(stored, _MASKED_POSITIONS)
+    sequence_slots = stored_width(stored, _NEXT_SENTENCE)
+    return NumberedRows(
+        tokens=stored_matrix(stored, _TOKENS, width),
+        numbers=stored_matrix(stored, _NUMBERS, width),
+        segments=stored_matrix(stored, _SEGMENTS, width),
+        positions=stored_matrix(stored, _POSITIONS, width),
+        masked_positions=stored_matrix(stored, _MASKED_POSITIONS, masked_slots),
+        masked_ids=stored_matrix(stored, _MASKED_IDS, masked_slots),
+        masked_numbers=stored_matrix(stored, _MASKED_NUMBERS, masked_slots),
+        next_sentence=stored_matrix(stored, _NEXT_SENTENCE, sequence_slots),
+        present=stored_matrix(stored, _PRESENT, sequence_slots),
     )
 
 
-def write(path: Path, blocks: Iterable[Batch], shape: Shape) -> None:
-    with path.open("wb") as file:
-        for block in blocks:
-            rows = numbered.from_packs(
-                block, shape.max_length, shape.masked_slots + _SEQUENCE_SLOTS, _SEQUENCE_SLOTS
-            )
-            matrices = [
-                *vars(rows).values(),
-                numbered.sequence_starts(rows.numbers, _SEQUENCE_SLOTS),
-            ]
-            features = dict(zip(COLUMNS, matrices, strict=True))
-            floats = {
-                name: features[name].astype(np.float32)
-                for name in COLUMNS
-                if name.endswith("_weights")
-            }
-            file.write(tfrecord.encode(features | floats)[0].data)
-
-
-def metadata_path(folder: Path) -> Path:
+def _metadata_path(folder: Path) -> Path:
     folder = folder.resolve()
     return folder.with_name(f"{folder.name}_metadata.json")
 
 
-def metadata(
-    sequences: int, tokens: int, packs: int, max_length: int, dropped: int
-) -> dict[str, float | str]:
+def _metadata(totals: Totals) -> dict[str, float | str]:
+    ratio = totals.sequences / totals.packs
+    padded_slots = totals.sequences * totals.max_length
     return {
-        "avg_seq_per_sample": sequences / packs,
-        "number_of_sequences_dropped": dropped,
-        "new_number_of_samples": packs,
-        "original_number_of_samples": sequences,
-        "compression_ratio": 1 - packs / sequences,
-        "expected_speed_up": sequences / packs,
-        "theoretical_speed_up": sequences * max_length / tokens,
-        "padding_tokens_packed_dataset": packs * max_length - tokens,
-        "padding_tokens_original_dataset": sequences * max_length - tokens,
-        "packing_efficiency": tokens / (packs * max_length),
+        _RATIO_KEY: ratio,
+        "number_of_sequences_dropped": totals.dropped,
+        "new_number_of_samples": totals.packs,
+        "original_number_of_samples": totals.sequences,
+        "compression_ratio": 1 - totals.packs / totals.sequences,
+        "expected_speed_up": ratio,
+        "theoretical_speed_up": padded_slots / totals.tokens,
+        "padding_tokens_packed_dataset": totals.packs * totals.max_length - totals.tokens,
+        "padding_tokens_original_dataset": padded_slots - totals.tokens,
+        "packing_efficiency": efficiency(totals.tokens, totals.packs, totals.max_length),
         "written_by": "mlpack",
     }
+
+
+FORMAT = HabanaFormat(
+    name="habana",
+    shard_name="strategy_mixed_part_{}",
+    mark=_STARTS,
+    required_columns=(
+        _TOKENS,
+        _NUMBERS,
+        _SEGMENTS,
+        _POSITIONS,
+        _MASKED_POSITIONS,
+        _MASKED_IDS,
+        _MASKED_NUMBERS,
+        _NEXT_SENTENCE,
+        _PRESENT,
+        _STARTS,
+    ),
+    value_limits=bert_value_limits(max_id=MAX_INT32, max_label=MAX_INT32),
+    max_length=MAX_INT32,
+    max_per_pack=_SEQUENCE_SLOTS,
+    packs_per_shard=50_000,
+)

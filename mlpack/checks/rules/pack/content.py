@@ -1,0 +1,104 @@
+"""Do the packs hold each sequence of the source once, and in no order of length?"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from mlpack.checks.rules.length_limits import LengthLimits
+from mlpack.checks.rules.outcome import (
+    Outcome,
+    Outcomes,
+    broken,
+    counted,
+    or_else,
+    passed,
+    skipped,
+    warned,
+)
+from mlpack.checks.rules.pack.wording import places, unreadable
+from mlpack.checks.rules.registry import check
+from mlpack.errors import brief
+from mlpack.evidence.packed.audit import PACKS_PER_STEP, Audit
+from mlpack.evidence.packed.content import Comparison
+from mlpack.evidence.packed.recount import Recount
+
+
+@check("same_content")
+def content_equals_the_source(audit: Audit) -> Outcomes:
+    comparison = audit.comparison
+    if audit.inspection.recount is None:
+        yield unreadable(audit.inspection)
+    elif comparison is None:
+        yield skipped("the source is unknown: give --source")
+    else:
+        yield _judge_comparison(comparison)
+        if comparison.lost_columns:
+            lost = brief(", ".join(comparison.lost_columns))
+            yield warned(f"the packs lack the source's {lost}, which was not compared")
+
+
+def _judge_comparison(comparison: Comparison) -> Outcome:
+    kinds = {
+        "missing": comparison.missing,
+        "repeated": comparison.repeated,
+        "altered or foreign": comparison.foreign,
+    }
+    faults = [f"{found.count:,} {kind} ({places(found)})" for kind, found in kinds.items() if found]
+    if faults:
+        in_packs = comparison.foreign.places + comparison.repeated.places
+        path = in_packs[0].file if in_packs else None
+        return broken(f"{counted(comparison.intact, 'sequence')} intact; {'; '.join(faults)}", path)
+    message = f"all {comparison.intact:,} sequences of the source are there, once each and intact"
+    if comparison.dropped:
+        message += f"; {comparison.dropped:,} more were dropped, as disclosed"
+    return passed(message)
+
+
+@check("no_copies")
+def no_shard_is_a_copy(audit: Audit) -> Outcomes:
+    recount = audit.inspection.recount
+    if recount is None:
+        yield unreadable(audit.inspection)
+        return
+    if not recount.has_tokens:
+        return
+    found: list[Outcome] = []
+    # A source may repeat itself. Tiny shards can then be alike, with no sequence once too often.
+    if audit.repeated:
+        found += _copied_shards(recount)
+    if audit.repeated and audit.comparison is None:
+        repeats = counted(audit.repeated.count, "sequence")
+        found.append(
+            warned(
+                f"{repeats} repeat another ({places(audit.repeated)}); "
+                "only --source can show if that is right"
+            )
+        )
+    yield from or_else(found, passed("no shard is a copy of another"))
+
+
+def _copied_shards(recount: Recount) -> Outcomes:
+    first_with_digest: dict[int, Path] = {}
+    for file, digest in recount.file_digests.items():
+        original = first_with_digest.setdefault(digest, file)
+        if original != file:
+            yield broken(f"this shard holds the same sequences as {original.name}", file)
+
+
+@check("stored_order")
+def packs_are_not_sorted(
+    audit: Audit, *, chance: float, rank_share: float, class_share: float
+) -> Outcomes:
+    recount = audit.inspection.recount
+    if recount is None:
+        yield unreadable(audit.inspection)
+        return
+    if audit.stored_profile is None:
+        yield skipped("too few packs to tell")
+        return
+    limits = LengthLimits(chance=chance, rank_share=rank_share, class_share=class_share)
+    outcome = limits.judge(audit.stored_profile)
+    message = f"read in steps of {PACKS_PER_STEP * recount.order.stride} packs, {outcome.message}"
+    if outcome.status == "fail":
+        message = f"packs or whole files are sorted by length or recipe: {message}"
+    yield outcome._replace(message=message)

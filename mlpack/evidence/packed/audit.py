@@ -1,0 +1,96 @@
+"""What an audit knows beyond an inspection: the source, the claim, and what was possible."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mlpack.arrays import offsets_from
+from mlpack.choices import AlgorithmName
+from mlpack.evidence.packed.content import Comparison, RepeatFinder, SourceComparer
+from mlpack.evidence.packed.inspection import Inspection, inspect_packs
+from mlpack.evidence.packed.located import Located
+from mlpack.evidence.packed.opened import OpenedPacks, PackLimits
+from mlpack.evidence.packed.recount import Recount
+from mlpack.evidence.packed.stored_order import StoredOrder
+from mlpack.evidence.runs.length_effects import LengthProfile, length_profile
+from mlpack.packing.problem import MAX_LENGTH, Histogram, Problem
+from mlpack.sequences.faults import PackFault
+from mlpack.sequences.too_long import TooLongPolicy
+from mlpack.sources.source import Source
+
+PACKS_PER_STEP = 4  # the stored order is measured like a run whose steps have this many
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    inspection: Inspection
+    claim: float | None
+    comparison: Comparison | None = None  # None without a source
+    repeated: Located = field(default_factory=Located)
+    lower_bound: int | None = None  # on the packs; None where the row length is unknown
+    stored_profile: LengthProfile | None = None  # None if there are too few packs to measure
+
+
+def measure_audit(
+    opened: OpenedPacks, *, source: Source | None, too_long: str | None, claim: float | None
+) -> Audit:
+    """`too_long` says what the packer did, in place of what its manifest says."""
+    if opened.data is None:
+        return Audit(inspection=inspect_packs(opened), claim=claim)
+    content: RepeatFinder | SourceComparer
+    if source is None:
+        content = RepeatFinder(opened.data)
+    else:
+        content = SourceComparer(opened.data, source, _stated_policy(opened, too_long))
+    inspection = inspect_packs(opened, content.observe)
+    if inspection.recount is None:
+        return Audit(inspection=inspection, claim=claim)
+
+    if isinstance(content, SourceComparer):
+        comparison = content.finish()
+        repeated = comparison.repeated
+    else:
+        comparison = None
+        repeated = content.finish()
+    return Audit(
+        inspection=inspection,
+        claim=claim,
+        comparison=comparison,
+        repeated=repeated,
+        lower_bound=_lower_bound(inspection.recount, opened.limits),
+        stored_profile=_stored_profile(inspection.recount.order),
+    )
+
+
+def _stated_policy(opened: OpenedPacks, too_long: str | None) -> TooLongPolicy:
+    stated = opened.manifest.too_long_policy if opened.manifest else TooLongPolicy(None)
+    if too_long is None:
+        return stated
+    return TooLongPolicy(opened.limits.max_length.value, too_long, drop_empty=stated.drop_empty)
+
+
+def _lower_bound(recount: Recount, limits: PackLimits) -> int | None:
+    from mlpack.packing.planner import count_packs  # loads numba
+
+    max_length = limits.max_length.value
+    max_per_pack = limits.max_per_pack.value or 0
+    if not max_length or max_length > MAX_LENGTH or not recount.length_counts[1:].any():
+        return None
+    if PackFault.LENGTHS_DISAGREE in recount.faults:  # then only the totals prove anything
+        by_tokens = -(-recount.tokens // max_length)
+        by_count = -(-recount.sequences // (max_per_pack or max_length))
+        return max(by_tokens, by_count)
+    counts = recount.length_counts[: max_length + 1].copy()
+    counts[-1] += recount.length_counts[max_length + 1 :].sum()  # each takes a whole pack
+    problem = Problem(
+        histogram=Histogram.from_counts(counts), max_length=max_length, max_per_pack=max_per_pack
+    )
+    return count_packs(problem, AlgorithmName.OPTIMAL, seed=0).lower_bound
+
+
+def _stored_profile(order: StoredOrder) -> LengthProfile | None:
+    offsets = offsets_from(order.pack_sizes)
+    steps = np.append(offsets[:-1:PACKS_PER_STEP], offsets[-1])
+    return length_profile(order.lengths, steps, order.pack_of_sequence, edge=0)

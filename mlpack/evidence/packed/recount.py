@@ -1,0 +1,159 @@
+"""One streaming pass over packed data that counts everything again from the tokens."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from pathlib import Path
+
+import numpy as np
+
+from mlpack.arrays import Array, row_sums
+from mlpack.evidence.packed.ids import IdCounter, IdCoverage
+from mlpack.evidence.packed.located import Located
+from mlpack.evidence.packed.opened import PackLimits
+from mlpack.evidence.packed.stored_order import StoredOrder, StoredOrderSampler
+from mlpack.packing.problem import MAX_LENGTH
+from mlpack.sequences import ragged
+from mlpack.sequences.faults import PackFault, boundary_faults, structural_faults
+from mlpack.sequences.hashing import digest_of, hash_sequences
+from mlpack.sequences.layout import SAMPLE_IDS, SEQ_LENGTHS
+from mlpack.sequences.packs import split_packs
+from mlpack.sequences.ragged import Batch
+from mlpack.sources.packed import PackedData
+
+# For the report's picture of the first packs.
+_PACKS_DRAWN = 24
+_MAX_SEQUENCES_DRAWN = 500
+
+Observer = Callable[[Batch, Array], None]  # takes a batch of sequences, and their hashes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recount:
+    format: str
+    has_tokens: bool
+    sequences: int
+    tokens: int
+    packs: int
+    longest_pack: int
+    too_long: Located
+    too_many: Located
+    faults: Mapping[PackFault, Located]
+    ids: IdCoverage | None  # None for data that has none
+    length_counts: Array  # by length
+    size_counts: Array  # by sequences per pack
+    file_packs: Mapping[Path, int]
+    file_digests: Mapping[Path, int]
+    order: StoredOrder
+    first_packs: tuple[list[int], ...]  # their lengths
+
+    @property
+    def ratio(self) -> float:
+        return self.sequences / self.packs
+
+
+def recount(data: PackedData, limits: PackLimits, observe: Observer | None = None) -> Recount:
+    counter = _Recounter(data, limits, observe)
+    for file in data.files:
+        for row, packs in data.batches(file):
+            counter.add(file, row, packs)
+    return counter.finish()
+
+
+class _Recounter:
+    def __init__(self, data: PackedData, limits: PackLimits, observe: Observer | None) -> None:
+        self._data = data
+        self._limits = limits
+        self._observe = observe
+        self._tokens = 0
+        self._packs = 0
+        self._longest_pack = 0
+        self._too_long = Located()
+        self._too_many = Located()
+        self._faults: dict[PackFault, Located] = defaultdict(Located)
+        self._ids = IdCounter()
+        self._length_counts = np.zeros(1, np.int64)
+        self._size_counts = np.zeros(1, np.int64)
+        self._file_packs: Counter[Path] = Counter()
+        self._file_digests: Counter[Path] = Counter()
+        self._order = StoredOrderSampler()
+        self._first_packs: list[list[int]] = []
+
+    def add(self, file: Path, first_row: int, packs: Batch) -> None:
+        layout = self._data.layout
+        sequences = split_packs(packs, layout)
+        self._count(file, first_row, packs)
+        faults = structural_faults(packs, layout, sequences)
+        faults |= boundary_faults(packs, layout, sequences)
+        for fault, found in faults.items():
+            if found.any():
+                rows = first_row + np.flatnonzero(found)
+                self._faults[fault] = self._faults[fault].plus(file, rows)
+        if SAMPLE_IDS in packs.schema.names:
+            self._ids.add(file, first_row, packs)
+
+        hashes = hash_sequences(sequences)
+        self._file_digests[file] += digest_of(hashes)
+        if self._observe is not None:
+            self._observe(sequences, hashes)
+
+    def finish(self) -> Recount:
+        if sidecar := self._data.sample_index:
+            for row, batch in self._data.sidecar_batches():
+                self._ids.add(sidecar, row, batch)
+        return Recount(
+            format=self._data.format.name,
+            has_tokens=self._data.layout.has_tokens,
+            sequences=int(self._length_counts.sum()),
+            tokens=self._tokens,
+            packs=self._packs,
+            longest_pack=self._longest_pack,
+            too_long=self._too_long,
+            too_many=self._too_many,
+            faults=dict(self._faults),
+            ids=self._ids.finish() if self._data.has_ids else None,
+            length_counts=self._length_counts,
+            size_counts=self._size_counts,
+            file_packs=dict(self._file_packs),
+            file_digests=dict(self._file_digests),
+            order=self._order.finish(),
+            first_packs=tuple(self._first_packs),
+        )
+
+    def _count(self, file: Path, first_row: int, packs: Batch) -> None:
+        stated, offsets = ragged.split_numbers(packs.column(SEQ_LENGTHS))
+        lengths = stated.astype(np.int64).clip(0, MAX_LENGTH)  # damage must not size a table
+        sizes = np.diff(offsets)
+        if self._data.layout.has_tokens:
+            tokens = ragged.sizes(packs.column(self._data.layout.tokens))
+        else:
+            tokens = row_sums(lengths, offsets)
+
+        if max_length := self._limits.max_length.value:
+            rows = first_row + np.flatnonzero(tokens > max_length)
+            self._too_long = self._too_long.plus(file, rows)
+        if max_per_pack := self._limits.max_per_pack.value:
+            rows = first_row + np.flatnonzero(sizes > max_per_pack)
+            self._too_many = self._too_many.plus(file, rows)
+
+        for start, stop in islice(pairwise(offsets), _PACKS_DRAWN - len(self._first_packs)):
+            self._first_packs.append(lengths[start:stop][:_MAX_SEQUENCES_DRAWN].tolist())
+        self._order.add(self._packs, lengths, sizes)
+        self._length_counts = _counted_in(self._length_counts, lengths)
+        self._size_counts = _counted_in(self._size_counts, sizes)
+        self._file_packs[file] += len(sizes)
+        self._packs += len(sizes)
+        self._tokens += int(tokens.sum())
+        self._longest_pack = max(self._longest_pack, int(tokens.max()))
+
+
+def _counted_in(counts: Array, values: Array) -> Array:
+    """`counts`, grown if need be, with one more at each of `values`."""
+    needed = int(values.max(initial=0)) + 1
+    if needed > len(counts):
+        counts = np.pad(counts, (0, needed - len(counts)))
+    np.add.at(counts, values, 1)
+    return counts

@@ -1,0 +1,44 @@
+"""What every kind of input file offers, so that no caller needs to know which one it has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlpack.formats.part import Part, whole_file
+from mlpack.sequences.ragged import Batch
+
+RESTORE = "The file is damaged: copy or generate it again."
+
+
+def _never(_: object) -> bool:
+    return False
+
+
+def _no_companions(_: Path) -> list[Path]:
+    return []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container:
+    name: str
+    title: str  # for messages
+    read: Callable[[Part], Iterator[Batch]]
+    # Both take a file's first bytes. Any signature counts for more than any resemblance.
+    has_signature: Callable[[bytes], bool] = _never
+    resembles: Callable[[bytes], bool] = _never
+    # Whether a file that looks like this container holds settings or statistics, and not rows.
+    is_metadata: Callable[[Path], bool] = _never
+    # The other files that are read with a given one.
+    companions: Callable[[Path], list[Path]] = _no_companions
+    # Cuts a file into parts for several workers. Without it, a file is one part.
+    split: Callable[[str], list[Part]] | None = None
+    # Reads only some columns, where that is cheaper than reading all.
+    read_columns: Callable[[Part, Sequence[str]], Iterator[Batch]] | None = None
+    has_tokens: bool = True
+    is_records: bool = False  # its rows are called records, and BERT's are always padded
+    has_schema: bool = True  # without one, a column may first appear in any row
+
+    def parts(self, path: str) -> list[Part]:
+        return whole_file(path, self.name) if self.split is None else self.split(path)

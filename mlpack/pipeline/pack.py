@@ -1,0 +1,119 @@
+"""`pack`: from any supported data to a folder of packs."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from mlpack.files import PathLike, explaining_os_errors
+from mlpack.formats.packed.registry import format_named
+from mlpack.pipeline import record, resume
+from mlpack.pipeline.cluster import open_cluster
+from mlpack.pipeline.executors import Executor, LocalExecutor, Progress
+from mlpack.pipeline.limits import require_valid_options
+from mlpack.pipeline.output import OutputFolder
+from mlpack.pipeline.resources import fitting_workers, parse_memory, usable_cores
+from mlpack.pipeline.stages import PackJob
+from mlpack.results import PackSummary
+from mlpack.seeds import seed_or_fresh
+from mlpack.sources.discovery import find_source
+from mlpack.sources.manifest import MANIFEST
+from mlpack.sources.options import PackOptions
+
+
+def pack(
+    data: PathLike,
+    output: PathLike | None = None,
+    *,
+    algorithm: str | None = None,
+    max_length: int | None = None,
+    max_per_pack: int | None = None,
+    too_long: str = "error",
+    drop_empty: bool = False,
+    seed: int | None = None,
+    effort: int = 1,
+    format: str = "parquet",
+    shards: int | None = None,
+    split: str | None = None,
+    column: str | None = None,
+    per_token: Iterable[str] = (),
+    per_sequence: Iterable[str] = (),
+    workers: int | None = None,
+    memory: str | int = "2GB",
+    spill_dir: PathLike | None = None,
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> PackSummary:
+    """Pack `data` into the folder `output`, as `mlpack pack` does.
+
+    Calling it again resumes an unfinished job, and only reports a finished one.
+    """
+    options = PackOptions(
+        algorithm=algorithm,
+        max_length=max_length,
+        max_per_pack=max_per_pack,
+        too_long=too_long,
+        drop_empty=drop_empty,
+        effort=effort,
+        format=format,
+        shards=shards,
+        split=split,
+        column=column,
+        per_token=tuple(per_token),
+        per_sequence=tuple(per_sequence),
+    )
+    require_valid_options(options)
+    memory_bytes = parse_memory(memory)
+    if seed is not None:  # without one, a resumed job keeps the seed that it first drew
+        seed = seed_or_fresh(seed)
+    folder = default_output(data) if output is None else Path(output)
+    output_format = format_named(format)
+
+    with explaining_os_errors(folder):
+        source = find_source(data, split, exclude=folder)
+        request = resume.Request(
+            options=options,
+            seed=seed,
+            source_fingerprint=source.fingerprint(),
+            overwrite=overwrite,
+            spill_dir=Path(spill_dir) if spill_dir else None,
+        )
+        output_format.require_room_for_sidecars(folder)
+        with OutputFolder(folder, MANIFEST, inputs=source.paths) as target:
+            manifest = resume.finished_manifest(target, request)
+            already_done = manifest is not None
+            if manifest is None:
+                with _open_executor(scheduler, workers, memory_bytes, progress) as executor:
+                    job = PackJob(
+                        source=source,
+                        request=request,
+                        output=target,
+                        executor=executor,
+                        memory=memory_bytes,
+                    )
+                    manifest = job.run()
+            output_format.write_outer_sidecars(folder, record.totals_of(manifest))
+    return record.summarise(manifest, source, folder, already_done=already_done)
+
+
+def default_output(data: PathLike) -> Path:
+    """`<name>_packed` in the current folder. A pattern is named after the folder above it."""
+    path = Path(data).absolute()
+    while not path.exists() and glob.has_magic(path.name):
+        path = path.parent
+    if path.name in ("", ".."):
+        path = path.resolve()
+    name = Path(path.name.removesuffix(".gz")).stem if path.is_file() else path.name
+    return Path(f"{name or 'data'}_packed")
+
+
+def _open_executor(
+    scheduler: str | None, workers: int | None, memory: int, progress: Progress | None
+) -> AbstractContextManager[Executor]:
+    if scheduler is not None:
+        return open_cluster(scheduler, workers=workers, memory=memory, progress=progress)
+    threads = fitting_workers(workers, available=usable_cores(), memory=memory)
+    return nullcontext(LocalExecutor(threads, progress))

@@ -1,0 +1,123 @@
+"""The second pass: read the source again, and send each sequence to its place in the output."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from mlpack.errors import MlpackError, brief
+from mlpack.files import write_whole
+from mlpack.formats.part import Part
+from mlpack.pipeline.executors import Tick
+from mlpack.pipeline.placement import load_array
+from mlpack.pipeline.scan import Scan
+from mlpack.pipeline.shuffle import PlacedRows, Shuffle
+from mlpack.sequences.hashing import digest_of, hash_sequences
+from mlpack.sequences.layout import Layout
+from mlpack.sequences.ragged import Batch
+from mlpack.sequences.too_long import Fitted, TooLongPolicy
+from mlpack.sequences.unpad import StoredRows
+from mlpack.sources.source import read_unpacked
+
+
+@dataclass
+class ContentTally:
+    """What went through the second pass. A task's receipt holds its own."""
+
+    source_digest: int = 0
+    packed_digest: int = 0
+    supervised_tokens_lost: int = 0
+
+    def add(self, sequences: Batch, fitted: Fitted) -> None:
+        digest = digest_of(hash_sequences(sequences))
+        self.source_digest += digest
+        if fitted.sequences is not sequences:
+            digest = digest_of(hash_sequences(fitted.sequences))
+        self.packed_digest += digest
+        self.supervised_tokens_lost += fitted.supervised_tokens_lost
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scatter:
+    """Has the same tasks as the scan. One may run twice: it only renames whole files into place."""
+
+    work: Path
+    scan: Scan
+    task_ids: list[range]  # the sequences of each task
+    layout: Layout
+    schema: pa.Schema
+    policy: TooLongPolicy
+    shuffle: Shuffle
+
+    def pending_sequences(self) -> dict[int, int]:
+        """The size of each task that is not done."""
+        return {
+            task: len(ids)
+            for task, ids in enumerate(self.task_ids)
+            if not (self.shuffle.has(task) and self._receipt(task).exists())
+        }
+
+    def run(self, task: int, tick: Tick) -> None:
+        tally = ContentTally()
+        self.shuffle.scatter(task, self._placed_rows(task, tally, tick))
+        write_whole(self._receipt(task), json.dumps(asdict(tally)))
+
+    def total(self) -> ContentTally:
+        """Over all tasks, once they are done."""
+        receipts = map(self._receipt, range(len(self.task_ids)))
+        tallies = [ContentTally(**json.loads(receipt.read_text())) for receipt in receipts]
+        return ContentTally(
+            source_digest=sum(tally.source_digest for tally in tallies),
+            packed_digest=sum(tally.packed_digest for tally in tallies),
+            supervised_tokens_lost=sum(tally.supervised_tokens_lost for tally in tallies),
+        )
+
+    def _receipt(self, task: int) -> Path:
+        return self.work / f"scatter-{task}.json"
+
+    def _placed_rows(self, task: int, tally: ContentTally, tick: Tick) -> Iterator[PlacedRows]:
+        ids = self.task_ids[task]
+        places = load_array(self.work, "places")[ids.start : ids.stop]
+        planned_lengths = load_array(self.work, "lengths")[ids.start : ids.stop]
+        done = 0
+        for part in self.scan.tasks[task]:
+            for rows in self._read(part):
+                sequences = self._conform(rows.unpad(self.layout), part)
+                own = slice(done, done + sequences.num_rows)
+                lengths = rows.lengths.copy()
+                self.policy.fit_lengths(lengths)
+                if not np.array_equal(lengths, planned_lengths[own]):
+                    raise _changed(part)
+                fitted = self.policy.apply(sequences, self.layout)
+                tally.add(sequences, fitted)
+                yield PlacedRows(fitted.sequences, places[own][fitted.origins])
+                done += sequences.num_rows
+                tick(sequences.num_rows)
+        if done != len(ids):
+            raise _changed(self.scan.tasks[task][-1])
+
+    def _read(self, part: Part) -> Iterable[StoredRows]:
+        cached = None if self.scan.cache is None else self.scan.cache.take(part)
+        if cached is not None:
+            return cached
+        return (rows for _, rows in read_unpacked(part, self.scan.tokens))
+
+    def _conform(self, sequences: Batch, part: Part) -> Batch:
+        """Shards may differ in the width of their integers, and the output may not."""
+        if sequences.schema == self.schema:
+            return sequences
+        try:
+            return sequences.cast(self.schema)
+        except pa.ArrowException as error:
+            cause = f"a value does not fit the type that the other shards give it ({brief(error)})"
+            raise MlpackError(cause, "Give shards with the same types.", part.path) from None
+
+
+def _changed(part: Part) -> MlpackError:
+    cause = "the file changed while it was being packed"
+    return MlpackError(cause, "Start again with `overwrite=True`.", part.path)

@@ -1,0 +1,175 @@
+"""Take one `pack` job through its stages: scan, plan, scatter, write, publish.
+
+Each stage leaves its results in the work folder, and skips what an earlier try left there.
+"""
+
+from __future__ import annotations
+
+import math
+import shutil
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from mlpack.arrays import offsets_from
+from mlpack.errors import MlpackError
+from mlpack.formats.packed.registry import format_named
+from mlpack.formats.part import Part
+from mlpack.pipeline import record, resume
+from mlpack.pipeline.cluster import ClusterError
+from mlpack.pipeline.executors import Executor
+from mlpack.pipeline.limits import policy_for
+from mlpack.pipeline.output import OutputFolder, require_space
+from mlpack.pipeline.placement import Placement, load_array, load_or_make
+from mlpack.pipeline.scan import RowCache, Scan, group_into_tasks
+from mlpack.pipeline.scatter import Scatter
+from mlpack.pipeline.shuffle import DiskShuffle, MemoryShuffle, Shuffle, buffer_size, fits_in_memory
+from mlpack.pipeline.survey import Survey, survey_source
+from mlpack.pipeline.write import ShardWriter
+from mlpack.sources.manifest import Manifest
+from mlpack.sources.source import Source
+
+_CACHE_SHARE = 8  # the rows of the first pass may take this fraction of the memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackJob:
+    source: Source
+    request: resume.Request
+    output: OutputFolder
+    executor: Executor
+    memory: int
+
+    def run(self) -> Manifest:
+        self.executor.require_visible([*self.source.paths, self.output.work])
+        scan = self._new_scan()
+        started = resume.begin(self.output, self.request)
+        spill = Path(started.spill)
+        survey, placement = self._scan_and_plan(scan, started.seed)
+
+        scatter = None
+        if survey.layout.has_tokens:
+            scatter = self._new_scatter(scan, survey, placement, spill)
+        writer = ShardWriter(
+            work=self.output.work,
+            staged=self.output.staged,
+            layout=survey.layout,
+            placement=placement,
+            format=format_named(self.request.options.format),
+            shuffle=None if scatter is None else scatter.shuffle,
+        )
+        if pending := writer.pending_packs():
+            self._require_space(writer, survey, share_left=len(pending) / placement.shards)
+            if scatter is not None:
+                self.executor.run("scatter", scatter.run, scatter.pending_sequences())
+            self.executor.run("write", writer.run, pending)
+        self._require_unchanged_source()
+
+        if scatter is None:
+            lengths = load_array(self.output.work, "lengths")
+            content = record.tally_of_lengths(lengths, placement.max_length)
+        else:
+            content = scatter.total()
+        shards, sidecars = writer.finish()
+        manifest = record.build_manifest(
+            job=started,
+            source=self.source,
+            survey=survey,
+            placement=placement,
+            content=content,
+            shards=shards,
+            sidecars=sidecars,
+        )
+        shutil.rmtree(spill, ignore_errors=True)
+        self.output.publish(manifest.render())
+        return manifest
+
+    def _new_scan(self) -> Scan:
+        parts = self.source.parts()
+        cache = None
+        if self.executor.shares_memory:
+            cache = RowCache(self.memory // _CACHE_SHARE)
+        else:  # a cluster's workers may have another current folder
+            parts = [_with_absolute_path(part) for part in parts]
+        return Scan(
+            tasks=group_into_tasks(parts),
+            tokens=self.request.options.tokens,
+            ranged_columns=tuple(format_named(self.request.options.format).value_limits),
+            folder=self.output.work,
+            cache=cache,
+        )
+
+    def _scan_and_plan(self, scan: Scan, seed: int) -> tuple[Survey, Placement]:
+        options = self.request.options
+        try:
+            survey = survey_source(self.source, options, scan, self.executor)
+            self.executor.progress("plan", 0, 1)
+            placement = load_or_make(self.output.work, survey, options, seed)
+            self.executor.progress("plan", 1, 1)
+        except ClusterError:
+            raise
+        except MlpackError:
+            self.output.clear_work()  # bad input leaves nothing to resume
+            raise
+        # The large arrays are let go, since the tasks map the saved copies.
+        return replace(survey, lengths=np.zeros(0), masked_counts=np.zeros(0)), placement
+
+    def _new_scatter(
+        self, scan: Scan, survey: Survey, placement: Placement, spill: Path
+    ) -> Scatter:
+        first_parts = offsets_from(np.array([len(parts) for parts in scan.tasks]))
+        first_ids = survey.first_ids[first_parts].tolist()
+        return Scatter(
+            work=self.output.work,
+            scan=scan,
+            task_ids=[range(start, stop) for start, stop in pairwise(first_ids)],
+            layout=survey.layout,
+            schema=survey.schema,
+            policy=policy_for(self.request.options, placement.max_length),
+            shuffle=self._new_shuffle(survey.content_bytes, placement, spill, len(scan.tasks)),
+        )
+
+    def _new_shuffle(
+        self, content_bytes: int, placement: Placement, spill: Path, tasks: int
+    ) -> Shuffle:
+        if self.executor.shares_memory and fits_in_memory(content_bytes, self.memory):
+            return MemoryShuffle()
+        buffer_bytes = buffer_size(content_bytes, self.memory // self.executor.workers)
+        bytes_per_block = content_bytes * placement.packs_per_block / placement.packs
+        blocks_per_bucket = max(1, math.floor(buffer_bytes / bytes_per_block))
+        # A bucket never spans two shards, so each shard can be written on its own.
+        first_packs = [
+            block.start
+            for shard in range(placement.shards)
+            for block in placement.blocks(shard)[::blocks_per_bucket]
+        ]
+        bounds = load_array(self.output.work, "offsets")[[*first_packs, placement.packs]]
+
+        spill.mkdir(parents=True, exist_ok=True)
+        self.executor.require_visible([spill])
+        shuffle = DiskShuffle(folder=spill, bounds=bounds, tasks=tasks, buffer_bytes=buffer_bytes)
+        shuffle.remove_stale()
+        return shuffle
+
+    def _require_space(self, writer: ShardWriter, survey: Survey, *, share_left: float) -> None:
+        output_bytes = writer.format.estimated_bytes(
+            writer.placement.totals,
+            content_bytes=survey.content_bytes,
+            source_bytes=sum(part.size for part in survey.parts),
+        )
+        needs = {writer.staged: int(output_bytes * share_left)}
+        if isinstance(writer.shuffle, DiskShuffle):
+            needs[writer.shuffle.folder] = survey.content_bytes - writer.shuffle.spilled_bytes()
+        remedy = "Free some, or move the spill with `spill_dir`; the same command then goes on."
+        require_space(needs, remedy)
+
+    def _require_unchanged_source(self) -> None:
+        if self.source.fingerprint() != self.request.source_fingerprint:
+            cause = "the source changed while it was being packed"
+            raise MlpackError(cause, "Start again with `overwrite=True`.", self.source.name)
+
+
+def _with_absolute_path(part: Part) -> Part:
+    return replace(part, path=str(Path(part.path).absolute()))

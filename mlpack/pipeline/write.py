@@ -1,0 +1,116 @@
+"""The last stage: join the sequences into packs, and write them a shard at a time."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from mlpack.files import sha256, sync, write_whole, written_whole
+from mlpack.formats.containers import parquet
+from mlpack.formats.packed.format import Format, ShardShape
+from mlpack.pipeline.executors import Tick, no_tick
+from mlpack.pipeline.placement import Placement, load_array
+from mlpack.pipeline.resume import WRITING_PREFIX
+from mlpack.pipeline.shuffle import Cursor, Shuffle
+from mlpack.sequences import ragged
+from mlpack.sequences.layout import PACK, SAMPLE_IDS, Layout
+from mlpack.sequences.packs import join_packs
+from mlpack.sequences.ragged import Batch
+from mlpack.sources.manifest import SAMPLE_INDEX, ListedFile, Shard
+from mlpack.sources.stored_json import from_json, nested, stored_as, to_json, tuple_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Receipt:
+    shard: Shard = stored_as("shard", nested(Shard))
+    sidecars: tuple[ListedFile, ...] = stored_as("sidecars", tuple_of(nested(ListedFile)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardWriter:
+    """One task per shard. One may run twice: it only renames whole files into place."""
+
+    work: Path
+    staged: Path
+    layout: Layout
+    placement: Placement
+    format: Format
+    shuffle: Shuffle | None  # None for data without tokens
+
+    def pending_packs(self) -> dict[int, int]:
+        """The size of each shard that is not written."""
+        return {
+            shard: len(self.placement.shard_packs(shard))
+            for shard in range(self.placement.shards)
+            if not self._receipt(shard).exists()
+        }
+
+    def run(self, shard: int, tick: Tick) -> None:
+        shape = ShardShape(
+            packs=len(self.placement.shard_packs(shard)),
+            max_length=self.placement.max_length,
+            max_per_pack=self.placement.max_per_pack,
+            masked_slots=self.placement.masked_slots,
+        )
+        with tempfile.TemporaryDirectory(prefix=WRITING_PREFIX, dir=self.work) as folder:
+            path = Path(folder, self.format.shard_name.format(shard))
+            self.format.write(path, self._blocks(shard, self.shuffle, tick), shape)
+            sidecars = sorted(set(Path(folder).iterdir()) - {path})
+            receipt = _Receipt(
+                shard=Shard(
+                    name=path.name, size=path.stat().st_size, sha256=sha256(path), packs=shape.packs
+                ),
+                sidecars=tuple(map(ListedFile.of, sidecars)),
+            )
+            for written in (path, *sidecars):
+                sync(written)
+                os.replace(written, self.staged / written.name)
+        sync(self.staged)
+        write_whole(self._receipt(shard), json.dumps(to_json(receipt)))
+
+    def finish(self) -> tuple[list[Shard], list[ListedFile]]:
+        """Once all shards are written: they, and the sidecars."""
+        paths = map(self._receipt, range(self.placement.shards))
+        receipts = [from_json(_Receipt, json.loads(path.read_text())) for path in paths]
+        sidecars = [sidecar for receipt in receipts for sidecar in receipt.sidecars]
+        if not self.format.stores_ids:
+            sidecars.append(self._write_sample_index())
+        return [receipt.shard for receipt in receipts], sidecars
+
+    def _receipt(self, shard: int) -> Path:
+        return self.work / f"write-{shard}.json"
+
+    def _write_sample_index(self) -> ListedFile:
+        path = self.staged / SAMPLE_INDEX
+        shards = (self._blocks(shard, shuffle=None) for shard in range(self.placement.shards))
+        with written_whole(path) as temporary:
+            parquet.write(temporary, chain.from_iterable(shards))
+        return ListedFile.of(path)
+
+    def _blocks(self, shard: int, shuffle: Shuffle | None, tick: Tick = no_tick) -> Iterator[Batch]:
+        """A shard's packs. Without a shuffle to take rows from, they have only ids and lengths."""
+        all_ids = load_array(self.work, "ids")
+        all_offsets = load_array(self.work, "offsets")
+        lengths = load_array(self.work, "lengths")
+        cursor = None if shuffle is None else Cursor(shuffle)
+        for packs in self.placement.blocks(shard):
+            start = int(all_offsets[packs.start])
+            stop = int(all_offsets[packs.stop])
+            ids = all_ids[start:stop]
+            offsets = all_offsets[packs.start : packs.stop + 1] - start
+            sequences = None if cursor is None else cursor.rows(start, stop)
+            yield ragged.batch_of(
+                {
+                    PACK: np.arange(packs.start, packs.stop),
+                    SAMPLE_IDS: ragged.join(ids.astype(np.int64), offsets),
+                    **join_packs(sequences, self.layout, lengths[ids], offsets),
+                }
+            )
+            tick(len(packs))

@@ -1,0 +1,47 @@
+"""The options of `pack` that decide what is written, as a manifest records them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from mlpack.choices import FormatName, TooLong
+from mlpack.sequences.layout import TOKENS
+from mlpack.sources.stored_json import COUNT, FLAG, TEXT, optional, stored_as, tuple_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackOptions:
+    """Each field is named like its argument. None leaves the choice to the data.
+
+    A new option's default must mean what earlier releases did, since their files lack its key.
+    """
+
+    algorithm: str | None = stored_as("algorithm", optional(TEXT), None)
+    max_length: int | None = stored_as("max_length", optional(COUNT), None)
+    max_per_pack: int | None = stored_as("max_per_pack", optional(COUNT), None)
+    too_long: str = stored_as("too_long", TEXT, TooLong.ERROR)
+    drop_empty: bool = stored_as("drop_empty", FLAG, False)
+    effort: int = stored_as("effort", COUNT, 1)
+    format: str = stored_as("format", TEXT, FormatName.PARQUET)
+    shards: int | None = stored_as("shards", optional(COUNT), None)
+    split: str | None = stored_as("split", optional(TEXT), None)
+    column: str | None = stored_as("column", optional(TEXT), None)
+    per_token: tuple[str, ...] = stored_as("per_token", tuple_of(TEXT), ())
+    per_sequence: tuple[str, ...] = stored_as("per_sequence", tuple_of(TEXT), ())
+
+    @property
+    def tokens(self) -> str:
+        """The name of the column of token ids."""
+        return self.column or TOKENS
+
+    def first_difference(self, given: PackOptions, resolved: PackOptions) -> str | None:
+        """The first option that differs from an earlier job's.
+
+        That job was `given` some options, and `resolved` the rest. Naming what it chose by default
+        is no difference.
+        """
+        for option in fields(self):
+            accepted = (getattr(given, option.name), getattr(resolved, option.name))
+            if getattr(self, option.name) not in accepted:
+                return option.name
+        return None

@@ -1,0 +1,81 @@
+"""The files of one data set, in order, and the rows in them."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from mlpack.files import sha256
+from mlpack.formats import reading
+from mlpack.formats.containers import generated
+from mlpack.formats.containers.container import Container
+from mlpack.formats.packed.registry import recognise_format
+from mlpack.formats.part import Part
+from mlpack.sequences.unpad import Origin, StoredRows, inspect_rows
+
+_MAX_BYTES_HASHED = 256 << 20  # past this, hashing would cost a noticeable share of the job
+
+
+class SourceFile(NamedTuple):
+    path: Path
+    container: Container
+
+    def parts(self) -> list[Part]:
+        return reading.parts(str(self.path), self.container)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as the user gave it
+    root: Path
+    files: tuple[SourceFile, ...]
+    passed_over: tuple[str, ...] = ()
+
+    @property
+    def is_generated(self) -> bool:
+        return self.files[0].container is generated.CONTAINER
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.files[0].container.has_tokens
+
+    @property
+    def paths(self) -> list[Path]:
+        """Every file that is read."""
+        if self.is_generated:
+            return []
+        paths = [file.path for file in self.files]
+        for file in self.files:
+            paths += file.container.companions(file.path)
+        return paths
+
+    def parts(self) -> list[Part]:
+        return [part for file in self.files for part in file.parts()]
+
+    def fingerprint(self) -> str:
+        """Changes when the source does. A large source is judged by sizes and times.
+
+        Manifests store it, so the same source must give the same value in every release.
+        """
+        statuses = [(path, path.stat()) for path in self.paths]
+        is_small = sum(status.st_size for _, status in statuses) <= _MAX_BYTES_HASHED
+        facts = []
+        for path, status in statuses:
+            version = sha256(path) if is_small else status.st_mtime_ns
+            facts.append((os.path.relpath(path, self.root), status.st_size, version))
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def read_unpacked(part: Part, tokens: str) -> Iterator[tuple[int, StoredRows]]:
+    """Checked batches of data that is not packed, each with the number of its first row."""
+    is_records = reading.container_of(part).is_records
+    for row, batch in reading.read(part):
+        origin = Origin(part.path, first_row=row, is_records=is_records)
+        if recognise_format(batch.schema.names) is not None:
+            remedy = "Use `mlpack audit`, or `mlpack unpack` it first."
+            raise origin.error("this data is already packed", remedy)
+        yield row, inspect_rows(batch, tokens, origin)

@@ -1,0 +1,76 @@
+"""Tell training data from the other splits in a folder, so that they are never mixed."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import orjson
+
+from mlpack.errors import MlpackError, brief
+from mlpack.files import read_small
+from mlpack.sources.source import SourceFile
+
+_SPLIT_WORDS = {
+    "train",
+    "training",
+    "validation",
+    "valid",
+    "val",
+    "dev",
+    "test",
+    "eval",
+    "evaluation",
+}
+# As the Hugging Face Hub names its shards: train_sft-00000-of-00003.parquet.
+_HUB_SHARD = re.compile(r"(?!part|data|shard)(?P<split>[A-Za-z_]\w*)-\d{5}-of-\d{5}\b.*\.parquet")
+_MAX_DECLARATION_BYTES = 1 << 20
+
+
+def one_split(
+    files: list[SourceFile], *, root: Path, name: str, split: str | None
+) -> list[SourceFile]:
+    """The files of `split`. Without one, the files must all be of the same split."""
+    declared = _declared_splits(root)
+    splits: dict[str, list[SourceFile]] = {}
+    for file in files:
+        splits.setdefault(_split_of(file.path.relative_to(root), declared), []).append(file)
+    listed = brief(", ".join(splits))
+    if split is None:
+        if len(splits) > 1:
+            cause = f"it holds several splits ({listed}), which must not be mixed"
+            raise MlpackError(cause, "Name one with `split`.", name)
+        return files
+    if split not in splits:
+        raise MlpackError(f"it has no split {split!r}", f"Choose from: {listed}.", name)
+    return splits[split]
+
+
+def _split_of(relative: Path, declared: list[str]) -> str:
+    """Files with no mark count as training data, as NVIDIA's do beside `part_eval_10k.hdf5`."""
+    if relative.parts[0] in declared:
+        return relative.parts[0]
+    shard = _HUB_SHARD.fullmatch(relative.name)
+    if shard and _split_words(shard["split"]):
+        return shard["split"]
+    for word in _split_words(str(relative)):
+        if not word.startswith("train"):
+            return word
+    return "train"
+
+
+def _split_words(text: str) -> list[str]:
+    return [word for word in re.split(r"[^a-z]+", text.lower()) if word in _SPLIT_WORDS]
+
+
+def _declared_splits(root: Path) -> list[str]:
+    """Those of a `DatasetDict` that Hugging Face's `save_to_disk` wrote."""
+    path = root / "dataset_dict.json"
+    if not path.is_file():
+        return []
+    try:
+        return list(orjson.loads(read_small(path, _MAX_DECLARATION_BYTES))["splits"])
+    except (orjson.JSONDecodeError, KeyError, TypeError) as error:
+        raise MlpackError(
+            "it does not list the splits", "Save the data set again.", path
+        ) from error

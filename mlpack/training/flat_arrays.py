@@ -1,0 +1,136 @@
+"""Packed data as flat memory-mapped arrays, so that fetching a pack decodes nothing."""
+
+from __future__ import annotations
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from mlpack.arrays import Array
+from mlpack.errors import MlpackError
+from mlpack.files import sync, write_whole
+from mlpack.sequences import ragged
+from mlpack.sequences.faults import sound_sequences
+from mlpack.sequences.layout import (
+    IGNORED_LABEL,
+    MASKED_POSITIONS,
+    SAMPLE_IDS,
+    SEQ_LENGTHS,
+    Layout,
+    Role,
+)
+from mlpack.sequences.ragged import Batch, Column
+from mlpack.sources.packed import PackedData
+from mlpack.training.cache import built_once
+
+# Offsets, under names that no column of a user's has.
+PACK_OFFSETS = "\0packs"  # of each pack into the sequences
+TOKEN_OFFSETS = "\0tokens"  # of each sequence into the tokens
+MASKED_OFFSETS = "\0masked"  # of each sequence into the masked positions
+_CONTENTS = "contents.json"
+
+
+def cached_arrays(data: PackedData, root: Path) -> Path:
+    """The folder with the arrays of `data`, which is built if it is not there."""
+    if not data.layout.has_tokens:
+        raise MlpackError("it has lengths but no tokens", "Pack data that has tokens.", data.name)
+    identity = data.manifest.shards if data.manifest else data.source.fingerprint()
+    return built_once(root, (identity, data.layout), lambda folder: _build(data, folder))
+
+
+def open_arrays(folder: Path) -> dict[str, Array]:
+    """One array per column of numbers, and the offsets. Sequences are in stored order."""
+    arrays = {}
+    dtypes = json.loads((folder / _CONTENTS).read_text())
+    for number, (name, dtype) in enumerate(dtypes.items()):
+        path = _array_path(folder, number)
+        if path.stat().st_size:
+            arrays[name] = np.asarray(np.memmap(path, dtype, "r"))
+        else:  # an empty file cannot be mapped
+            arrays[name] = np.zeros(0, dtype)
+    return arrays
+
+
+def _array_path(folder: Path, number: int) -> Path:
+    """By number, since a column's name must not choose a path."""
+    return folder / f"{number}.bin"
+
+
+class _ArrayWriter:
+    """Appends to one file per array."""
+
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self.dtypes: dict[str, str] = {}
+        self._folder = folder
+        self._stack = stack
+        self._files: dict[str, BinaryIO] = {}
+        self._last_offsets: dict[str, int] = {}
+
+    def append(self, name: str, values: Array) -> None:
+        if name not in self._files:
+            path = _array_path(self._folder, len(self._files))
+            self._files[name] = self._stack.enter_context(path.open("wb"))
+            self.dtypes[name] = values.dtype.str
+        self._files[name].write(values.astype(self.dtypes[name], casting="safe").data)
+
+    def append_offsets(self, name: str, lists: Column) -> None:
+        """Those of `lists`, going on from the ones that are already there."""
+        _, offsets = ragged.split(lists)
+        if name in self._last_offsets:
+            offsets = offsets[1:] + self._last_offsets[name]
+        self.append(name, offsets)
+        self._last_offsets[name] = int(offsets[-1])
+
+
+def _build(data: PackedData, folder: Path) -> None:
+    layout = data.layout
+    with ExitStack() as stack:
+        writer = _ArrayWriter(folder, stack)
+        writer.append(SAMPLE_IDS, data.index.ids)
+        for file in data.files:
+            for row, packs in data.batches(file):
+                sequences = sound_sequences(packs, layout, file, row)
+                writer.append_offsets(PACK_OFFSETS, packs.column(SEQ_LENGTHS))
+                writer.append_offsets(TOKEN_OFFSETS, sequences.column(layout.tokens))
+                if layout.masked_lm:
+                    writer.append_offsets(MASKED_OFFSETS, sequences.column(MASKED_POSITIONS))
+                for name, values in _number_columns(sequences, layout, file).items():
+                    writer.append(name, values)
+    for path in folder.iterdir():
+        sync(path)
+    write_whole(folder / _CONTENTS, json.dumps(writer.dtypes))
+
+
+def _number_columns(sequences: Batch, layout: Layout, file: Path) -> dict[str, Array]:
+    """A model has no use for the others."""
+    arrays = {}
+    for name, column in ragged.columns_of(sequences).items():
+        values = column
+        if name not in layout.per_sequence:
+            values, _ = ragged.split(column)
+        elif name in Role.NEXT_SENTENCE_LABEL.value and ragged.is_list(column.type):
+            values = _only_values(column, name, file)
+        if ragged.is_number(values.type):
+            arrays[name] = ragged.to_numpy(_without_nulls(values))
+    return arrays
+
+
+def _only_values(column: Column, name: str, file: Path) -> Column:
+    """A label per sequence is often stored as a list of one."""
+    values, offsets = ragged.split(column)
+    if (np.diff(offsets) != 1).any():
+        cause = f"{name} does not have one value per sequence"
+        raise MlpackError(cause, "Correct the source, and pack it again.", file)
+    return values
+
+
+def _without_nulls(values: Column) -> Column:
+    """A missing value becomes the label that losses ignore, or 0 if its type has no negatives."""
+    if not values.null_count:
+        return values
+    is_signed = pa.types.is_floating(values.type) or pa.types.is_signed_integer(values.type)
+    return values.fill_null(pa.scalar(IGNORED_LABEL if is_signed else 0).cast(values.type))
