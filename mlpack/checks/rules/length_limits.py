@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mlpack.checks.rules.outcome import Outcome, broken, passed, skipped
+from mlpack.checks.rules.registry import MIN_DIVISOR
 from mlpack.evidence.runs.chance import chi_squared_limit
 from mlpack.evidence.runs.length_effects import Cycle, Effect, LengthProfile, Stretches, Trend
+from mlpack.evidence.runs.pack_sample import ASSUMED_PACK_SIZE
 
 # On chance: the sums are only close to chi-squared, and neighbouring online packs depend a little.
 _CHANCE_MARGIN = 1.3
-_USUAL_PACK_SIZE = 3  # BERT's cap, assumed for packs that the trace does not show
 _MAX_USEFUL_LIMIT = 0.9  # sorted data explains nearly all variation; a higher limit could miss it
-_MIN_DIVISOR = 1e-9  # a rule file may set a threshold to 0
 
 
 class _Sized(NamedTuple):
@@ -45,7 +45,7 @@ class LengthLimits:
             return passed("all samples have one length")
         chosen = [effect for effect in profile.effects if over_time in (None, effect.over_time)]
         effects = chosen or profile.effects  # a very short run has no small groups
-        usual_pack_size = min(profile.unseen_pack_size, _USUAL_PACK_SIZE)
+        usual_pack_size = min(profile.unseen_pack_size, ASSUMED_PACK_SIZE)
         sized = [self._size(effect, profile, usual_pack_size) for effect in effects]
         on_ranks = [item for item in sized if not item.effect.by_class]
 
@@ -83,7 +83,7 @@ class LengthLimits:
         """A packer moves sequences within its window, which fades in longer stretches."""
         allowance = self.packer_share
         if effect.by_class:
-            allowance *= self.class_share / max(self.rank_share, _MIN_DIVISOR)
+            allowance *= self.class_share / max(self.rank_share, MIN_DIVISOR)
         return allowance * min(1, self.packer_window / effect.span)
 
 

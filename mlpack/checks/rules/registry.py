@@ -9,6 +9,9 @@ from typing import TypeVar, get_type_hints
 
 from mlpack.checks.rules.outcome import Outcomes
 
+# A rule file may set any threshold to 0, so a check divides by at least this.
+MIN_DIVISOR = 1e-9
+
 CheckFunction = TypeVar("CheckFunction", bound=Callable[..., Outcomes])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from mlpack.arrays import Array, ranges, run_offsets, scramble
 
+ASSUMED_PACK_SIZE = 3  # BERT's usual cap, for steps that vary in size in a trace without packs
 SAMPLED_ROWS = 200_000  # enough for a mean over packs to be within a percent
 
 

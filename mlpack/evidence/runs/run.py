@@ -10,7 +10,7 @@ import numpy as np
 
 from mlpack.arrays import Array, run_offsets, scramble
 from mlpack.evidence.runs.length_effects import LengthProfile, length_profile
-from mlpack.evidence.runs.pack_sample import sample_packs
+from mlpack.evidence.runs.pack_sample import ASSUMED_PACK_SIZE, sample_packs
 from mlpack.evidence.runs.passes import Pass, summarise_pass
 from mlpack.evidence.runs.population import Population
 from mlpack.evidence.runs.tally import Tally, tally_run
@@ -18,7 +18,6 @@ from mlpack.evidence.runs.traced_packs import PackMismatches, compare_packs
 from mlpack.traces.trace import Trace
 
 _MAX_EPOCHS_MEASURED = 256  # for order; coverage is exact in all of them
-_ASSUMED_PACK_SIZE = 3  # BERT's usual cap, where steps vary in size but no packs are traced
 _MAX_PLACE = 2**40  # a larger id is a hash or a key, and not a place in the data set
 _ROWS_FOR_DEVIATION = 100_000
 
@@ -138,7 +137,7 @@ def _is_full_step(step_numbers: Array, trace: Trace, epochs: list[Array | slice]
 def _pack_sizes(trace: Trace, full_step_numbers: Array, full_steps: Array) -> _PackSizes:
     if trace.pack is None or not len(trace.step):
         steps_vary = len(full_steps) > 0 and np.ptp(full_steps) > 0
-        return _PackSizes(_ASSUMED_PACK_SIZE if steps_vary else 1)
+        return _PackSizes(ASSUMED_PACK_SIZE if steps_vary else 1)
     sample = sample_packs(run_offsets(trace.step), trace.pack)
     typical = float((np.diff(sample.offsets) ** 2).sum() / len(sample.rows))
     step_of_pack = trace.step[sample.rows[sample.offsets[:-1]]]

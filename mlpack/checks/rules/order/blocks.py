@@ -8,7 +8,7 @@ import numpy as np
 
 from mlpack.checks.rules.for_runs import too_few_runs
 from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, passed, skipped
-from mlpack.checks.rules.registry import check
+from mlpack.checks.rules.registry import MIN_DIVISOR, check
 from mlpack.evidence.runs.chance import chi_squared_limit
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.grid import Grid
@@ -20,7 +20,6 @@ _PARTS_TRIED = (2, 4, 5, 10)  # the coarse cuts of an epoch that the grid's hund
 # One pair alone must show a stretch this many times as long, with as many times the data.
 _SINGLE_PAIR_SCALE = 2
 _NARROW_SHARE = 0.5  # of `stretch`: ids that usually come in stretches narrower are in no blocks
-_MIN_DIVISOR = 1e-9  # a rule file may set a threshold to 0
 
 
 class _Mapped(NamedTuple):
@@ -55,7 +54,7 @@ def small_blocks(
         or _large_blocks_side_by_side(mapped, block, chance)
         or _confined_to_large_blocks(experiment, block_width * stretch, confined_ids)
     )
-    min_steps = int(_STEPS_PER_STRETCH / max(stretch, _MIN_DIVISOR))
+    min_steps = int(_STEPS_PER_STRETCH / max(stretch, MIN_DIVISOR))
     if failure is not None:
         yield failure
     elif len(experiment.runs) < 2:

@@ -9,12 +9,10 @@ from typing import NamedTuple
 
 from mlpack.checks.rules.for_runs import across_runs
 from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, skipped
-from mlpack.checks.rules.registry import check
+from mlpack.checks.rules.registry import MIN_DIVISOR, check
 from mlpack.evidence.runs.chance import Baseline
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.pairs import MIN_STEPS, Pair
-
-_MIN_DIVISOR = 1e-9  # a rule file may bring a limit down to 0
 
 
 class _Measured(NamedTuple):
@@ -64,7 +62,7 @@ def unpredictable(
         return max(
             _Measured(pair, pair.agreement.correlation, max(allowed, limits.correlation)),
             _Measured(pair, pair.agreement.wave, max(allowed, limits.wave)),
-            key=lambda measured: measured.share / max(measured.limit, _MIN_DIVISOR),
+            key=lambda measured: measured.share / max(measured.limit, MIN_DIVISOR),
         )
 
     failures = _beyond_chance(pairs, measure, chance, _describe_agreement)
