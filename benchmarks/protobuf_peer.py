@@ -39,7 +39,8 @@ def _example_class(syntax):
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
-Example, UnpackedExample = _example_class("proto3"), _example_class("proto2")
+Example = _example_class("proto3")
+UnpackedExample = _example_class("proto2")
 
 
 def masked(crc):
@@ -69,9 +70,8 @@ def read(path, crc=google_crc32c.value):
             payload = file.read(struct.unpack("<Q", size)[0])
             assert struct.unpack("<I", file.read(4))[0] == masked(crc(payload))
             entries = Example.FromString(payload).features.entries
-            yield {
-                e.key: e.value.floats.value
-                if e.value.HasField("floats")
-                else e.value.integers.value
-                for e in entries
-            }
+            yield {entry.key: _values(entry.value) for entry in entries}
+
+
+def _values(feature):
+    return feature.floats.value if feature.HasField("floats") else feature.integers.value

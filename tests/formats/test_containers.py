@@ -63,6 +63,7 @@ def ofrecord(row):
     return struct.pack("<q", len(payload)) + payload
 
 
+@pytest.mark.slow
 def test_real_copies_have_one_digest_and_the_stated_figures(data):
     names = ("wiki_512_tfrecord", "wiki_512_hdf5_fixed", "wiki_512_hdf5_varlen")
     assert len({mlpack.pack(data / name, name).source_digest for name in names}) == 1

@@ -40,6 +40,7 @@ def test_pack_then_unpack_is_exact_and_every_command_works(bert, name):
     assert mlpack.audit("out", source=bert, strict=True).verdict == "pass"
 
 
+@pytest.mark.slow
 def test_vendors_own_files_unpack_to_their_twins(data):
     twins = {
         "wiki_512_nvidia_packed": "wiki_512_tfrecord",
@@ -98,7 +99,7 @@ def test_what_a_format_cannot_hold_is_refused_before_writing(change, options, ex
 
 
 class StandInLoader:
-    """NVIDIA's order: shuffled files dealt to ranks, each file permuted, and its last partial batch dropped."""
+    """As NVIDIA's: shuffled files dealt to ranks, each permuted, less its last partial batch."""
 
     def __init__(self, folder, rank, ranks, seed, batch):
         files = sorted(path for path in Path(folder).iterdir() if "part_" in path.name)

@@ -18,7 +18,7 @@ from mlpack import MlpackError
 from mlpack.pipeline import cluster, placement, shuffle, unpack
 from mlpack.pipeline.pack import default_output
 
-# Dies, as by kill -9, at the n-th rename: every finished piece, and every step of publishing, is one.
+# Dies, as by kill -9, at the n-th rename. Each finished piece and each step of publishing is one.
 KILLED_AT_RENAME = """
 import os, sys, mlpack
 left, rename = [int(sys.argv[1])], os.replace
@@ -28,7 +28,8 @@ def replace(*paths):
         os.kill(os.getpid(), 9)
     rename(*paths)
 os.replace = replace
-mlpack.pack(sys.argv[2], "out", shards=3, memory="1MB", algorithm="lpfhp", overwrite=len(sys.argv) > 3)
+overwrite = len(sys.argv) > 3
+mlpack.pack(sys.argv[2], "out", shards=3, memory="1MB", algorithm="lpfhp", overwrite=overwrite)
 """
 SETTINGS = {"shards": 3, "memory": "1MB", "algorithm": "lpfhp"}
 

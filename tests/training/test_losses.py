@@ -1,4 +1,4 @@
-"""Packed and unpacked runs must compute the same thing. The unpacked side uses transformers alone."""
+"""Packed and unpacked runs must compute the same thing. The unpacked side is plain transformers."""
 
 import pytest
 import torch
@@ -8,6 +8,8 @@ from helpers import read_rows
 
 import mlpack
 from mlpack.torch import BertCollator, FlatCollator, PackedDataset, step_counts
+
+pytestmark = pytest.mark.slow
 
 
 def gradients(model, loss):
@@ -60,10 +62,18 @@ def unpacked_causal_losses(model, rows):
     )
 
 
+@pytest.fixture(params=["generated", "real"])
+def bert_source(request):
+    if request.param == "real":
+        return request.getfixturevalue("data") / "wiki_512_tfrecord"
+    return request.getfixturevalue("bert")
+
+
 @pytest.mark.parametrize("removed", [None, "mask", "positions"])
-def test_bert_on_real_examples(data, removed):
-    mlpack.pack(data / "wiki_512_tfrecord", "packed", seed=0)
-    dataset, source = PackedDataset("packed"), source_rows("packed")
+def test_berts_losses(bert_source, removed):
+    mlpack.pack(bert_source, "packed", seed=0)
+    dataset = PackedDataset("packed")
+    source = source_rows("packed")
     torch.manual_seed(0)
     model = PackedBert(hidden=16, initializer_range=0.2).eval()
     crowded = [index for index in range(40) if len(dataset[index]["seq_lengths"]) > 1][:2]
