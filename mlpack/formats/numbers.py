@@ -54,15 +54,18 @@ class WholeNumbers(NamedTuple):
 
 def parse_whole_numbers(text: Column, notation: Notation) -> WholeNumbers:
     """Read every cell that is a whole number, exactly. `text` holds no nulls."""
+    import pyarrow.compute as pc
+
     parsed = WholeNumbers(
         values=np.zeros(len(text), np.int64),
         is_whole=np.zeros(len(text), bool),
         is_ambiguous=np.zeros(len(text), bool),
         is_rounded=np.zeros(len(text), bool),
     )
-    # Most cells are plain digits or plainly names. Only the others need taking apart.
-    is_plain = _matches(text, f"^[0-9]{{1,{_MAX_DIGITS}}}$")
-    parsed.values[is_plain] = _as_integers(_select(text, is_plain))
+    # Most cells are names, digits, or digits and .0. Only the others need taking apart.
+    is_plain = _matches(text, rf"^[0-9]{{1,{_MAX_DIGITS}}}(\.0)?$")
+    digits = pc.replace_substring(_select(text, is_plain), ".0", "")
+    parsed.values[is_plain] = _as_integers(digits)
     parsed.is_whole[is_plain] = True
     marks = notation.group_marks + notation.decimal_marks
     is_formatted = ~is_plain & _matches(text, f"^[-+]?[0-9][-+eE0-9{marks}]*$")

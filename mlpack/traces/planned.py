@@ -21,6 +21,7 @@ from mlpack.traces.order import permutation, step_and_rank, steps_in_epoch
 from mlpack.traces.trace_files import PLANNED, PLANNED_METADATA, is_planned, marked_as_planned
 
 _PACKS_PER_BATCH = 1 << 18  # bounds the memory, however long the run
+_ROWS_PER_CSV_WRITE = 1 << 14  # Arrow's default is smaller, and slower
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
@@ -154,11 +155,12 @@ def _write(path: Path, batches: Iterable[Batch], seed: int) -> None:
 def _write_csv(path: Path, batches: Iterable[Batch]) -> None:
     from pyarrow import csv
 
+    options = csv.WriteOptions(include_header=False, batch_size=_ROWS_PER_CSV_WRITE)
     with path.open("wb") as file:
         for batch in map(marked_as_planned, batches):
             if file.tell() == 0:  # Arrow would put the names in quotes
                 file.write(",".join(batch.schema.names).encode() + b"\n")
-            csv.write_csv(batch, file, csv.WriteOptions(include_header=False))
+            csv.write_csv(batch, file, options)
 
 
 def _write_json_lines(path: Path, batches: Iterable[Batch]) -> None:
