@@ -42,6 +42,10 @@ def entry(member):
     return filter(None, [f"### `{member.__name__}`", code, ast.get_docstring(definition)])
 
 
+def source_of(node):
+    return ast.unparse(node).replace("'", '"')
+
+
 def definition_of(member):
     return ast.parse(inspect.getsource(member)).body[0]
 
@@ -57,11 +61,13 @@ def class_lines(cls, definition):
             statements += definition_of(base).body
     for statement in statements:
         if isinstance(statement, ast.AnnAssign):
-            field = ast.unparse(statement.target)
+            field = source_of(statement.target)
             if not field.startswith("_"):
-                lines.append(f"    {field}: {ast.unparse(statement.annotation)}")
+                lines.append(f"    {field}: {source_of(statement.annotation)}")
         elif isinstance(statement, ast.FunctionDef) and is_public(statement.name):
-            lines += ["", *method_lines(statement)]
+            if len(lines) > 1:
+                lines.append("")
+            lines += method_lines(statement)
     return lines
 
 
@@ -71,7 +77,7 @@ def is_public(name):
 
 def method_lines(method):
     indent = "    "
-    lines = [f"@{ast.unparse(decorator)}" for decorator in method.decorator_list]
+    lines = [f"@{source_of(decorator)}" for decorator in method.decorator_list]
     lines += signature_lines(method, width=MAX_LINE_WIDTH - len(indent))
     summary = (ast.get_docstring(method) or "").partition("\n")[0]
     if summary:
@@ -83,7 +89,7 @@ def method_lines(method):
 def signature_lines(function, width=MAX_LINE_WIDTH):
     parameters = parameter_texts(function.args)
     start = f"def {function.name}("
-    end = f") -> {ast.unparse(function.returns)}: ..." if function.returns else "): ..."
+    end = f") -> {source_of(function.returns)}: ..." if function.returns else "): ..."
     one_line = start + ", ".join(parameters) + end
     if len(one_line) <= width:
         return [one_line]
@@ -95,20 +101,20 @@ def parameter_texts(arguments):
     defaults = [None] * required + arguments.defaults
     texts = list(map(parameter_text, arguments.args, defaults))
     if arguments.vararg:
-        texts.append("*" + ast.unparse(arguments.vararg))
+        texts.append("*" + source_of(arguments.vararg))
     elif arguments.kwonlyargs:
         texts.append("*")
     texts += map(parameter_text, arguments.kwonlyargs, arguments.kw_defaults)
     if arguments.kwarg:
-        texts.append("**" + ast.unparse(arguments.kwarg))
+        texts.append("**" + source_of(arguments.kwarg))
     return texts
 
 
 def parameter_text(parameter, default):
-    text = ast.unparse(parameter)
+    text = source_of(parameter)
     if default is not None:
-        text += f" = {ast.unparse(default)}"
-    return text.replace("'", '"')
+        text += f" = {source_of(default)}"
+    return text
 
 
 if __name__ == "__main__":

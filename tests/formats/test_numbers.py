@@ -2,8 +2,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from mlpack.formats.numbers import COMMA_SEPARATED, IDS, OTHERWISE_SEPARATED, parse_whole_numbers
 

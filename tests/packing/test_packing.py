@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import scipy.optimize
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import mlpack
 from mlpack.choices import AlgorithmName
