@@ -11,11 +11,15 @@ from mlpack.errors import require_range
 SEED_BITS = 32
 
 
+def require_seed(seed: int) -> None:
+    require_range("`seed`", seed, 0, 2**SEED_BITS - 1)
+
+
 def seed_or_fresh(seed: int | None) -> int:
     """The given seed, checked, or one drawn from the system."""
     if seed is None:
         return secrets.randbits(SEED_BITS)
-    require_range("`seed`", seed, 0, 2**SEED_BITS - 1)
+    require_seed(seed)
     return int(seed)
 
 

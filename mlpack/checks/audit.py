@@ -77,7 +77,7 @@ def audit(
         sources.append(original)
     notes += _notes_on_strays(sources)
     files_read = [path for found in sources for path in found.paths]
-    inputs = [packed, source, rules, waivers, *files_read]
+    inputs = [packed, source, waivers, *rule_set.files, *files_read]
     return Report(
         findings=findings,
         rule_files=[rule_set.name],
@@ -85,7 +85,7 @@ def audit(
         charts=charts_of_packed(evidence.inspection),
         unchecked=["content not compared: no --source"] if original is None else [],
         notes=notes,
-        inputs=tuple(os.fspath(path) for path in inputs if path is not None),
+        inputs=tuple(os.path.abspath(path) for path in inputs if path is not None),
     )
 
 

@@ -74,7 +74,7 @@ def check(
             checker.check_evaluation(path, scope)
 
     findings, notes = policy.decide(checker.findings, where)
-    read = given + evaluations
+    read = [*given, *evaluations, *checker.files_read]
     for argument in (packed, rules, waivers):
         if argument is not None:
             read += matching_paths(argument)
@@ -86,7 +86,7 @@ def check(
         charts=checker.charts,
         unchecked=checker.unchecked,
         notes=notes,
-        inputs=tuple(map(str, read)),
+        inputs=tuple(map(os.path.abspath, read)),
     )
 
 

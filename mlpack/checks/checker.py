@@ -15,7 +15,7 @@ from mlpack.checks.rules.batch.logged import LoggedBatch
 from mlpack.evidence.packed.charts import charts_of_packed
 from mlpack.evidence.runs.charts import charts_of_experiment
 from mlpack.evidence.runs.evaluation import measure_evaluation
-from mlpack.evidence.runs.experiment import Packing, measure_experiment
+from mlpack.evidence.runs.experiment import PackedFacts, measure_experiment
 from mlpack.evidence.runs.population import Population
 from mlpack.files import PathLike
 from mlpack.results import Chart, Finding, LogVerdict, ResultSetVerdict
@@ -35,7 +35,7 @@ class Checker:
         self.charts: list[Chart] = []
         self._options = options
         self._packed = packed
-        self._packing = Packing() if packed is None else packed.packing
+        self._packing = PackedFacts() if packed is None else packed.packing
         self._rule_sets: dict[PathLike, RuleSet] = {}
         self._systems_checked: set[str] = set()
         self._traced_experiments = 0
@@ -44,6 +44,12 @@ class Checker:
     @property
     def rule_files(self) -> list[str]:
         return [rule_set.name for rule_set in self._rule_sets.values()]
+
+    @property
+    def files_read(self) -> list[PathLike]:
+        """Those that the caller did not name: system descriptions, and extended rule files."""
+        extended = [path for rule_set in self._rule_sets.values() for path in rule_set.files]
+        return [*self._systems_checked, *extended]
 
     @property
     def unchecked(self) -> list[str]:

@@ -106,7 +106,7 @@ def _parse_families(require: Iterable[str]) -> set[str]:
     listed = require if isinstance(require, str) else ",".join(require)
     families = [name.strip(" .") for name in listed.split(",") if name.strip()]
     for family in families:
-        require_choice("the family", family, FAMILIES)
+        require_choice("`require`: the family", family, FAMILIES)
     return set(families)
 
 

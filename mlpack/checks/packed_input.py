@@ -7,7 +7,7 @@ from functools import cached_property
 from mlpack.errors import MlpackError
 from mlpack.evidence.packed.inspection import inspect_packs
 from mlpack.evidence.packed.opened import open_packs
-from mlpack.evidence.runs.experiment import Packing
+from mlpack.evidence.runs.experiment import PackedFacts
 from mlpack.evidence.runs.population import Population
 from mlpack.files import PathLike
 
@@ -23,7 +23,7 @@ class PackedInput:
         self.inspection = inspect_packs(opened)
         is_readable = self.inspection.recount is not None
         self.data = opened.data if is_readable else None
-        self.packing = Packing(
+        self.packing = PackedFacts(
             ratio=self.inspection.ratio,
             algorithm=self.inspection.algorithm,
             max_per_pack=self.inspection.limits.max_per_pack.value,

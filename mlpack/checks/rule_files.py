@@ -89,6 +89,7 @@ class RuleSet:
 
     name: str
     rules: list[Rule]
+    files: tuple[Path, ...] = field(default=(), compare=False)  # the user's own, as read
 
 
 def official_spelling(benchmark: str) -> str:
@@ -102,10 +103,11 @@ def load_rules(file: PathLike = MLPERF) -> RuleSet:
     The shipped ones are `general`, `mlperf-training` and `mlperf-bert-closed`.
     """
     path = _locate(str(file), Path())
+    chain: list[Path] = []
     with explaining_os_errors(path):
-        rules = _read_rules(path, chain=[])
+        rules = _read_rules(path, chain)
     name = f"rules/{path.name}" if path.parent == SHIPPED else str(file)
-    return RuleSet(name, [Rule(**fields) for fields in rules.values()])
+    return RuleSet(name, [Rule(**fields) for fields in rules.values()], files=tuple(chain))
 
 
 def _locate(name: str, folder: Path, referrer: Path | None = None) -> Path:
@@ -118,7 +120,7 @@ def _locate(name: str, folder: Path, referrer: Path | None = None) -> Path:
 
 
 def _read_rules(path: Path, chain: list[Path]) -> dict[str, _Fields]:
-    """By id. `chain` holds the files that extend this one."""
+    """By id. `chain` holds the files that extend this one, and gains those that are read."""
     if path.parent == SHIPPED:
         return deepcopy(_shipped_rules(path))  # a caller may change the rules that it is given
     return _parse_rules(path, chain)
@@ -132,7 +134,8 @@ def _shipped_rules(path: Path) -> dict[str, _Fields]:
 
 def _parse_rules(path: Path, chain: list[Path]) -> dict[str, _Fields]:
     document = load_document(path, "rules.schema.json")
-    rules = _inherited_rules(document, [*chain, path.resolve()])
+    chain.append(path.resolve())
+    rules = _inherited_rules(document, chain)
     seen = set()
     for index, stated in enumerate(document.content.get("rules", [])):
         rule_id = stated["id"]

@@ -20,20 +20,26 @@ class FlagNamingCommand(TyperCommand):
         try:
             return super().invoke(ctx)
         except MlpackError as error:
-            flags = self._flags()
+            # A remedy may need a flag that only another command has.
+            flags = {}
+            for name, command in reversed(ctx.parent.command.commands.items()):
+                for argument, flag in _flags_of(command).items():
+                    flags[argument] = f"mlpack {name} {flag}"
+            flags |= _flags_of(self)
             error.cause = with_flags(error.cause, flags)
             error.remedy = with_flags(error.remedy, flags)
             raise
 
-    def _flags(self) -> dict[str, str]:
-        flags = {}
-        for parameter in self.params:
-            if parameter.param_type_name != "option" or parameter.name is None:
-                continue
-            flags[parameter.name] = parameter.opts[0]
-            if parameter.multiple:  # an error may speak of one of the `algorithms`
-                flags[parameter.name.removesuffix("s")] = parameter.opts[0]
-        return flags
+
+def _flags_of(command: TyperCommand) -> dict[str, str]:
+    flags = {}
+    for parameter in command.params:
+        if parameter.param_type_name != "option" or parameter.name is None:
+            continue
+        flags[parameter.name] = parameter.opts[0]
+        if parameter.multiple:  # an error may speak of one of the `algorithms`
+            flags[parameter.name.removesuffix("s")] = parameter.opts[0]
+    return flags
 
 
 def with_flags(text: str, flags: dict[str, str]) -> str:

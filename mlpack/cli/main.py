@@ -9,11 +9,11 @@ from typing import Annotated, NoReturn
 import typer
 
 import mlpack
-from mlpack.cli import audit, check, console, order, pack, plan, rules, unpack
+from mlpack.cli import audit, check, order, pack, plan, rules, unpack
 from mlpack.cli.console import ExitCode
 from mlpack.cli.flags import FlagNamingCommand
 from mlpack.errors import MlpackError, brief
-from mlpack.report.escaping import terminal_line
+from mlpack.report.escaping import terminal_json, terminal_line
 
 _COMMANDS = (
     pack.pack,
@@ -84,5 +84,5 @@ def _describe(error: Exception) -> str:
 
 def _exit_without_result(message: str, *, as_json: bool) -> NoReturn:
     if as_json:
-        console.print_json({"error": message})
+        typer.echo(terminal_json({"error": message}, indent=None))
     sys.exit(int(ExitCode.COULD_NOT_RUN))

@@ -17,7 +17,7 @@ from mlpack.pipeline.output import OutputFolder
 from mlpack.pipeline.resources import fitting_workers, parse_memory, usable_cores
 from mlpack.pipeline.stages import PackJob
 from mlpack.results import PackSummary
-from mlpack.seeds import seed_or_fresh
+from mlpack.seeds import require_seed
 from mlpack.sources.discovery import find_source
 from mlpack.sources.manifest import MANIFEST
 from mlpack.sources.options import PackOptions
@@ -62,13 +62,13 @@ def pack(
         shards=shards,
         split=split,
         column=column,
-        per_token=tuple(per_token),
-        per_sequence=tuple(per_sequence),
+        per_token=_as_names(per_token),
+        per_sequence=_as_names(per_sequence),
     )
     require_valid_options(options)
     memory_bytes = parse_memory(memory)
     if seed is not None:  # without one, a resumed job keeps the seed that it first drew
-        seed = seed_or_fresh(seed)
+        require_seed(seed)
     folder = default_output(data) if output is None else Path(output)
     output_format = format_named(format)
 
@@ -108,6 +108,10 @@ def default_output(data: PathLike) -> Path:
         path = path.resolve()
     name = Path(path.name.removesuffix(".gz")).stem if path.is_file() else path.name
     return Path(f"{name or 'data'}_packed")
+
+
+def _as_names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def _open_executor(

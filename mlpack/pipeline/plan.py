@@ -34,7 +34,7 @@ _WARM_UP = Problem(
 
 
 @dataclass(frozen=True)
-class _Measured:
+class _DataLengths:
     histogram: Histogram
     changes: LengthChanges
     is_bert: bool = False
@@ -98,7 +98,7 @@ def plan(
 
 
 def _named_algorithms(
-    names: list[str], measured: _Measured, options: PackOptions
+    names: list[str], measured: _DataLengths, options: PackOptions
 ) -> list[Algorithm]:
     algorithms = [algorithm_named(name) for name in names]
     for algorithm in algorithms:
@@ -107,7 +107,7 @@ def _named_algorithms(
     return algorithms
 
 
-def _quick_algorithms(measured: _Measured, options: PackOptions) -> list[Algorithm]:
+def _quick_algorithms(measured: _DataLengths, options: PackOptions) -> list[Algorithm]:
     algorithms = []
     for algorithm in all_algorithms():
         problem = measured.problem_for(algorithm, options)
@@ -143,7 +143,7 @@ def _with_shared_bounds(plans: list[Plan]) -> list[Plan]:
     return [replace(each, lower_bound_packs=best[each.max_per_pack]) for each in plans]
 
 
-def _measure(source: Source, options: PackOptions, progress: Progress | None) -> _Measured:
+def _measure(source: Source, options: PackOptions, progress: Progress | None) -> _DataLengths:
     if len(source.files) == 1 and not source.has_tokens:
         path = str(source.files[0].path)
         with reading.explaining_damage(path):
@@ -155,14 +155,14 @@ def _measure(source: Source, options: PackOptions, progress: Progress | None) ->
     changes = fit_lengths(
         survey.lengths, options, locate=survey.locate, padded_width=survey.padded_width
     )
-    return _Measured(Histogram.of(survey.lengths), changes, is_bert=survey.layout.is_bert)
+    return _DataLengths(Histogram.of(survey.lengths), changes, is_bert=survey.layout.is_bert)
 
 
-def _measure_table(table: LengthTable, path: str, options: PackOptions) -> _Measured:
+def _measure_table(table: LengthTable, path: str, options: PackOptions) -> _DataLengths:
     """A table may count more sequences than memory could list, so it stays a table."""
     lengths = table.lengths.copy()
     changes = fit_lengths(
         lengths, options, locate=lambda _: (path, "the row of that length"), counts=table.counts
     )
     counts = np.bincount(lengths, weights=table.counts).astype(np.int64)
-    return _Measured(Histogram.from_counts(counts), changes)
+    return _DataLengths(Histogram.from_counts(counts), changes)

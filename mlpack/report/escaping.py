@@ -26,9 +26,9 @@ def terminal_line(text: str) -> str:
     return line.replace(_RUNNER_COMMAND, "##\\[")
 
 
-def terminal_json(document: dict[str, Any]) -> str:
+def terminal_json(document: dict[str, Any], indent: int | None = 2) -> str:
     """JSON that a CI runner takes for no command, and that parses to the same document."""
-    return json.dumps(document, indent=2).replace(_RUNNER_COMMAND, "#\\u0023[")
+    return json.dumps(document, indent=indent).replace(_RUNNER_COMMAND, "#\\u0023[")
 
 
 def markdown(text: str) -> str:

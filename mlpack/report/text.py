@@ -175,8 +175,8 @@ def _plan_row(plan: Plan) -> Row:
         plan.algorithm,
         str(plan.max_per_pack or "any"),
         f"{plan.packs:,}",
-        f"{plan.ratio:.4f}",
-        f"{plan.efficiency:.3%}",
+        f"{plan.ratio:.3f}",
+        f"{plan.efficiency:.2%}",
         f"within {plan.packs - plan.lower_bound_packs:,}",
         f"{plan.seconds:.2f}",
     )

@@ -22,7 +22,7 @@ _REPORT_SUFFIXES = (".html", ".htm", ".xml", ".sarif", ".md")
 
 def write_report(report: Report, path: PathLike, format: str) -> None:
     """Write `report` as `html`, `junit`, `sarif` or `markdown`. It never replaces an input."""
-    require_choice("the report format", format, _RENDERERS)
+    require_choice("`format`", format, _RENDERERS)
     path = Path(path)
     with explaining_os_errors(path):
         require_not_an_input(path, report.inputs)

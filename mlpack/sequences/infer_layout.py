@@ -110,7 +110,8 @@ def layout_of_packs(packs: Batch, *, stated: Layout, column: str | None, path: P
 
     tokens = column or (stated.tokens if stated.tokens in others else TOKENS)
     if tokens not in others or not ragged.is_integer_list(packs.column(tokens).type):
-        raise MlpackError("no column of token ids was found", "Name it with `column`.", path)
+        remedy = "Give the whole folder with its manifest, or name the column with `column`."
+        raise MlpackError("no column of token ids was found", remedy, path)
     listed = [name for name in others if name != tokens and _is_per_sequence(packs, name, stated)]
     joined = [name for name in others if name not in listed]
     return Layout(tokens, per_token=tuple(joined), per_sequence=tuple(listed), masked_lm=masked_lm)

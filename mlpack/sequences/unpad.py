@@ -203,8 +203,8 @@ class _CheckedColumns:
 
     def _require_whole_bert_record(self) -> None:
         """Records are always padded. Without their mask and weights, padding passes for content."""
-        is_bert = any(name in self.columns for name in BERT_COLUMNS if name != TOKENS)
+        has_some = any(name in self.columns for name in BERT_COLUMNS if name != TOKENS)
         missing = [name for name in _BERT_RECORD_FEATURES if name not in self.columns]
-        if is_bert and missing:
+        if has_some and missing:
             remedy = f"BERT records need all of {', '.join(_BERT_RECORD_FEATURES)}."
             raise self.origin.error(f"the feature {missing[0]!r} is missing", remedy)

@@ -14,6 +14,7 @@ from mlpack.formats import reading
 from mlpack.formats.compression import read_head
 from mlpack.formats.containers import generated, megatron
 from mlpack.formats.containers.container import Container
+from mlpack.sequences.layout import TOKENS
 from mlpack.sources.source import Source, SourceFile
 from mlpack.sources.splits import one_split
 
@@ -29,7 +30,7 @@ _STRAY_NAMES = re.compile(r"(readme|licen[cs]e|notice|copying|(md5|sha\d*)sums?)
 _METADATA_NAMES = re.compile(
     r"(dataset_infos?|dataset_dict|state|.*metadata)\.json|cache-\w+\.arrow"
 )
-_TOKENS_IN_JSON = re.compile(rb'"input_ids"\s*:\s*\[')
+_TOKENS_IN_JSON = re.compile(rf'"{TOKENS}"\s*:\s*\['.encode())
 
 
 def find_source(data: PathLike, split: str | None = None, exclude: Path | None = None) -> Source:

@@ -124,7 +124,13 @@ def _parse_event(text: str, line: int) -> Event:
     except orjson.JSONDecodeError:
         fields = json.loads(text.strip())  # it takes NaN and Infinity, as the official parser does
     value = {"value": fields["value"], "metadata": fields["metadata"]}
-    return Event(text, float(fields["time_ms"]), str(fields["key"]), value, line)
+    return Event(
+        full_string=text,
+        timestamp=float(fields["time_ms"]),
+        key=str(fields["key"]),
+        value=value,
+        lineno=line,
+    )
 
 
 def _parse_old_event(text: str, line: int) -> Event:
@@ -135,7 +141,13 @@ def _parse_old_event(text: str, line: int) -> Event:
     value = json.loads(fields["json"])
     if not isinstance(value, dict):
         value = {}
-    return Event(text, float(fields["seconds"]), fields["key"], value, line)
+    return Event(
+        full_string=text,
+        timestamp=float(fields["seconds"]),
+        key=fields["key"],
+        value=value,
+        lineno=line,
+    )
 
 
 def _require_within_limits(text: str) -> None:

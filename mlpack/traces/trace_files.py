@@ -17,6 +17,7 @@ from mlpack.formats.part import Part
 from mlpack.formats.reading import explaining_damage
 from mlpack.formats.text import decode_head
 from mlpack.sequences import ragged
+from mlpack.sequences.layout import SEQ_LENGTHS
 from mlpack.sequences.ragged import Batch
 
 PLANNED = "planned"  # a column, where the file has no metadata
@@ -108,7 +109,7 @@ def _parquet_batches(path: str) -> Iterator[Batch]:
         wanted = [name for name in schema.names if tidy_name(name) in _KNOWN_COLUMNS]
         if "step" not in map(tidy_name, wanted):
             remedy = SHAPE
-            if "seq_lengths" in schema.names:
+            if SEQ_LENGTHS in schema.names:
                 remedy += " Give packed data as `packed`."
             raise MlpackError(_listed(schema.names), remedy, path)
         metadata = schema.metadata or {}

@@ -60,10 +60,12 @@ class BertCollator:
             return _padded(values, offsets, slots, filler)
 
         labels = _labels(batch, default=np.full_like(tokens, IGNORED_LABEL))
-        segments = _values(batch, Role.SEGMENT_IDS, token_offsets, "token", default=0)
-        next_sentence = _values(
-            batch, Role.NEXT_SENTENCE_LABEL, offsets, "sequence", default=IGNORED_LABEL
-        )
+        segments = np.zeros_like(tokens)
+        if name := Role.SEGMENT_IDS.find(batch.columns):
+            segments = _one_per_token(batch, name)
+        next_sentence = np.full(len(lengths), IGNORED_LABEL)
+        if name := Role.NEXT_SENTENCE_LABEL.find(batch.columns):
+            next_sentence = _lined_up(batch, name, like=SEQ_LENGTHS, unit="sequence")
         sequence_numbers = per_token(np.repeat(place_in_row(pack_sizes) + 1, lengths))
         return {
             "input_ids": per_token(tokens, self.pad_id),
@@ -132,13 +134,15 @@ def _checked_tokens(batch: PackBatch) -> Joined:
     return Joined(tokens.astype(np.int64), token_offsets)
 
 
-def _values(batch: PackBatch, role: Role, offsets: Array, unit: str, *, default: int) -> Array:
-    """The column with this role, which must have one value per `unit`, as `offsets` count them."""
-    stored = batch.with_role(role)
-    if stored is None:
-        return np.full(offsets[-1], default)
-    if not np.array_equal(stored.offsets, offsets):
-        cause = f"{role.find(batch.columns)} does not have one value per {unit}"
+def _one_per_token(batch: PackBatch, name: str) -> Array:
+    return _lined_up(batch, name, like=TOKENS, unit="token")
+
+
+def _lined_up(batch: PackBatch, name: str, *, like: str, unit: str) -> Array:
+    """The values of a column that must have as many in each pack as the column `like`."""
+    stored = batch.columns[name]
+    if not np.array_equal(stored.offsets, batch.columns[like].offsets):
+        cause = f"{name} does not have one value per {unit}"
         raise MlpackError(cause, "Correct the data, or write a collator for that task.")
     return stored.values
 
@@ -147,15 +151,15 @@ def _labels(batch: PackBatch, *, default: Array) -> Array:
     """One per token: the masked tokens, else the stored labels, else `default`."""
     token_offsets = batch.columns[TOKENS].offsets
     labels = default
-    if batch.with_role(Role.LABELS) is not None:
-        labels = _values(batch, Role.LABELS, token_offsets, "token", default=IGNORED_LABEL)
+    if stored := Role.LABELS.find(batch.columns):
+        labels = _one_per_token(batch, stored)
     labels = labels.astype(np.int64)  # a copy, which may be changed
     if has_masked_lm(batch.columns):
         positions, offsets = batch.columns[MASKED_POSITIONS]
         labels[:] = IGNORED_LABEL
         labels[token_offsets[row_of_value(offsets)] + positions] = batch.columns[MASKED_IDS].values
     for name in Role.LOSS_MASK.find_all(batch.columns):
-        labels[batch.columns[name].values == 0] = IGNORED_LABEL
+        labels[_one_per_token(batch, name) == 0] = IGNORED_LABEL
     return labels
 
 

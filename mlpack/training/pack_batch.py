@@ -10,7 +10,7 @@ import numpy as np
 
 from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError
-from mlpack.sequences.layout import PACK, SAMPLE_IDS, SEQ_LENGTHS, Role
+from mlpack.sequences.layout import PACK, SAMPLE_IDS, SEQ_LENGTHS
 
 EMPTY = -1  # the number of a row that only pads a batch
 
@@ -35,11 +35,6 @@ class PackBatch(Sequence):
     def __getitem__(self, index: Any) -> Any:
         rows = range(len(self))[index]
         return [self._row(row) for row in rows] if isinstance(rows, range) else self._row(rows)
-
-    def with_role(self, role: Role) -> Joined | None:
-        """The column that has this role, under whichever of its names."""
-        name = role.find(self.columns)
-        return None if name is None else self.columns[name]
 
     @classmethod
     def of(cls, rows: Sequence[Mapping[str, Any]], wanted: Iterable[str]) -> PackBatch:

@@ -172,3 +172,14 @@ def test_a_report_inside_an_input_folder_can_be_written_again(log):
         report = mlpack.Report([], [rule_file], inputs=("v5.0",))
         mlpack.write_report(report, "v5.0/report.md", "markdown")
     assert "second" in Path("v5.0/report.md").read_text()
+
+
+def test_a_report_cannot_replace_a_file_that_was_read_without_being_named(monkeypatch):
+    shutil.copytree(FIXTURES / "passing/v5.0", "v5.0")
+    Path("base.yaml").write_text("extends: mlperf-training\n")
+    Path("top.yaml").write_text("extends: base.yaml\n")
+    report = mlpack.check("v5.0/example/results/generated/bert", rules="top.yaml")
+    monkeypatch.chdir("v5.0")
+    for path in ("example/systems/generated.json", "../base.yaml", "../top.yaml"):
+        with pytest.raises(mlpack.MlpackError, match="overwrite an input"):
+            mlpack.write_report(report, path, "sarif")

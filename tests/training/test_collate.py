@@ -31,7 +31,9 @@ def test_segments_and_next_sentence_labels_are_served_under_any_name(
 
 
 @pytest.mark.parametrize("through", ["dataset", "dicts"])
-@pytest.mark.parametrize("column", [{"token_type_ids": 1}, {"next_sentence_label": [0, 1]}])
+@pytest.mark.parametrize(
+    "column", [{"token_type_ids": 1}, {"loss_mask": 1}, {"next_sentence_label": [0, 1]}]
+)
 def test_a_column_of_the_wrong_shape_is_refused_by_name(through, column):
     (name,) = column
     with pytest.raises(MlpackError, match=f"{name} does not have one value per"):

@@ -125,7 +125,8 @@ class _Window:
             return self.is_new, _End.BLURRED
         if self._dropped_its_tail():
             end = self._first_repeat_step.start
-            return self._rows_before(end), _End.SHARP if end else _End.FAULTY
+            ending = _End.SHARP if end else _End.FAULTY  # an epoch of no rows is no epoch
+            return self._rows_before(end), ending
         return self._rows_before(self._faulty_end(last_step)), _End.FAULTY
 
     @cached_property

@@ -15,7 +15,7 @@ from mlpack.traces.trace import Trace
 
 
 @dataclass(frozen=True)
-class Packing:
+class PackedFacts:
     """What the packed data says of itself. Without packed data, nothing is known."""
 
     ratio: float | None = None
@@ -28,7 +28,7 @@ class Experiment:
     runs: tuple[Run, ...]
     population: Population
     batch_size: float | None  # as declared
-    packing: Packing
+    packing: PackedFacts
 
     @cached_property
     def size(self) -> int | None:
@@ -55,14 +55,14 @@ def measure_experiment(
     population: Population,
     *,
     batch_size: float | None = None,
-    packing: Packing | None = None,
+    packing: PackedFacts | None = None,
 ) -> Experiment:
     """Each trace is one run. Given a generator, only one trace is in memory at a time."""
     runs: list[Run] = []
     for trace in traces:
         runs.append(measure_run(trace, len(runs), population))
         del trace  # before the next one is read
-    return Experiment(_with_short_labels(runs), population, batch_size, packing or Packing())
+    return Experiment(_with_short_labels(runs), population, batch_size, packing or PackedFacts())
 
 
 def _with_short_labels(runs: list[Run]) -> tuple[Run, ...]:

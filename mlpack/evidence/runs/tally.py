@@ -132,7 +132,9 @@ class _EpochWalk:
 
         if counts.max() > 1:
             if not (is_complete and only_pads_a_batch(self._trace, self._codes, rows, counts)):
-                self.repeats.append(find_repeats(self._trace, self._codes, rows, counts, label))
+                self.repeats.append(
+                    find_repeats(self._trace, self._codes, rows, counts=counts, epoch=label)
+                )
             elif self._population.size is None and len(self.epochs) == 1:
                 self.padding_assumed = True
 

@@ -37,7 +37,9 @@ def decode_features(
     from mlpack.formats.containers import wire_decode as wire
 
     data = np.frombuffer(chunk, np.uint8)
-    entries, broken = wire.find_entries(data, starts, ends, nested, MAX_FEATURES)
+    entries, broken = wire.find_entries(
+        data, starts, ends, nested=nested, max_features=MAX_FEATURES
+    )
     if broken >= 0 or not len(entries):
         cause = f"the record is not a valid example of 1 to {MAX_FEATURES} features"
         raise BadRecord(max(broken, 0), cause)
@@ -54,7 +56,7 @@ def decode_features(
         if list_type == VARINT:
             columns[name] = _read_integers(name, data, list_starts, list_ends)
         else:
-            columns[name] = _read_sized(name, data, list_starts, list_ends, list_type)
+            columns[name] = _read_sized(name, data, list_starts, list_ends, list_type=list_type)
     return ragged.batch_of(dict(sorted(columns.items())))
 
 
@@ -105,7 +107,7 @@ def _read_integers(name: str, data: Array, starts: Array, ends: Array) -> Column
     raise _malformed(name, record)
 
 
-def _read_sized(name: str, data: Array, starts: Array, ends: Array, list_type: str) -> Column:
+def _read_sized(name: str, data: Array, starts: Array, ends: Array, *, list_type: str) -> Column:
     """Lists of floats or of bytes. A record may spread its list over several fields."""
     from mlpack.formats.containers import wire_decode as wire
 

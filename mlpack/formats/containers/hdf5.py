@@ -137,7 +137,9 @@ def _read_column(dataset: Dataset, mapped: Mapped, start: int, stop: int) -> Col
     from mlpack.formats.containers import hdf5_heap
 
     if hdf5_heap.is_readable(dataset):
-        values, offsets = hdf5_heap.read_rows(dataset, np.dtype(variable_type), mapped, start, stop)
+        values, offsets = hdf5_heap.read_rows(
+            dataset, np.dtype(variable_type), mapped, start=start, stop=stop
+        )
         return ragged.join(values, offsets)
     rows = dataset[start:stop]
     sizes = np.fromiter(map(len, rows), np.int64, len(rows))

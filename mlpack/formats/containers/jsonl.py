@@ -15,10 +15,11 @@ from mlpack.formats.compression import read_head
 from mlpack.formats.containers.container import Container
 from mlpack.formats.part import Part
 from mlpack.formats.text import decode_head, line_blocks
+from mlpack.sequences.layout import TOKENS
 from mlpack.sequences.ragged import Batch
 
 MAX_DEPTH = 32
-_SIGN_OF_ROWS = re.compile(r'\[\s*-?[0-9]|"input_ids"')
+_SIGN_OF_ROWS = re.compile(rf'\[\s*-?[0-9]|"{TOKENS}"')
 _PARSE_ERRORS = (pa.ArrowException, UnicodeError)
 
 

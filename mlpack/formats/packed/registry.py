@@ -18,7 +18,8 @@ def format_named(name: str) -> Format:
 
 def recognise_format(columns: Collection[str]) -> Format | None:
     """The format whose files have these columns. None for data that is not packed."""
-    for name in FormatName:
+    # Our own format is first in the list, and is tried last: others may have its columns too.
+    for name in reversed(FormatName):
         candidate = format_named(name)
         if candidate.recognises(columns):
             return candidate

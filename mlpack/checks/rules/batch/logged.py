@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mlpack.checks.rules.batch.committee import COMMITTEE_FACTOR, claim_of_two
 from mlpack.checks.rules.outcome import Outcomes, broken, passed, skipped, warned
 from mlpack.checks.rules.registry import check
-from mlpack.evidence.runs.experiment import Packing
+from mlpack.evidence.runs.experiment import PackedFacts
 from mlpack.submission.events import Log
 from mlpack.submission.progress import accumulation_steps, final_progress
 from mlpack.submission.reference_points import select_point
@@ -28,7 +28,7 @@ class LoggedBatch:
     """A result set, with what is known of the packed data that its runs read."""
 
     results: ResultSet
-    packing: Packing
+    packing: PackedFacts
 
 
 class _Factor(NamedTuple):

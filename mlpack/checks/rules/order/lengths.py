@@ -23,7 +23,13 @@ def length_over_time(
     packer_share: float,
     packer_window: float,
 ) -> Outcomes:
-    limits = LengthLimits(chance, rank_share, class_share, packer_share, packer_window)
+    limits = LengthLimits(
+        chance=chance,
+        rank_share=rank_share,
+        class_share=class_share,
+        packer_share=packer_share,
+        packer_window=packer_window,
+    )
     return each_run(experiment, lambda run: _judge_run(run, limits, over_time=True))
 
 
@@ -37,7 +43,13 @@ def length_within_steps(
     packer_share: float,
     packer_window: float,
 ) -> Outcomes:
-    limits = LengthLimits(chance, rank_share, class_share, packer_share, packer_window)
+    limits = LengthLimits(
+        chance=chance,
+        rank_share=rank_share,
+        class_share=class_share,
+        packer_share=packer_share,
+        packer_window=packer_window,
+    )
     return each_run(experiment, lambda run: _judge_run(run, limits, over_time=False))
 
 
