@@ -12,6 +12,7 @@ from mlpack.checks.judge import Policy
 from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInput
 from mlpack.checks.rule_files import official_spelling
+from mlpack.checks.source_input import SourceInput
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.results import Report
@@ -22,7 +23,12 @@ def check(
     paths: PathLike | Iterable[PathLike] = (),
     *,
     packed: PathLike | None = None,
+    source: PathLike | None = None,
+    split: str | None = None,
+    column: str | None = None,
     samples: int | None = None,
+    epochs: int | None = None,
+    covariates: Iterable[str] = (),
     batch_size: float | None = None,
     eval_traces: Iterable[PathLike] = (),
     eval_samples: int | None = None,
@@ -37,8 +43,12 @@ def check(
 ) -> Report:
     """Check traces, logs and submissions, as `mlpack check` does.
 
-    Each trace is one run of the same experiment. A rule that fails is a finding in the report;
-    `MlpackError` means that the job could not be done.
+    Each trace is one run of the same experiment. `source` is the data before packing, with its
+    `split` and `column` as for `pack`. `epochs` is how many each run finished, and `covariates`
+    are numeric columns of the traces that are judged as lengths are.
+
+    A rule that fails is a finding in the report; `MlpackError` means that the job could not be
+    done.
     """
     options = CheckOptions(
         samples=samples,
@@ -48,6 +58,8 @@ def check(
         benchmark=benchmark and official_spelling(benchmark),
         division=division,
         bert_train_samples=bert_train_samples,
+        epochs=epochs,
+        covariates=(covariates,) if isinstance(covariates, str) else tuple(covariates),
     )
     patterns = _as_list(paths)
     where = str(patterns[0] if patterns else packed or ".")
@@ -62,7 +74,11 @@ def check(
         rounds = [ruleset_for(location.folder, ruleset) for location in inputs.sets]
         scope = options.scope(ruleset_for(Path(where), ruleset) if ruleset else None)
 
-        checker = Checker(options, None if packed is None else PackedInput(packed, samples))
+        checker = Checker(
+            options,
+            packed=None if packed is None else PackedInput(packed, samples),
+            source=None if source is None else SourceInput(source, split, column, samples),
+        )
         checker.check_packed(scope)
         for location, this_round in zip(inputs.sets, rounds, strict=True):
             checker.check_result_set(location, this_round, inputs.traces)
@@ -75,7 +91,7 @@ def check(
 
     findings, notes = policy.decide(checker.findings, where)
     read = [*given, *evaluations, *checker.files_read]
-    for argument in (packed, rules, waivers):
+    for argument in (packed, source, rules, waivers):
         if argument is not None:
             read += matching_paths(argument)
     return Report(
@@ -86,7 +102,7 @@ def check(
         charts=checker.charts,
         unchecked=checker.unchecked,
         notes=notes,
-        inputs=tuple(map(os.path.abspath, read)),
+        inputs=tuple(dict.fromkeys(map(os.path.abspath, read))),
     )
 
 

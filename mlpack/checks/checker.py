@@ -12,6 +12,7 @@ from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInput
 from mlpack.checks.rule_files import RuleSet, Scope, load_rules
 from mlpack.checks.rules.batch.logged import LoggedBatch
+from mlpack.checks.source_input import SourceInput
 from mlpack.evidence.packed.charts import charts_of_packed
 from mlpack.evidence.runs.charts import charts_of_experiment
 from mlpack.evidence.runs.evaluation import measure_evaluation
@@ -28,13 +29,16 @@ _MAX_CHARTED_EXPERIMENTS = 3  # so that a report on a whole round stays small
 
 
 class Checker:
-    def __init__(self, options: CheckOptions, packed: PackedInput | None) -> None:
+    def __init__(
+        self, options: CheckOptions, packed: PackedInput | None, source: SourceInput | None
+    ) -> None:
         self.findings: list[Finding] = []
         self.logs: list[LogVerdict] = []
         self.results: list[ResultSetVerdict] = []
         self.charts: list[Chart] = []
         self._options = options
         self._packed = packed
+        self._source = source
         self._packing = PackedFacts() if packed is None else packed.packing
         self._rule_sets: dict[PathLike, RuleSet] = {}
         self._systems_checked: set[str] = set()
@@ -96,10 +100,11 @@ class Checker:
         """With no traces the rules still run, and say what they lack."""
         data = None if self._packed is None else self._packed.data
         experiment = measure_experiment(
-            (read_trace(path, data) for path in traces),
+            (read_trace(path, data, self._options.covariates) for path in traces),
             self._population() if traces else Population(),
             batch_size=batch_size,
             packing=self._packing,
+            finished_epochs=self._options.epochs,
         )
         self._apply(scope, experiment, where)
         if not traces:
@@ -113,9 +118,12 @@ class Checker:
         self._apply(scope, measure_evaluation(read_trace(path), self._options.eval_samples), path)
 
     def _population(self) -> Population:
-        if self._packed is None:
-            return Population(self._options.samples)
-        return self._packed.population
+        """Packed data is what the runs read, so it comes before its source."""
+        if self._packed is not None:
+            return self._packed.population
+        if self._source is not None:
+            return self._source.population
+        return Population(self._options.samples)
 
     def _apply(self, scope: Scope, evidence: Evidence, path: PathLike) -> None:
         rule_file = self._options.rule_file(scope)

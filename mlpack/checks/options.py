@@ -24,6 +24,8 @@ class CheckOptions:
     benchmark: str | None
     division: str | None
     bert_train_samples: bool
+    epochs: int | None = None
+    covariates: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.division:
@@ -32,6 +34,8 @@ class CheckOptions:
             require_range("`samples`", self.samples, 1, _MAX_SAMPLES)
         if self.eval_samples is not None:
             require_range("`eval_samples`", self.eval_samples, 1, _MAX_SAMPLES)
+        if self.epochs is not None:
+            require_range("`epochs`", self.epochs, 1, _MAX_SAMPLES)
         if self.batch_size is not None and not 0 < self.batch_size < math.inf:
             remedy = "Give the samples in a step, above 0."
             raise MlpackError(f"`batch_size` is {self.batch_size}", remedy)

@@ -21,7 +21,22 @@ def check(
         str | None,
         option(metavar="DIR", help="The packed data that the runs read."),
     ] = None,
+    source: Annotated[
+        str | None,
+        option(metavar="DATA", help="The data before packing, for its size, lengths and files."),
+    ] = None,
+    split: options.Split = None,
+    column: options.Column = None,
     samples: Annotated[int | None, option(help="The size of the data set.")] = None,
+    epochs: Annotated[int | None, option(help="The epochs that each run finished.")] = None,
+    covariates: Annotated[
+        list[str] | None,
+        option(
+            "--covariate",
+            metavar="NAME",
+            help="A numeric column of the traces to judge like length. May be repeated.",
+        ),
+    ] = None,
     batch_size: Annotated[
         float | None,
         option(help="The declared global batch size, in samples."),
@@ -61,7 +76,7 @@ def check(
     paths = paths or []
     eval_traces = eval_traces or []
     files = console.ReportFiles(
-        inputs=[*paths, *eval_traces, packed, rules, waivers],
+        inputs=[*paths, *eval_traces, packed, source, rules, waivers],
         html=html,
         junit=junit,
         sarif=sarif,
@@ -70,7 +85,12 @@ def check(
     report = mlpack.check(
         paths,
         packed=packed,
+        source=source,
+        split=split,
+        column=column,
         samples=samples,
+        epochs=epochs,
+        covariates=covariates or (),
         batch_size=batch_size,
         eval_traces=eval_traces,
         eval_samples=eval_samples,

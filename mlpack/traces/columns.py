@@ -1,8 +1,8 @@
-"""A trace's stored columns as checked arrays of integers."""
+"""A trace's stored columns as checked arrays."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from mlpack.traces.trace_files import SHAPE
 _NUMBER_LIMIT = 2**40  # far past any run, and leaves room for arithmetic in 64 bits
 _EXACT_FLOAT_LIMIT = 2**53
 _NAMED = np.int64(-(2**63))  # the sign bit marks an id that is the hash of a name
+_THOUSANDS_OR_DECIMALS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
 
 
 class Ids(NamedTuple):
@@ -71,6 +72,36 @@ class StoredColumn:
         except pa.ArrowException:
             text = self.cells.cast(pa.large_string(), safe=False)
         return Ids(self._ids_from_text(text), text)
+
+    def as_offsets(self) -> Array | None:
+        """None for a column that holds something else, since the name is a common one."""
+        try:
+            self.require_no_nulls()
+            return self.as_numbers()
+        except MlpackError:
+            return None
+
+    def as_covariate(self) -> Array:
+        self.require_no_nulls()
+        is_text = pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)
+        column = replace(self, cells=self._with_decimal_points()) if is_text else self
+        values = column._as_any_numbers()
+        if np.isnan(values).any():
+            raise self._missing(np.isnan(values))
+        return values
+
+    def _with_decimal_points(self) -> Column:
+        """Spreadsheets in much of the world write 0,5 for a half."""
+        import pyarrow.compute as pc
+
+        has_comma = ragged.to_numpy(pc.match_substring(self.cells, ","))
+        is_ambiguous = ragged.to_numpy(pc.match_substring_regex(self.cells, _THOUSANDS_OR_DECIMALS))
+        if has_comma.any() and is_ambiguous[has_comma].all():
+            row = int(np.argmax(has_comma))
+            cell = self.cells[row].as_py()
+            fault = f"{cell!r} is ambiguous: the comma may mark thousands or decimals"
+            raise self._error(fault, "Write decimals with a point, and no other mark.", row)
+        return pc.replace_substring(self.cells, ",", ".")
 
     def _as_any_numbers(self) -> Array:
         if pa.types.is_integer(self.cells.type):

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from mlpack.arrays import Array, distinct
-from mlpack.errors import MlpackError
+from mlpack.errors import MlpackError, brief
+from mlpack.formats.csv_table import tidy_name
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.packed import PackedData
 from mlpack.traces.columns import StoredColumn
+from mlpack.traces.file_column import FileColumn, encode_files, join_files
 from mlpack.traces.folders import rank_in_name, run_files, several_runs
 from mlpack.traces.pack_rows import one_row_per_sample, pack_numbers
 from mlpack.traces.recorded_files import MARKER, whole_steps_end
@@ -21,6 +23,7 @@ from mlpack.traces.trace import SampleNames, Trace
 from mlpack.traces.trace_files import NUMBER_COLUMNS, PLANNED, read_batches
 
 _TRUE = ("1", "1.0", "true")
+_COVARIATE = "covariate "  # before a name, so that it cannot clash with the trace's own columns
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,18 @@ class _Piece:
 
     file: Path
     columns: dict[str, Array]
+    offsets: Array | None
+    files: FileColumn | None
     names: SampleNames | None
     planned: bool
 
 
-def read_trace(path: Path, packed: PackedData | None = None) -> Trace:
+def read_trace(
+    path: Path, packed: PackedData | None = None, covariates: Collection[str] = ()
+) -> Trace:
     """`packed` is needed only for a trace that names packs by file and row."""
-    pieces = [piece for file in run_files(path) for piece in _read_file(file, packed)]
+    extra = [tidy_name(name) for name in covariates]
+    pieces = [piece for file in run_files(path) for piece in _read_file(file, packed, extra)]
     if not pieces:
         raise MlpackError("the trace has no rows", "Check that the run recorded its steps.", path)
     if not _is_one_run(pieces):
@@ -45,13 +53,28 @@ def read_trace(path: Path, packed: PackedData | None = None) -> Trace:
     for name in list(pieces[0].columns):
         # Each piece lets go of its part, so that the trace is never in memory twice.
         columns[name] = np.concatenate([piece.columns.pop(name) for piece in pieces])
+    files = _files_of(pieces)
     trace = Trace(
         path=str(path),
+        offset=_offsets_of(pieces),
+        file=None if files is None else files.codes,
+        file_names=() if files is None else files.names,
+        covariates={name: columns.pop(_COVARIATE + name) for name in dict.fromkeys(extra)},
         planned=any(piece.planned for piece in pieces),
         names=[piece.names for piece in pieces if piece.names is not None],
         **columns,
     )
     return trace.in_step_order()
+
+
+def _offsets_of(pieces: list[_Piece]) -> Array | None:
+    parts = [piece.offsets for piece in pieces if piece.offsets is not None]
+    return np.concatenate(parts) if len(parts) == len(pieces) else None
+
+
+def _files_of(pieces: list[_Piece]) -> FileColumn | None:
+    parts = [piece.files for piece in pieces if piece.files is not None]
+    return join_files(parts) if len(parts) == len(pieces) else None
 
 
 def _is_one_run(pieces: list[_Piece]) -> bool:
@@ -79,31 +102,43 @@ def _require_same_columns(pieces: list[_Piece]) -> None:
             raise MlpackError(f"{cause} ({listed})", remedy, piece.file)
 
 
-def _read_file(file: Path, packed: PackedData | None) -> Iterator[_Piece]:
+def _read_file(file: Path, packed: PackedData | None, covariates: list[str]) -> Iterator[_Piece]:
     # A crash can tear the last step that the recorder wrote.
     is_recorded = rank_in_name(file) is not None and (file.parent / MARKER).is_file()
     end = whole_steps_end(file) if is_recorded else None
     first_row = 0
-    for batch in read_batches(file, end):
-        yield _convert(batch, file=file, first_row=first_row, packed=packed)
+    for batch in read_batches(file, end, covariates):
+        yield _convert(batch, file=file, first_row=first_row, packed=packed, covariates=covariates)
         first_row += batch.num_rows
 
 
-def _convert(batch: Batch, *, file: Path, first_row: int, packed: PackedData | None) -> _Piece:
+def _convert(
+    batch: Batch, *, file: Path, first_row: int, packed: PackedData | None, covariates: list[str]
+) -> _Piece:
     stored = {
         name: StoredColumn(name=name, cells=cells, file=file, first_row=first_row)
         for name, cells in ragged.columns_of(batch).items()
         if name != PLANNED
     }
-    for column in stored.values():
-        column.require_no_nulls()
+    for name, column in stored.items():
+        is_optional = name == "offset" or (name == "file" and "sample" in stored)
+        if not is_optional:
+            column.require_no_nulls()
 
     columns = {name: stored[name].as_numbers() for name in NUMBER_COLUMNS if name in stored}
     named_rank = rank_in_name(file)
     if named_rank is not None and "rank" not in columns:
         columns["rank"] = np.full(batch.num_rows, named_rank, np.int32)
 
+    for name in covariates:
+        if name not in stored:
+            remedy = "Record it for every sample, or leave it out of `covariates`."
+            raise MlpackError(f"it has no column {brief(name)!r}", remedy, file)
+        columns[_COVARIATE + name] = stored[name].as_covariate()
+
     names = None
+    offsets = None
+    files = None
     if "sample" in stored:
         samples = stored["sample"].as_ids()
         columns["sample"] = samples.values
@@ -111,6 +146,10 @@ def _convert(batch: Batch, *, file: Path, first_row: int, packed: PackedData | N
             names = SampleNames(samples.values, samples.text)
         if "pack" in stored:
             columns["pack"] = stored["pack"].as_ids().values
+        if "offset" in stored:
+            offsets = stored["offset"].as_offsets()
+        if "file" in stored:
+            files = encode_files(stored["file"].cells)
         columns.pop("row", None)
     elif packed is None:
         cause = "its rows name packs by file and row"
@@ -118,7 +157,14 @@ def _convert(batch: Batch, *, file: Path, first_row: int, packed: PackedData | N
     else:
         columns["pack"] = pack_numbers(stored["file"].cells, columns.pop("row"), packed, file)
         columns = one_row_per_sample(columns, packed)
-    return _Piece(file=file, columns=columns, names=names, planned=_says_planned(batch))
+    return _Piece(
+        file=file,
+        columns=columns,
+        offsets=offsets,
+        files=files,
+        names=names,
+        planned=_says_planned(batch),
+    )
 
 
 def _says_planned(batch: Batch) -> bool:

@@ -11,7 +11,7 @@ from mlpack.arrays import Array
 from mlpack.errors import brief
 from mlpack.sequences.ragged import Column
 
-_COLUMNS = ("step", "sample", "epoch", "rank", "pack", "length")
+_COLUMNS = ("step", "sample", "epoch", "rank", "pack", "length", "offset", "file")
 _NAME_WIDTH_SHOWN = 60
 
 
@@ -33,6 +33,10 @@ class Trace:
     rank: Array | None = None
     pack: Array | None = None
     length: Array | None = None
+    offset: Array | None = None  # where a piece starts in its sequence
+    file: Array | None = None  # the stored file that a sample came from, as a place in `file_names`
+    file_names: tuple[str, ...] = ()  # in natural order, without the folder that they share
+    covariates: dict[str, Array] = field(default_factory=dict)
     planned: bool = False  # written by `mlpack order`, and not by a run
     names: list[SampleNames] = field(default_factory=list)
 
@@ -42,7 +46,8 @@ class Trace:
             column = getattr(self, name)
             if column is not None:
                 taken[name] = column[rows]
-        return replace(self, **taken)
+        covariates = {name: values[rows] for name, values in self.covariates.items()}
+        return replace(self, covariates=covariates, **taken)
 
     def name_of(self, sample: int) -> str:
         """A sample as the user wrote it."""

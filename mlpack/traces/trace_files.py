@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +27,7 @@ SHAPE = (
     "A trace is a Parquet, CSV or JSON Lines table with the columns step and sample, "
     "or step, file and row."
 )
-_TEXT_COLUMNS = ("sample", "pack", "file", PLANNED)
+_TEXT_COLUMNS = ("sample", "pack", "file", "offset", PLANNED)  # an offset may be something else
 _KNOWN_COLUMNS = NUMBER_COLUMNS + _TEXT_COLUMNS
 _ENOUGH_COLUMNS = ({"step", "sample"}, {"step", "file", "row"})
 _ROWS_PER_BATCH = 1 << 20
@@ -54,22 +54,28 @@ def marked_as_planned(batch: Batch) -> Batch:
     return batch.append_column(PLANNED, ragged.to_arrow(np.ones(batch.num_rows, np.int8)))
 
 
-def read_batches(path: Path, end: int | None = None) -> Iterator[Batch]:
-    """The known columns, in batches that are never empty. CSV is read up to the byte `end`."""
+def read_batches(
+    path: Path, end: int | None = None, extra: Collection[str] = ()
+) -> Iterator[Batch]:
+    """The known and `extra` columns, in batches that are never empty.
+
+    CSV is read up to the byte `end`.
+    """
+    wanted = {*_KNOWN_COLUMNS, *extra}
     with explaining_damage(str(path)):
-        for stored in _stored_batches(str(path), end):
+        for stored in _stored_batches(str(path), end, wanted):
             if stored.num_rows > 0:
-                yield _known_columns(stored, path)
+                yield _wanted_columns(stored, path, wanted)
 
 
-def _known_columns(batch: Batch, path: Path) -> Batch:
+def _wanted_columns(batch: Batch, path: Path, wanted: set[str]) -> Batch:
     columns = {}
     for stored_name, column in ragged.columns_of(batch).items():
         name = tidy_name(stored_name)
         if name in columns:
             raise MlpackError(f"two columns are both {name!r}", "Remove or rename one.", path)
         has_values = column.null_count < len(column)
-        if name in _KNOWN_COLUMNS and has_values:
+        if name in wanted and has_values:
             columns[name] = column
     if not any(required <= set(columns) for required in _ENOUGH_COLUMNS):
         raise MlpackError(_listed(batch.schema.names), SHAPE, path)
@@ -89,30 +95,30 @@ def _csv_header(head: bytes) -> csv_table.Header | None:
     return None
 
 
-def _stored_batches(path: str, end: int | None) -> Iterator[Batch]:
+def _stored_batches(path: str, end: int | None, wanted: set[str]) -> Iterator[Batch]:
     head, _ = read_head(path)
     if parquet.recognises(head):
-        return _parquet_batches(path)
+        return _parquet_batches(path, wanted)
     if jsonl.recognises(head):
         return jsonl.read(Part(path, "jsonl", 0))
     header = _csv_header(head)
     if header is not None:
-        return csv_table.read_rows(path, header, NUMBER_COLUMNS, text=_TEXT_COLUMNS, end=end)
+        return csv_table.read_rows(path, header, NUMBER_COLUMNS, text=wanted, end=end)
     if not head or end == 0:  # the run stopped before its first whole step
         return iter(())
     raise MlpackError("it has no header that names the columns of a trace", SHAPE, path, "line 1")
 
 
-def _parquet_batches(path: str) -> Iterator[Batch]:
+def _parquet_batches(path: str, wanted: set[str]) -> Iterator[Batch]:
     with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
         schema = file.schema_arrow
-        wanted = [name for name in schema.names if tidy_name(name) in _KNOWN_COLUMNS]
-        if "step" not in map(tidy_name, wanted):
+        names = [name for name in schema.names if tidy_name(name) in wanted]
+        if "step" not in map(tidy_name, names):
             remedy = SHAPE
             if SEQ_LENGTHS in schema.names:
                 remedy += " Give packed data as `packed`."
             raise MlpackError(_listed(schema.names), remedy, path)
         metadata = schema.metadata or {}
-        needs_mark = metadata.get(b"mlpack.trace") == PLANNED.encode() and PLANNED not in wanted
-        for batch in file.iter_batches(_ROWS_PER_BATCH, columns=wanted):
+        needs_mark = metadata.get(b"mlpack.trace") == PLANNED.encode() and PLANNED not in names
+        for batch in file.iter_batches(_ROWS_PER_BATCH, columns=names):
             yield marked_as_planned(batch) if needs_mark else batch

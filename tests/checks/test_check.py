@@ -104,4 +104,5 @@ def test_a_report_lists_its_inputs(packed):
     report = mlpack.check(
         "run_*", eval_traces=["eval.*"], packed=packed, rules="rules.yaml", waivers="waivers.yaml"
     )
-    assert report.inputs == (*files, str(packed), "rules.yaml", "waivers.yaml")
+    read = [*files, packed, "rules.yaml", "waivers.yaml"]
+    assert sorted(report.inputs) == sorted(str(Path(path).absolute()) for path in read)

@@ -56,11 +56,12 @@ def measure_experiment(
     *,
     batch_size: float | None = None,
     packing: PackedFacts | None = None,
+    finished_epochs: int | None = None,
 ) -> Experiment:
     """Each trace is one run. Given a generator, only one trace is in memory at a time."""
     runs: list[Run] = []
     for trace in traces:
-        runs.append(measure_run(trace, len(runs), population))
+        runs.append(measure_run(trace, len(runs), population, finished_epochs))
         del trace  # before the next one is read
     return Experiment(_with_short_labels(runs), population, batch_size, packing or PackedFacts())
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlpack.arrays import Array
+from mlpack.formats.containers.lengths import LengthTable
+from mlpack.sources.lengths import StoredLengths
 from mlpack.sources.packed import PackIndex
 
 # With this share of a run's ids in 0 to N - 1, the ids are places and the rest are strangers.
@@ -37,6 +39,12 @@ class Population:
         length_of = np.zeros(id_count, np.int32)
         length_of[index.ids] = index.lengths
         return cls(len(index.ids), RealPacks(pack_of, length_of, sizes))
+
+    @classmethod
+    def of_source(cls, stored: StoredLengths | LengthTable) -> Population:
+        if isinstance(stored, LengthTable):
+            return cls(int(stored.counts.sum()))
+        return cls(len(stored.lengths))
 
     def first_id(self, samples: Array) -> int | None:
         """The id of the first sample, if ids are places. None if they are sparse, or names."""

@@ -55,14 +55,18 @@ class _PackSizes(NamedTuple):
     packs_per_step: float | None = None
 
 
-def measure_run(trace: Trace, number: int, population: Population) -> Run:
+def measure_run(
+    trace: Trace, number: int, population: Population, finished_epochs: int | None = None
+) -> Run:
     """`number` is the run's place in its experiment."""
     rows = len(trace.step)
     first_id = population.first_id(trace.sample)
     step_offsets = run_offsets(trace.step)
     step_numbers = trace.step[step_offsets[:-1]]
     has_own_packs = trace.pack is not None
-    tally, trace, epochs = tally_run(_with_pack_ids(trace, population), population, first_id)
+    tally, trace, epochs = tally_run(
+        _with_pack_ids(trace, population), population, first_id, finished_epochs
+    )
 
     mismatches = None
     if population.packs is not None and epochs:

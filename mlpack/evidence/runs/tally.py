@@ -57,7 +57,9 @@ class TalliedRun(NamedTuple):
     epochs: list[Array | slice]  # the rows of each
 
 
-def tally_run(trace: Trace, population: Population, first_id: int | None) -> TalliedRun:
+def tally_run(
+    trace: Trace, population: Population, first_id: int | None, finished_epochs: int | None = None
+) -> TalliedRun:
     strangers = None
     is_stranger = population.strangers(trace.sample, first_id)
     if is_stranger is not None and is_stranger.any():

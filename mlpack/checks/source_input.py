@@ -1,0 +1,32 @@
+"""The data that is given to `check` as it was before packing."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from mlpack.errors import MlpackError
+from mlpack.evidence.runs.population import Population
+from mlpack.files import PathLike
+from mlpack.sequences.layout import TOKENS
+from mlpack.sources.discovery import find_source
+from mlpack.sources.lengths import lengths_of
+
+
+class SourceInput:
+    def __init__(
+        self, path: PathLike, split: str | None, column: str | None, samples: int | None
+    ) -> None:
+        """`samples` is the size of the data set, if the user states one."""
+        self._source = find_source(path, split)
+        self._tokens = column or TOKENS
+        self._samples = samples
+
+    @cached_property
+    def population(self) -> Population:
+        """Built on first use, since it reads all the data and only traces need it."""
+        population = Population.of_source(lengths_of(self._source, self._tokens))
+        if self._samples not in (None, population.size):
+            cause = f"it holds {population.size:,} sequences, but `samples` is {self._samples:,}"
+            remedy = "Leave `samples` out, or give the data that the runs read."
+            raise MlpackError(cause, remedy, self._source.name)
+        return population
