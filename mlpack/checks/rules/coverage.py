@@ -95,6 +95,12 @@ def unbroken_steps(experiment: Experiment) -> Outcomes:
         if run.step_gap is None:
             return passed("the trace has every step")
         jump = f"from step {run.step_gap.before} to step {run.step_gap.after}"
+        if run.step_gap.is_stride:
+            stride = run.step_gap.after - run.step_gap.before
+            return broken(
+                f"the steps go up by {stride:,} at a time, first {jump}. Either only one step in "
+                f"{stride:,} was recorded, or `step` counts samples or micro-batches"
+            )
         return broken(f"the trace jumps {jump}, so part of the run is not in it")
 
     return each_run(experiment, judge)

@@ -13,6 +13,7 @@ from mlpack.evidence.runs.length_effects import LengthProfile, length_profile
 from mlpack.evidence.runs.pack_sample import ASSUMED_PACK_SIZE, sample_packs
 from mlpack.evidence.runs.passes import Pass, summarise_pass
 from mlpack.evidence.runs.population import Population
+from mlpack.evidence.runs.step_gaps import StepGap, first_gap
 from mlpack.evidence.runs.tally import Tally, tally_run
 from mlpack.evidence.runs.traced_packs import PackMismatches, compare_packs
 from mlpack.traces.trace import Trace
@@ -20,11 +21,6 @@ from mlpack.traces.trace import Trace
 _MAX_EPOCHS_MEASURED = 256  # for order; coverage is exact in all of them
 _MAX_PLACE = 2**40  # a larger id is a hash or a key, and not a place in the data set
 _ROWS_FOR_DEVIATION = 100_000
-
-
-class StepGap(NamedTuple):
-    before: int
-    after: int
 
 
 class StepTokens(NamedTuple):
@@ -103,7 +99,7 @@ def measure_run(
         rows=rows,
         tally=tally,
         pack_mismatches=mismatches,
-        step_gap=_first_gap(step_numbers),
+        step_gap=first_gap(step_numbers),
         full_steps=full_steps,
         packs_per_step=pack_sizes.packs_per_step,
         passes=tuple(passes),
@@ -165,15 +161,3 @@ def _step_tokens(lengths: Array, steps: Array) -> StepTokens:
     stride = 1 + len(lengths) // _ROWS_FOR_DEVIATION
     totals = np.add.reduceat(lengths, steps[:-1], dtype=np.int64)
     return StepTokens(totals, float(lengths[::stride].std()))
-
-
-def _first_gap(step_numbers: Array) -> StepGap | None:
-    """Steps may count in any even stride. Without a usual stride, nothing is a gap."""
-    strides = np.diff(step_numbers)
-    if not len(strides):
-        return None
-    smallest = strides.min()
-    if np.median(strides) != smallest or strides.max() == smallest:
-        return None
-    index = int(np.argmax(strides > smallest))
-    return StepGap(int(step_numbers[index]), int(step_numbers[index + 1]))

@@ -1,0 +1,32 @@
+"""Steps that a trace's numbering passes over."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlpack.arrays import Array
+
+
+class StepGap(NamedTuple):
+    """The first place where the steps jump."""
+
+    before: int
+    after: int
+    is_stride: bool = False  # most steps are this far apart, and none are further
+
+
+def first_gap(step_numbers: Array) -> StepGap | None:
+    """`step_numbers` are distinct, and ascend."""
+    strides = np.diff(step_numbers)
+    if not len(strides) or strides.max() == 1:
+        return None
+    widest = strides == strides.max()
+    # An epoch's last step may fall short of the stride. One jump alone is no stride.
+    is_stride = np.count_nonzero(widest) > max(np.count_nonzero(~widest), 1)
+    jumps = strides > strides.min()
+    if is_stride or not jumps.any():
+        jumps = widest
+    index = int(np.argmax(jumps))
+    return StepGap(int(step_numbers[index]), int(step_numbers[index + 1]), bool(is_stride))
