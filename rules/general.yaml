@@ -13,9 +13,10 @@ rules:
       packer_share: 0.03    # more for packed steps, since an online packer reorders sequences...
       packer_window: 2000   # ...within about this many
     severity: fail
-    applies: &random_order
+    applies: &random_lengths
       divisions: [closed]
-      except_benchmarks: [dlrm_dcnv2]
+      # The DLRMs' references read in a fixed order, and RNN-T's and GNMT's bucket by length.
+      except_benchmarks: [dlrm_dcnv2, dlrmv4, rnnt, gnmt]
     source: &order_source mlpack, after MLPerf Training rules, Training Data Order
     standing: practice
     remedy: Shuffle all packs after packing, with a fresh seed for each run.
@@ -29,7 +30,7 @@ rules:
     check: length_within_steps
     thresholds: *length_limits
     severity: fail
-    applies: *random_order
+    applies: *random_lengths
     source: *order_source
     standing: practice
     remedy: Do not bucket or sort by length; pack instead, and shuffle the packs.
@@ -43,7 +44,9 @@ rules:
     check: distinct_orders
     thresholds: {chance: 1.0e-9}
     severity: fail
-    applies: *random_order
+    applies: &random_order
+      divisions: [closed]
+      except_benchmarks: [dlrm_dcnv2, dlrmv4]
     source: *order_source
     standing: practice
     remedy: Draw a fresh seed for each run, and derive each epoch's order from the pair (seed, epoch).
@@ -125,7 +128,7 @@ rules:
     title: Where the reference's order is fixed, all runs share one order
     check: same_order
     severity: fail
-    applies: {divisions: [closed], benchmarks: [dlrm_dcnv2]}
+    applies: {divisions: [closed], benchmarks: [dlrm_dcnv2, dlrmv4]}
     source: *order_source
     standing: practice
     remedy: Read the data in its stored order, with no shuffling.
@@ -137,7 +140,8 @@ rules:
     title: Evaluation reads its data in the reference's order
     check: evaluation_order
     severity: fail
-    applies: {divisions: [closed]}
+    # R-GAT's reference evaluates in random order. Its logs say gnn before v5.0.
+    applies: {divisions: [closed], except_benchmarks: [rgat, gnn]}
     source: *order_source
     standing: practice
     remedy: Do not shuffle or sort the evaluation data.
@@ -147,6 +151,7 @@ rules:
 
   - id: order.planned
     title: The trace shows what a run consumed
+    description: Beside logs, a planned order is set aside, so that the other rules skip.
     check: consumed
     severity: warn
     source: mlpack
@@ -158,19 +163,19 @@ rules:
 
   - id: coverage.repeated
     title: No sample is repeated within an epoch
-    description: Repeats that only pad an epoch's last or first batch are allowed.
+    description: Repeats that only pad an epoch's last or first batch are allowed. With an offset column, so are the pieces of one document.
     check: no_repeats
     severity: fail
     source: *order_source
     standing: practice
-    remedy: Give each rank its own share, and restore the loader's place when a run resumes.
+    remedy: Draw without replacement, give each rank and worker its own share, and restore the loader's state when a run resumes.
     examples:
       pass: DistributedSampler pads the last batch with three repeats.
       fail: Two ranks read the same shard.
 
   - id: coverage.missing
     title: No sample is missing from a finished epoch
-    description: An epoch is finished once a later one appears, so a run that stops early misses nothing.
+    description: An epoch is finished once a later one appears, or if --epochs declares it. Without --epochs, a last epoch that lacks less than a step gives a warning.
     check: none_missing
     thresholds: {droppable_steps: 0}  # an epoch may lack less than this many steps' worth
     severity: fail
@@ -226,7 +231,19 @@ rules:
     remedy: Record every optimizer step.
     examples:
       pass: The steps are 0 to 99.
-      fail: Steps 40 to 59 are absent.
+      fail: Steps 40 to 59 are absent, or only every tenth step is there.
+
+  - id: coverage.epochs
+    title: Each epoch ends before the next begins
+    description: Megatron shuffles its epochs together, so they are judged as one block.
+    check: separate_epochs
+    severity: warn
+    source: *order_source
+    standing: practice
+    remedy: Say in the submission that the epochs are shuffled together, or train for at most one.
+    examples:
+      pass: Megatron's index holds each document once.
+      fail: It holds each three times, in one shuffle.
 
   - id: coverage.evaluation
     title: Each evaluation sees every sample once

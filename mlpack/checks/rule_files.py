@@ -24,7 +24,12 @@ FAMILIES = ("order", "coverage", "batch", "pack", "log", "seed", "rcp", "system"
 
 _REQUIRED_KEYS = ("title", "check", "severity", "source", "standing")
 _MAX_CHAIN = 16  # of files that extend one another
-_BENCHMARK_ALIASES = {"dlrmv2": "dlrm_dcnv2", "dlrm_v2": "dlrm_dcnv2"}
+_BENCHMARK_ALIASES = {
+    "dlrmv2": "dlrm_dcnv2",
+    "dlrm_v2": "dlrm_dcnv2",
+    "r-gat": "rgat",
+    "rnn-t": "rnnt",
+}
 
 _Fields = dict[str, Any]  # one rule, as YAML gives it
 

@@ -38,6 +38,8 @@ class Trace:
     file_names: tuple[str, ...] = ()  # in natural order, without the folder that they share
     covariates: dict[str, Array] = field(default_factory=dict)
     planned: bool = False  # written by `mlpack order`, and not by a run
+    # In Megatron's index cache, which has no steps, and whose epochs are shuffled together.
+    index_epochs: int | None = None
     names: list[SampleNames] = field(default_factory=list)
 
     def take(self, rows: Array | slice) -> Trace:

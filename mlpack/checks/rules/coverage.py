@@ -106,6 +106,19 @@ def unbroken_steps(experiment: Experiment) -> Outcomes:
     return each_run(experiment, judge)
 
 
+@check("separate_epochs")
+def separate_epochs(experiment: Experiment) -> Outcomes:
+    for run in experiment.runs:
+        epochs = run.tally.index_epochs or 1
+        if epochs > 1:
+            message = (
+                f"Megatron shuffles these {epochs:,} epochs together (all but perhaps the last), "
+                "so a document may come again before another has come once. They are judged as "
+                f"one block, in which a document may come {epochs:,} times"
+            )
+            yield broken(message, run.path)
+
+
 @check("whole_evaluation")
 def whole_evaluation(evaluation: Evaluation) -> Outcomes:
     """Unlike a training run, an evaluation may not stop early."""

@@ -29,6 +29,7 @@ class Experiment:
     population: Population
     batch_size: float | None  # as declared
     packing: PackedFacts
+    plans_set_aside: tuple[str, ...] = ()  # planned orders that were given as a submission's runs
 
     @cached_property
     def size(self) -> int | None:

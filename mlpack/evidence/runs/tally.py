@@ -49,6 +49,7 @@ class Tally:
     missing: tuple[Missing, ...] = ()
     # The run ends in repeats, and no size shows whether they pad a finished epoch.
     padding_assumed: bool = False
+    index_epochs: int | None = None  # as in `Trace`
 
 
 class TalliedRun(NamedTuple):

@@ -24,6 +24,9 @@ def trace_is_no_plan(experiment: Experiment) -> Outcomes:
         if run.planned:
             message = "this is a planned order, and a plan does not show what a run consumed"
             yield warned(message, run.path)
+    for path in experiment.plans_set_aside:
+        message = "a planned order cannot stand in for a submission's trace, so it was not judged"
+        yield warned(message, path)
 
 
 @check("distinct_orders")
