@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from mlpack.submission.emit import log_packing as log_packing
     from mlpack.traces.planned import write_order as write_order
     from mlpack.traces.recorder import TraceRecorder as TraceRecorder
+    from mlpack.traces.traced import trace as trace
     from mlpack.training.expand import sequence_expand as sequence_expand
 
 _HOMES = {
@@ -64,6 +65,7 @@ _HOMES = {
     "pack_lengths": "packing.planner",
     "plan": "pipeline.plan",
     "sequence_expand": "training.expand",
+    "trace": "traces.traced",
     "unpack": "pipeline.unpack",
     "write_order": "traces.planned",
     "write_report": "report.write",

@@ -28,7 +28,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_recorder_needs_only_numpy():
-    loaded = modules_after("from mlpack import TraceRecorder, sequence_expand")
+    loaded = modules_after("from mlpack import TraceRecorder, sequence_expand, trace")
     assert "numpy" in loaded
     assert not loaded & {"numba", "pyarrow"}
 

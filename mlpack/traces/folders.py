@@ -6,22 +6,32 @@ import re
 from pathlib import Path
 
 from mlpack.errors import MlpackError
-from mlpack.files import natural_key
-from mlpack.traces.trace_files import looks_like_trace
+from mlpack.files import natural_key, walk
+from mlpack.traces.recorded_files import MARKER, rank_paths
+from mlpack.traces.trace_files import looks_like_trace, read_batches
 
 RANK_FILE = re.compile(r"rank_([0-9]{1,9})\..*", re.IGNORECASE)
 _TABLE_FILE = re.compile(r".*\.(csv|tsv|jsonl|parquet)(\.gz)?", re.IGNORECASE)
 
 
 def run_files(path: Path) -> list[Path]:
-    """The file itself, or a folder's trace files in natural order."""
+    """The file itself, or a folder's trace files in natural order.
+
+    A run may keep its checkpoints and logs in the same folder.
+    """
     if not path.is_dir():
         return [path]
     entries = sorted(path.iterdir(), key=natural_key)
     visible = [entry for entry in entries if not entry.name.startswith((".", "_"))]
-    if any(entry.is_dir() for entry in visible):
+    files = [entry for entry in visible if not entry.is_dir() and _is_trace_file(entry)]
+    rank_files = [file for file in files if rank_in_name(file) is not None]
+    if rank_files and (path / MARKER).is_file():
+        return _recorded_among(rank_files, path)
+    if any(_holds_a_run(entry) for entry in visible if entry.is_dir()):
         raise several_runs(path)
-    return [entry for entry in visible if _is_trace_file(entry)]
+    if rank_files:
+        return [file for file in files if file in rank_files or _has_trace_columns(file)]
+    return files
 
 
 def rank_in_name(file: Path) -> int | None:
@@ -35,8 +45,32 @@ def several_runs(folder: Path) -> MlpackError:
     return MlpackError(cause, f"Name each run as its own argument: mlpack check {folder}/*", folder)
 
 
+def _recorded_among(rank_files: list[Path], folder: Path) -> list[Path]:
+    """Beside the recorder's `rank_0.csv`, a `rank_0.jsonl` is the trainer's own log."""
+    recorded = rank_paths(folder)
+    return [
+        file
+        for file in rank_files
+        if file in recorded.values() or rank_in_name(file) not in recorded
+    ]
+
+
 def _is_trace_file(path: Path) -> bool:
     # One that is named like a table counts whatever it holds, so that damage is reported.
     if _TABLE_FILE.fullmatch(path.name):
         return True
     return path.is_file() and looks_like_trace(path)
+
+
+def _has_trace_columns(path: Path) -> bool:
+    """A table of losses, say, has not."""
+    try:
+        return path.is_file() and next(read_batches(path), None) is not None
+    except MlpackError:
+        return False
+
+
+def _holds_a_run(folder: Path) -> bool:
+    files = (file for _, files in walk(folder) for file in files)
+    tables = (file for file in files if _TABLE_FILE.fullmatch(file.name))
+    return any(rank_in_name(table) is not None or _has_trace_columns(table) for table in tables)

@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader
 
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike
-from mlpack.traces.recorder import TraceRecorder
 from mlpack.training.pack_info import INFO, PackInfo
 from mlpack.training.sampler import PackSampler
+from mlpack.training.sampler_trace import SamplerTrace
 
 
 class PackLoader(DataLoader):
@@ -37,22 +37,22 @@ class PackLoader(DataLoader):
             sampler.dataset, batch_sampler=sampler, collate_fn=_WithInfo(collate_fn), **options
         )
         self.packs = sampler
-        self._trace = trace
-        self._recorder: TraceRecorder | None = None
-        self._traced_steps = 0
+        self._trace = None if trace is None else SamplerTrace(trace, sampler)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         sampler = self.packs
-        sampler.consumed = 0
-        first_step = sampler.step
-        self._start_recording(first_step)
+        sampler.begin_pass()
+        current = None if self._trace is None else self._trace.begin_pass()
         consumed = 0
         for batch, info in super().__iter__():
-            self._record(first_step + consumed // sampler.accumulation, info)
+            if self._trace is not None and current is not None:
+                self._trace.record(current, info)
             consumed += 1
             sampler.consumed = consumed
             yield batch
         sampler.consumed = consumed  # also when the epoch had no step left
+        if current is not None:
+            current.is_finished = True
 
     def steps(self) -> Iterator[list[Any]]:
         """The batches of each optimizer step together, so the loss can be weighted by them all."""
@@ -66,38 +66,15 @@ class PackLoader(DataLoader):
 
     def state_dict(self) -> dict[str, Any]:
         """Take it after the optimizer's step. A step that is half served will be served again."""
-        if self._recorder is not None:
-            self._recorder.sync()
+        if self._trace is not None:
+            self._trace.sync()
         return self.packs.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from a saved state. The trace loses the steps that came after it."""
-        sampler = self.packs
-        sampler.load_state_dict(state)
-        if self._recorder is not None:
-            self._recorder.close()
+        self.packs.load_state_dict(state)
         if self._trace is not None:
-            self._traced_steps = sampler.step
-            self._recorder = TraceRecorder(
-                self._trace, sampler.rank, resume_at=sampler.step, ranks=sampler.ranks
-            )
-
-    def _start_recording(self, first_step: int) -> None:
-        if self._trace is None:
-            return
-        if self._recorder is None:
-            self._recorder = TraceRecorder(self._trace, self.packs.rank)
-        if first_step < self._traced_steps:
-            cause = "these steps have been served already"
-            raise MlpackError(cause, "Call set_epoch before each epoch.")
-
-    def _record(self, step: int, info: PackInfo) -> None:
-        if self._recorder is None:
-            return
-        self._recorder.record(
-            step, info.sample_ids, epoch=self.packs.epoch, packs=info.pack_ids, lengths=info.lengths
-        )
-        self._traced_steps = step + 1
+            self._trace.resume()
 
 
 class _WithInfo:

@@ -101,6 +101,8 @@ class PackSampler(Sampler[list]):
         self._epoch_start = 0  # optimizer steps in earlier epochs
         self._skipped = 0  # steps of this epoch that were done before a resume
         self.consumed: int | None = 0  # batches since then; None while only the caller knows
+        self._ran_out = False  # the last pass gave out all its batches
+        self._moves_on = False  # to the next epoch, without waiting for `set_epoch`
         self._last_order: dict[tuple[int, int], _Order] = {}  # by seed and epoch
         require_agreement({"seed": self.seed, **self._settings()}, seed_group)
 
@@ -130,26 +132,47 @@ class PackSampler(Sampler[list]):
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. Setting the epoch of a loaded state keeps the place in it."""
         require_range("`epoch`", epoch, 0)
-        if epoch == self.epoch:
-            return
-        if epoch > self.epoch:
-            self._epoch_start += sum(map(self._steps_in, range(self.epoch, epoch)))
-        else:
-            self._epoch_start = sum(map(self._steps_in, range(epoch)))
-        self.epoch = epoch
-        self._skipped = 0
+        if epoch != self.epoch:
+            self._go_to(epoch)
+        elif self._moves_on and self._is_pass_over():  # it was served before it was asked for
+            self._skipped = self._steps_in(epoch)
+            self.consumed = 0
+        self._moves_on = False
+
+    def begin_pass(self) -> None:
+        """Settle where the next pass starts. Iterating does this by itself."""
+        if self._is_pass_over():
+            if self._moves_on:
+                self._go_to(self.epoch + 1)
+            elif self._batches_in_pass():
+                self._skipped = 0  # only the first pass after a resume is short
         self.consumed = 0
 
+    def items_in(self, step: int) -> list:
+        """What all ranks together fetch in `step`. Empty if that is not in this epoch."""
+        step_in_epoch = step - self._epoch_start
+        if not 0 <= step_in_epoch < self._steps_in(self.epoch):
+            return []
+        places = step_in_epoch * self.packs_per_step + np.arange(self.packs_per_step)
+        return self._order(self.epoch).at(places)
+
     def __len__(self) -> int:
-        return (self._steps_in(self.epoch) - self._skipped) * self.accumulation
+        if self._moves_on and not self._batches_in_pass():
+            return self._steps_in(self.epoch + 1) * self.accumulation
+        return self._batches_in_pass()
 
     def __iter__(self) -> Iterator[list]:
+        self.begin_pass()
         order = self._order(self.epoch)
         self.consumed = None
+        self._ran_out = False
         for step in range(self._skipped, self._steps_in(self.epoch)):
             places = places_of_rank(step, self.rank, self.ranks, self.packs_per_step)
             for batch in places.reshape(self.accumulation, self.packs_per_batch):
                 yield order.at(batch)
+        self._ran_out = True
+        if not self._batches_in_pass():
+            self._moves_on = True
 
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """The same on every rank. `steps_done` counts over all epochs; a `PackLoader` knows it."""
@@ -177,9 +200,27 @@ class PackSampler(Sampler[list]):
         self._epoch_start = state["epoch_start"]
         self._skipped = state["step"] - state["epoch_start"]
         self.consumed = 0
+        self._moves_on = not self._batches_in_pass()
         if self._checksum() != state["checksum"]:
             remedy = "Resume with the same packed data, and the same version of NumPy."
             raise MlpackError("this sampler would not continue the saved run's order", remedy)
+
+    def _go_to(self, epoch: int) -> None:
+        if epoch > self.epoch:
+            self._epoch_start += sum(map(self._steps_in, range(self.epoch, epoch)))
+        else:
+            self._epoch_start = sum(map(self._steps_in, range(epoch)))
+        self.epoch = epoch
+        self._skipped = 0
+        self.consumed = 0
+
+    def _batches_in_pass(self) -> int:
+        return (self._steps_in(self.epoch) - self._skipped) * self.accumulation
+
+    def _is_pass_over(self) -> bool:
+        if self.consumed is None:
+            return self._ran_out
+        return self.consumed >= self._batches_in_pass()
 
     def _choose_seed(self) -> int:
         if self._given_seed is None and self.ranks > 1 and not is_distributed():

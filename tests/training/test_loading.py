@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import bert_rows, failed, message, read_rows, write_rows
+from helpers import bert_rows, contents, failed, message, read_rows, write_rows
 from pyarrow import csv
 from torch.utils.data import DataLoader
 
@@ -186,3 +186,71 @@ def test_logged_packing_is_read_by_the_official_parser():
     logged = {line.key: line.value["value"] for line in lines}
     assert logged == {"seed": 7, "global_batch_size": 766, "packing_ratio": 1.996}
     assert lines[0].value["metadata"]["file"] == __file__
+
+
+def traced_loader(dataset, folder, seed=None, sampler_class=PackSampler):
+    sampler = sampler_class(dataset, 2, accumulation=2, seed=seed)
+    return PackLoader(sampler, FlatCollator(), trace=folder)
+
+
+@both_samplers
+@pytest.mark.parametrize("names_its_seed", [True, False])
+def test_a_state_does_not_cut_the_trace_of_another_run(small, sampler_class, names_its_seed):
+    list(served(traced_loader(small, "other", 1, sampler_class)))
+    if not names_its_seed:  # as the first release left it
+        Path("other/_trace.json").write_text('{"format_version": 1}\n')
+    before = contents("other")
+    state = sampler_class(small, 2, accumulation=2, seed=2).state_dict(steps_done=2)
+    with pytest.raises(MlpackError, match="this run's own folder"):
+        traced_loader(small, "other", None, sampler_class).load_state_dict(state)
+    assert contents("other") == before
+
+    own = traced_loader(small, "other", None, sampler_class)
+    own.load_state_dict(sampler_class(small, 2, accumulation=2, seed=1).state_dict(steps_done=2))
+    list(served(own))
+    assert contents("other")["rank_0.csv"] == before["rank_0.csv"]
+
+
+@pytest.mark.parametrize("look_at", [iter, PackLoader.steps])
+def test_a_look_at_the_first_step_leaves_no_mark(small, look_at):
+    expected = list(served(traced_loader(small, "plain", seed=1)))
+    loader = traced_loader(small, "run", seed=1)
+    for _ in range(2):
+        next(look_at(loader))
+    assert list(served(loader)) == expected
+    assert contents("run") == contents("plain")
+
+
+def test_trained_steps_are_not_taken_for_a_look(small):
+    loader = traced_loader(small, "run", seed=1)
+    list(islice(loader.steps(), 2))
+    before = contents("run")
+    with pytest.raises(MlpackError, match="served already"):
+        list(loader)
+    assert contents("run") == before
+
+
+@both_samplers
+@pytest.mark.parametrize("sets_epoch", ["never", "once", "after each pass"])
+def test_a_resume_at_the_end_of_an_epoch_goes_on_with_the_next(small, sampler_class, sets_epoch):
+    list(served(traced_loader(small, "plain", 1, sampler_class), epochs=3))
+    first = traced_loader(small, "run", 1, sampler_class)
+    list(first)
+    loader = traced_loader(small, "run", 1, sampler_class)
+    loader.load_state_dict(first.state_dict())
+    assert len(loader) > 0
+    if sets_epoch == "once":
+        loader.set_epoch(0)
+    for epoch in range(2 if sets_epoch == "never" else 3):
+        list(loader)
+        if sets_epoch == "after each pass":
+            loader.set_epoch(epoch + 1)
+    assert contents("run") == contents("plain")
+
+
+def test_only_the_first_pass_after_a_resume_is_short(small):
+    sampler = PackSampler(small, 2, seed=1)
+    whole = list(sampler)
+    sampler.load_state_dict(sampler.state_dict(steps_done=2))
+    assert list(sampler) == whole[2:]
+    assert list(sampler) == whole
