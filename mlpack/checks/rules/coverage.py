@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from mlpack.checks.rules.for_runs import each_run
-from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, counted, few, passed, skipped
+from mlpack.checks.rules.outcome import (
+    Outcome,
+    Outcomes,
+    broken,
+    counted,
+    few,
+    passed,
+    skipped,
+    warned,
+)
 from mlpack.checks.rules.registry import check
+from mlpack.checks.rules.repeat_advice import explain
+from mlpack.evidence.runs.epoch_walk import Missing
+from mlpack.evidence.runs.epochs import MAX_DROPPED_STEPS
 from mlpack.evidence.runs.evaluation import Evaluation
 from mlpack.evidence.runs.experiment import Experiment
-from mlpack.evidence.runs.repeats import Repeats, Replay, SharedShard
+from mlpack.evidence.runs.repeats import Repeats
 from mlpack.evidence.runs.run import Run
 from mlpack.evidence.runs.sightings import Sighting, Sightings
-from mlpack.evidence.runs.tally import Missing, Tally
+from mlpack.evidence.runs.tally import Tally
 
-_GIVE_SIZE = "give --samples or --packed"
+_GIVE_SIZE = "give --samples, --source or --packed"
 _MAX_FAULTS_SHOWN = 3
 
 
@@ -20,14 +32,21 @@ _MAX_FAULTS_SHOWN = 3
 def no_repeats(experiment: Experiment) -> Outcomes:
     def judge(run: Run) -> Outcome:
         if run.tally.repeats:
-            return _listing([_describe_repeats(repeats) for repeats in run.tally.repeats])
+            return _listing(_describe_all_repeats(run.tally))
         if run.tally.padding_assumed:
             return skipped(
                 "the last steps repeat samples, which is allowed only at the end of an epoch: "
                 f"{_GIVE_SIZE}"
             )
-        rows = counted(run.rows, "row")
-        return passed(f"no sample is repeated in {rows} over {counted(run.tally.epochs, 'epoch')}")
+        epochs = counted(run.tally.epochs, "epoch")
+        if run.tally.epochs_unlabelled:
+            return warned(
+                f"the epoch column has one value, but the run goes through the data in {epochs}, "
+                "as when a loader repeats by itself. Within those, no sample is repeated. "
+                "Record each sample's own epoch, or leave the column out"
+            )
+        unit = "piece of a document" if run.tally.has_pieces else "sample"
+        return passed(f"no {unit} is repeated in {counted(run.rows, 'row')} over {epochs}")
 
     return each_run(experiment, judge)
 
@@ -37,19 +56,55 @@ def none_missing(experiment: Experiment, *, droppable_steps: float) -> Outcomes:
     size = experiment.population.size
 
     def judge(run: Run) -> Outcome:
-        faults = [
+        tally = run.tally
+        faults = _describe_absent_epochs(tally)
+        faults += [
             _describe_missing(missing)
-            for missing in run.tally.missing
+            for missing in tally.missing
             if missing.steps_worth >= droppable_steps
         ]
         if faults:
             return _listing(faults)
-        if size is None:
-            return skipped(f"the size of the data set is unknown: {_GIVE_SIZE}")
-        seen = run.tally.seen
-        return passed(f"no finished epoch misses a sample; the run saw {seen:,} of {size:,}")
+        if tally.short_tail is not None and tally.short_tail.steps_worth >= droppable_steps:
+            return warned(
+                f"the last {_describe_missing(tally.short_tail)}. "
+                "If the run finished that epoch, this is a fault: give --epochs"
+            )
+        if size is not None:
+            return passed(
+                f"no finished epoch misses a sample; the run saw {tally.seen:,} of {size:,}"
+            )
+        unknown = skipped(f"the size of the data set is unknown: {_GIVE_SIZE}")
+        if tally.declared is None or droppable_steps:
+            return unknown
+        return _against_other_runs(run, experiment) or unknown
 
     return each_run(experiment, judge)
+
+
+def _describe_absent_epochs(tally: Tally) -> list[str]:
+    declared = tally.declared
+    if declared is None or declared.traced is None or declared.traced >= declared.epochs:
+        return []
+    epochs = counted(declared.epochs, "finished epoch")
+    return [f"--epochs declares {epochs}, but the trace holds only {declared.traced:,}"]
+
+
+def _against_other_runs(run: Run, experiment: Experiment) -> Outcome | None:
+    """Runs that each finished an epoch saw the same samples, however many those are."""
+    fullest = max(experiment.runs, key=lambda other: other.tally.seen)
+    if run.tally.seen < fullest.tally.seen:
+        return broken(
+            f"it is declared finished, but saw {run.tally.seen:,} samples "
+            f"where {fullest.path} saw {fullest.tally.seen:,}"
+        )
+    declarations = [other.tally.declared for other in experiment.runs]
+    if len({declared.fingerprint for declared in declarations if declared}) > 1:
+        return warned(
+            "the runs are declared finished, but did not see the same samples. Either each drops "
+            f"some, as with drop_last, or their ids differ: {_GIVE_SIZE}"
+        )
+    return None
 
 
 @check("known_ids")
@@ -124,7 +179,7 @@ def whole_evaluation(evaluation: Evaluation) -> Outcomes:
     """Unlike a training run, an evaluation may not stop early."""
     tally = evaluation.tally
     size = evaluation.size or tally.seen
-    faults = [_describe_repeats(repeats) for repeats in tally.repeats]
+    faults = _describe_all_repeats(tally)
     faults += [_describe_missing(missing) for missing in tally.missing]
     if unknown := _describe_unknown_ids(tally, evaluation.size):
         faults.append(unknown)
@@ -145,27 +200,28 @@ def _listing(faults: list[str]) -> Outcome:
     return broken("; ".join(shown))
 
 
+def _describe_all_repeats(tally: Tally) -> list[str]:
+    """The advice is long, so each cause is explained once."""
+    faults = []
+    explained = set()
+    for repeats in tally.repeats:
+        fault = _describe_repeats(repeats)
+        if repeats.cause is not None and type(repeats.cause) not in explained:
+            explained.add(type(repeats.cause))
+            fault += f". {explain(repeats.cause)}"
+        faults.append(fault)
+    return faults
+
+
 def _describe_repeats(repeats: Repeats) -> str:
     examples = [
         f"{again.sample} ({_place(before)}, again at {_place(again)})"
         for before, again in repeats.examples
     ]
-    message = (
+    return (
         f"epoch {repeats.epoch}: {counted(repeats.samples, 'sample')} repeated: "
         f"{few(examples, repeats.extra_rows)}"
     )
-    match repeats.cause:
-        case SharedShard(rank, other_rank):
-            message += (
-                f". Ranks {rank} and {other_rank} read the same data: "
-                "shard it by data-parallel rank"
-            )
-        case Replay(first_step, last_step):
-            message += (
-                f". Steps {first_step} to {last_step} were replayed, "
-                "as after a restart that does not restore the loader or trim the trace"
-            )
-    return message
 
 
 def _describe_missing(missing: Missing) -> str:
@@ -177,6 +233,8 @@ def _describe_missing(missing: Missing) -> str:
         message += f": {few(missing.examples, missing.samples)}"
     if missing.steps_worth < 1:
         message += ". That is less than a step, as when a loader drops the last batch (drop_last)"
+    elif missing.steps_worth < MAX_DROPPED_STEPS:
+        message += ". That is a few steps, as when each worker drops its last batch (drop_last)"
     return message
 
 

@@ -24,9 +24,12 @@ _EPOCHS_LOOKED_AHEAD = 3  # enough to hold this epoch, its blur and the next epo
 _MAX_FAULTY_EPOCHS = 1.5
 
 # An epoch dropped its tail if it lacks at most this many steps' worth when the repeats begin...
-_MAX_DROPPED_STEPS = 2
+_STEPS_IN_TAIL = 2
 # ...and less than this share of that step is new.
 _MAX_NEW_SHARE_AFTER_DROP = 0.5
+# Each worker may drop a batch of its own, so this many may lack if they are a small share.
+MAX_DROPPED_STEPS = 16
+_MAX_DROPPED_SHARE = 0.1
 
 # Padding is looked for again in this share of the next epoch, which stays clear of its end...
 _NEXT_EPOCH_SEARCHED = 0.9
@@ -169,9 +172,14 @@ class _Window:
     def _dropped_its_tail(self) -> bool:
         step = self._first_repeat_step
         lacking = self.size - step.start
-        if not 0 < lacking <= _MAX_DROPPED_STEPS * step.rows:
+        if lacking <= 0 or self.is_new[step.start : step.end].mean() >= _MAX_NEW_SHARE_AFTER_DROP:
             return False
-        return bool(self.is_new[step.start : step.end].mean() < _MAX_NEW_SHARE_AFTER_DROP)
+        if lacking <= _STEPS_IN_TAIL * step.rows:
+            return True
+        if lacking > min(MAX_DROPPED_STEPS * step.rows, _MAX_DROPPED_SHARE * self.size):
+            return False
+        # A replay goes back only a little, where a new epoch draws on the first half too.
+        return bool(np.isin(self.codes[step.start : step.end], self.codes[: step.start // 2]).any())
 
     def _faulty_end(self, last_step: _Step) -> int:
         rows = len(self.codes)

@@ -1,4 +1,4 @@
-"""Which samples an epoch repeats, and the usual mistake that the repeats look like."""
+"""Which samples an epoch repeats."""
 
 from __future__ import annotations
 
@@ -7,31 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, run_offsets
+from mlpack.evidence.runs.repeat_causes import Cause, RepeatedRows, diagnose
 from mlpack.evidence.runs.sightings import MAX_EXAMPLES, Sighting
 from mlpack.traces.trace import Trace
-
-# A cause is given only if more than this share of the repeats fit it. No verdict depends on it.
-_MIN_SHARE_EXPLAINED = 0.9
 
 
 class Repeat(NamedTuple):
     before: Sighting
     again: Sighting
-
-
-class SharedShard(NamedTuple):
-    """Two ranks read the same samples in the same steps."""
-
-    rank: int
-    other_rank: int
-
-
-class Replay(NamedTuple):
-    """A stretch of steps came again."""
-
-    first_step: int
-    last_step: int
 
 
 @dataclass(frozen=True)
@@ -40,40 +24,35 @@ class Repeats:
     samples: int  # that come more than once
     extra_rows: int
     examples: tuple[Repeat, ...]  # the earliest
-    cause: SharedShard | Replay | None
+    cause: Cause | None
 
 
-def find_repeats(trace: Trace, codes: Array, rows: Array, counts: Array, epoch: int) -> Repeats:
-    """`rows` are the epoch's. `counts` says how often it holds each of the samples' `codes`."""
-    rows = rows[counts[codes[rows]] > 1]
-    rows = rows[np.argsort(codes[rows], kind="stable")]
-    same_as_previous = codes[rows[1:]] == codes[rows[:-1]]
-    before = rows[:-1][same_as_previous]
-    again = rows[1:][same_as_previous]
+def find_repeats(trace: Trace, keys: Array, rows: Array, epoch: int, size: int | None) -> Repeats:
+    """`rows` are the epoch's, and some share a key. `size` is the data set's, if it is known."""
+    epoch_keys = keys[rows]
+    by_key = np.argsort(epoch_keys, kind="stable")
+    sorted_keys = epoch_keys[by_key]
+    same_as_previous = sorted_keys[1:] == sorted_keys[:-1]
+    before = by_key[:-1][same_as_previous]
+    again = by_key[1:][same_as_previous]
+    in_time = np.argsort(again)
+    before = before[in_time]
+    again = again[in_time]
+
     examples = tuple(
-        Repeat(Sighting.at(trace, before[index]), Sighting.at(trace, again[index]))
-        for index in np.argsort(again)[:MAX_EXAMPLES]
+        Repeat(Sighting.at(trace, rows[first]), Sighting.at(trace, rows[second]))
+        for first, second in zip(before[:MAX_EXAMPLES], again[:MAX_EXAMPLES], strict=True)
+    )
+    repeated = RepeatedRows(
+        step=trace.step[rows],
+        rank=None if trace.rank is None else trace.rank[rows],
+        before=before,
+        again=again,
     )
     return Repeats(
         epoch=epoch,
-        samples=int(np.count_nonzero(counts > 1)),
+        samples=int(np.count_nonzero(np.diff(run_offsets(sorted_keys)) > 1)),
         extra_rows=len(again),
         examples=examples,
-        cause=_diagnose(trace, before, again),
+        cause=diagnose(repeated, size),
     )
-
-
-def _diagnose(trace: Trace, before: Array, again: Array) -> SharedShard | Replay | None:
-    if len(again) == 1:
-        return None
-    gaps = trace.step[again] - trace.step[before]
-    usual_gap = int(np.median(gaps))
-    if usual_gap == 0 and trace.rank is not None:
-        on_another_rank = trace.rank[before] != trace.rank[again]
-        if on_another_rank.mean() > _MIN_SHARE_EXPLAINED:
-            ranks = [int(trace.rank[before[0]]), int(trace.rank[again[0]])]
-            return SharedShard(min(ranks), max(ranks))
-    if (gaps == usual_gap).mean() > _MIN_SHARE_EXPLAINED:
-        steps = trace.step[before]
-        return Replay(int(steps.min()), int(steps.max()))
-    return None

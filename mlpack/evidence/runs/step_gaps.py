@@ -24,9 +24,9 @@ def first_gap(step_numbers: Array) -> StepGap | None:
         return None
     widest = strides == strides.max()
     # An epoch's last step may fall short of the stride. One jump alone is no stride.
-    is_stride = np.count_nonzero(widest) > max(np.count_nonzero(~widest), 1)
+    is_stride = int(widest.sum()) > max(len(strides) / 2, 1)
     jumps = strides > strides.min()
     if is_stride or not jumps.any():
         jumps = widest
     index = int(np.argmax(jumps))
-    return StepGap(int(step_numbers[index]), int(step_numbers[index + 1]), bool(is_stride))
+    return StepGap(int(step_numbers[index]), int(step_numbers[index + 1]), is_stride)

@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, distinct, run_offsets
-from mlpack.evidence.runs.epochs import UNKNOWN, EpochLabels, infer_epochs
-from mlpack.evidence.runs.padding import only_pads_a_batch
+from mlpack.arrays import Array, distinct, scramble
+from mlpack.evidence.runs.epoch_walk import Coverage, Expected, Missing, walk_epochs
+from mlpack.evidence.runs.pieces import could_be_pieces, walk_pieces
 from mlpack.evidence.runs.population import Population
-from mlpack.evidence.runs.repeats import Repeats, find_repeats
-from mlpack.evidence.runs.sightings import MAX_EXAMPLES, Sightings
+from mlpack.evidence.runs.ragged_ends import steady_steps
+from mlpack.evidence.runs.repeat_causes import Replay
+from mlpack.evidence.runs.repeats import Repeats
+from mlpack.evidence.runs.sightings import Sightings
 from mlpack.traces.trace import Trace
 
-_ENOUGH_FAULTS = 6  # later epochs are not tallied, since no report would show them
-# With neither a size nor an epoch column, a second epoch this short may be just repeats.
-_MAX_PADDING_SHARE = 0.1
-
-
-@dataclass(frozen=True)
-class Missing:
-    """The samples that one finished epoch lacks."""
-
-    epoch: int
-    first_step: int
-    last_step: int
-    samples: int
-    examples: tuple[str, ...]  # empty if their ids are unknown
-    steps_worth: float  # the samples, over the epoch's largest step
+# Of an epoch. Less than this after a whole epoch is taken for repeats, whatever its order.
+_MIN_UNLABELLED_EPOCH = 0.1
 
 
 class Strangers(NamedTuple):
@@ -39,6 +28,14 @@ class Strangers(NamedTuple):
     rows: Sightings
 
 
+class Declared(NamedTuple):
+    """A run, against the number of epochs that it is said to have finished."""
+
+    epochs: int
+    traced: int | None  # None if a faulty epoch hides the later boundaries
+    fingerprint: int  # of the set of samples, on which finished runs must agree
+
+
 @dataclass(frozen=True)
 class Tally:
     seen: int  # distinct samples, without strangers
@@ -46,16 +43,30 @@ class Tally:
     ids_checked: bool  # whether a stranger would have been noticed
     epochs: int = 1
     repeats: tuple[Repeats, ...] = ()
-    missing: tuple[Missing, ...] = ()
+    missing: tuple[Missing, ...] = ()  # from finished epochs
+    short_tail: Missing | None = None  # less than a step, from an epoch that may be unfinished
+    declared: Declared | None = None
     # The run ends in repeats, and no size shows whether they pad a finished epoch.
     padding_assumed: bool = False
+    epochs_unlabelled: bool = False  # the epoch column has one value, over several sound epochs
+    has_pieces: bool = False  # the offset column shows that documents were cut
     index_epochs: int | None = None  # as in `Trace`
+    # The samples in each full step, without the epochs' ragged ends. None if none is ragged.
+    steady_steps: Array | None = field(default=None, compare=False)
 
 
 class TalliedRun(NamedTuple):
     tally: Tally
     trace: Trace  # without strangers
-    epochs: list[Array | slice]  # the rows of each
+    epochs: list[Array | slice]  # the rows of each; of a cut document, only the piece at offset 0
+
+
+class _Reading(NamedTuple):
+    """The coverage under one way of understanding the trace's optional columns."""
+
+    coverage: Coverage
+    has_pieces: bool = False
+    epochs_unlabelled: bool = False
 
 
 def tally_run(
@@ -70,141 +81,67 @@ def tally_run(
     ids = distinct(trace.sample)
     ids_checked = is_stranger is not None or len(ids) == population.size
     tally = Tally(seen=len(ids), strangers=strangers, ids_checked=ids_checked)
-
     if len(ids) == 0:
+        if finished_epochs is not None:
+            tally = replace(tally, declared=Declared(finished_epochs, traced=0, fingerprint=0))
         return TalliedRun(tally, trace, epochs=[])
-    names_one_epoch = trace.epoch is None or np.ptp(trace.epoch) == 0
-    if names_one_epoch and len(ids) == len(trace.sample):
-        return TalliedRun(tally, trace, epochs=[slice(None)])
 
-    walk = _EpochWalk(trace, ids, population, first_id)
-    walk.run()
+    expected = Expected(ids, population, first_id, finished_epochs)
+    reading = _read(trace, expected)
+    coverage = reading.coverage
     tally = replace(
         tally,
-        epochs=len(walk.epochs),
-        repeats=tuple(walk.repeats),
-        missing=tuple(walk.missing),
-        padding_assumed=walk.padding_assumed,
+        epochs=len(coverage.epochs),
+        repeats=coverage.repeats,
+        missing=coverage.missing,
+        declared=_declared(trace, expected, coverage),
+        padding_assumed=coverage.padding_assumed,
+        epochs_unlabelled=reading.epochs_unlabelled,
+        has_pieces=reading.has_pieces,
+        index_epochs=trace.index_epochs,
+        steady_steps=steady_steps(trace, coverage.epochs, population.size),
     )
-    return TalliedRun(tally, trace, list(walk.epochs))
+    if finished_epochs is not None and coverage.tail is not None:
+        tally = replace(tally, missing=(*tally.missing, coverage.tail))
+    elif population.size is not None or tally.epochs > 1:  # else nothing shows where an epoch ends
+        tally = replace(tally, short_tail=coverage.tail)
+    return TalliedRun(tally, trace, coverage.epochs)
 
 
-class _EpochWalk:
-    """Goes through a run's epochs in order, and collects their repeats and missing samples."""
-
-    def __init__(
-        self, trace: Trace, ids: Array, population: Population, first_id: int | None
-    ) -> None:
-        self._trace = trace
-        self._ids = ids
-        self._population = population
-        self._first_id = first_id
-        self._size = max(population.size or 0, len(ids))
-        self._codes = _codes_of(trace.sample, ids)
-        if trace.epoch is None:
-            self._labels = infer_epochs(self._codes, trace.step, self._size)
-        else:
-            self._labels = EpochLabels(trace.epoch, blurred=frozenset())
-
-        self.epochs = _rows_by_epoch(self._labels.of_row)
-        self.repeats: list[Repeats] = []
-        self.missing: list[Missing] = []
-        self.padding_assumed = self._second_epoch_could_be_padding()
-
-    def run(self) -> None:
-        # What the last step of an epoch repeats is padding, or an early start on the next epoch.
-        carried = np.zeros(0, np.int64)
-        for number in range(len(self.epochs)):
-            counts = np.bincount(self._codes[self.epochs[number]], minlength=len(self._ids))
-            covered = counts > 0
-            covered[carried] = True
-            self._tally_epoch(number, counts, covered)
-            if self._has_seen_enough():
-                return
-            counts[carried] += 1
-            last_step = self._codes_in_step_of(self.epochs[number], -1)
-            carried = last_step[counts[last_step] > 1]
-
-    def _tally_epoch(self, number: int, counts: Array, covered: Array) -> None:
-        rows = self.epochs[number]
-        label = int(self._labels.of_row[rows[0]])
-        is_last = number == len(self.epochs) - 1
-        if not is_last:
-            self._finish_from_next_epoch(number, covered)
-        is_complete = np.count_nonzero(covered) >= self._size
-
-        if counts.max() > 1:
-            if not (is_complete and only_pads_a_batch(self._trace, self._codes, rows, counts)):
-                self.repeats.append(
-                    find_repeats(self._trace, self._codes, rows, counts=counts, epoch=label)
-                )
-            elif self._population.size is None and len(self.epochs) == 1:
-                self.padding_assumed = True
-
-        is_finished = not is_last or self._labels.of_row[-1] == UNKNOWN
-        # A blurred epoch may still have samples in the shuffle buffer when the run ends.
-        if is_finished and not is_complete and number not in self._labels.blurred:
-            self.missing.append(self._find_missing(rows, covered, label))
-
-    def _finish_from_next_epoch(self, number: int, covered: Array) -> None:
-        """A step that two epochs share may be labelled as the later. Move its rows to their own."""
-        following = self.epochs[number + 1]
-        first_step = self._codes_in_step_of(following, 0)
-        codes, places = np.unique(first_step, return_index=True)
-        moved = places[~covered[codes]]
-        finishes_epoch = np.count_nonzero(covered) + len(moved) >= self._size
-        if finishes_epoch and 0 < len(moved) < len(first_step):
-            covered[self._codes[following[moved]]] = True
-            self.epochs[number + 1] = np.delete(following, moved)
-
-    def _find_missing(self, rows: Array, covered: Array, epoch: int) -> Missing:
-        all_ids = self._population.ids(self._first_id)
-        if all_ids is None:
-            absent = self._ids[~covered]
-        else:
-            absent = all_ids[~np.isin(all_ids, self._ids[covered])]
-        samples = self._size - int(np.count_nonzero(covered))
-        steps = self._trace.step[rows]
-        largest_step = int(np.diff(run_offsets(steps)).max())
-        return Missing(
-            epoch=epoch,
-            first_step=int(steps[0]),
-            last_step=int(steps[-1]),
-            samples=samples,
-            examples=tuple(map(self._trace.name_of, absent[:MAX_EXAMPLES])),
-            steps_worth=samples / largest_step,
-        )
-
-    def _has_seen_enough(self) -> bool:
-        if len(self.repeats) + len(self.missing) < _ENOUGH_FAULTS:
-            return False
-        # A rule may allow dropped last batches, and then later epochs still matter.
-        return bool(self.repeats) or any(missing.steps_worth >= 1 for missing in self.missing)
-
-    def _second_epoch_could_be_padding(self) -> bool:
-        if self._population.size is not None or self._trace.epoch is not None:
-            return False
-        if len(self.epochs) != 2:
-            return False
-        first, second = self.epochs
-        return len(second) / len(first) < _MAX_PADDING_SHARE
-
-    def _codes_in_step_of(self, rows: Array, index: int) -> Array:
-        """The samples among `rows` that share a step with `rows[index]`."""
-        steps = self._trace.step[rows]
-        return self._codes[rows[steps == steps[index]]]
+def _read(trace: Trace, expected: Expected) -> _Reading:
+    """A loader that repeats for ever is recorded as one pass, so its epochs have one label."""
+    reading = _read_offsets(trace, expected)
+    repeats = reading.coverage.repeats
+    has_one_label = trace.epoch is not None and np.ptp(trace.epoch) == 0
+    size = expected.population.size
+    if not repeats or not has_one_label or size is None or trace.index_epochs is not None:
+        return reading
+    is_short = repeats[0].extra_rows < _MIN_UNLABELLED_EPOCH * size
+    if is_short or isinstance(repeats[0].cause, Replay):
+        return reading
+    inferred = _read_offsets(replace(trace, epoch=None), expected)
+    if inferred.coverage.faulty_rows:
+        return reading
+    return inferred._replace(epochs_unlabelled=True)
 
 
-def _codes_of(samples: Array, ids: Array) -> Array:
-    """Number the samples from 0, by their place among the distinct `ids`."""
-    has_no_gaps = int(ids[-1]) - int(ids[0]) == len(ids) - 1
-    if has_no_gaps:
-        return samples - ids[0]
-    _, codes = np.unique(samples, return_inverse=True)
-    return codes
+def _read_offsets(trace: Trace, expected: Expected) -> _Reading:
+    """An `offset` column may mean something else, so it counts only where it excuses repeats."""
+    if trace.index_epochs is not None:
+        return _Reading(walk_pieces(trace, expected), has_pieces=True)
+    whole = walk_epochs(replace(trace, offset=None), expected)
+    if (whole.repeats or whole.padding_assumed) and could_be_pieces(trace):
+        in_pieces = walk_pieces(trace, expected)
+        is_no_longer_padded = whole.padding_assumed and not in_pieces.padding_assumed
+        if in_pieces.faulty_rows < whole.faulty_rows + is_no_longer_padded:
+            return _Reading(in_pieces, has_pieces=True)
+    return _Reading(whole)
 
 
-def _rows_by_epoch(labels: Array) -> list[Array]:
-    order = np.argsort(labels, kind="stable")
-    groups = np.split(order, run_offsets(labels[order])[1:-1])
-    return [rows for rows in groups if labels[rows[0]] != UNKNOWN]
+def _declared(trace: Trace, expected: Expected, coverage: Coverage) -> Declared | None:
+    if expected.finished_epochs is None:
+        return None
+    traced = len(coverage.epochs) if coverage.has_all_epochs else None
+    if (trace.index_epochs or 1) > 1:  # one block, which counts by the documents that it serves
+        traced = sum(len(trace.step[rows]) for rows in coverage.epochs) // expected.size
+    return Declared(expected.finished_epochs, traced, int(scramble(expected.ids).sum()))

@@ -183,3 +183,18 @@ def test_traced_packs_must_be_real_and_whole(packed, fault):
 def test_evaluation_traces(samples, expected):
     write_trace("eval.parquet", step=np.arange(len(samples)) // 10, sample=samples)
     assert failed(mlpack.check(eval_traces=["eval.parquet"], eval_samples=100)) == expected
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([1, 2, 3, 4], "has every step"),
+        ([0, 10, 20, 30], "go up by 10 at a time"),
+        ([0, 10, 20, 24], "go up by 10 at a time"),
+        ([0, 10, 20, 90], "jumps from step 20 to step 90"),
+    ],
+)
+def test_steps_that_skip_at_a_stride_are_a_warning(steps, expected):
+    report = mlpack.check(write_trace("run.parquet", step=steps, sample=[2, 0, 1, 3]))
+    assert expected in message(report, "coverage.steps")
+    assert statuses(report, "coverage.steps") == {"pass" if "every" in expected else "warn"}

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
+from mlpack.evidence.runs.epoch_walk import Missing
 from mlpack.evidence.runs.epochs import UNKNOWN, infer_epochs
 from mlpack.evidence.runs.population import Population
-from mlpack.evidence.runs.repeats import Replay, SharedShard
+from mlpack.evidence.runs.repeat_causes import Replay, SharedShard
 from mlpack.evidence.runs.sightings import Sighting
-from mlpack.evidence.runs.tally import Missing, tally_run
+from mlpack.evidence.runs.tally import tally_run
 from mlpack.traces.trace import Trace
 
 SIZE = 100

@@ -14,6 +14,7 @@ from mlpack.evidence.runs.run import Run
 from mlpack.evidence.runs.step_sizes import StepSizes, measure_step_sizes
 
 _MIN_NOISE_SHOWN = 0.0005  # less would print as 0.0%
+_MAX_DECIMALS = 6  # in the batch size that is advised
 
 
 @check("declared_size")
@@ -48,13 +49,22 @@ class _Limits:
     max_noise: float
 
     def judge(self, runs: Sequence[Run], experiment: Experiment) -> Outcome:
-        sizes = measure_step_sizes(runs, experiment.size)
-        if sizes is None:
+        if any(run.tally.index_epochs for run in runs):
+            return skipped("Megatron's index cache has no steps: give a trace of the run")
+        measures = measure_step_sizes(runs, experiment.size)
+        if not measures:
             return skipped("the trace has no step that is surely full: give a longer one")
         declared = experiment.batch_size
         if declared is None:
-            return skipped(f"{_describe(sizes)}; give --batch-size to check a declared one")
+            return skipped(f"{_describe(measures[0])}; give --batch-size to check a declared one")
 
+        outcomes = [self._compare(declared, sizes, runs[0].packs_per_step) for sizes in measures]
+        outcome = min(outcomes, key=lambda one: one.status == "fail")
+        if outcome.status != "pass" and all(run.tally.has_pieces for run in runs):
+            return self._compare_with_rows(declared, runs[0].packs_per_step) or outcome
+        return outcome
+
+    def _compare(self, declared: float, sizes: StepSizes, packs: float | None) -> Outcome:
         error = abs(declared - sizes.mean) / sizes.mean
         noise = sizes.noise(self.standard_errors)
         figure = (
@@ -63,14 +73,30 @@ class _Limits:
         )
         if noise >= _MIN_NOISE_SHOWN:
             figure += f" plus {noise:.1%} for noise"
-        if error > self.tolerance + noise:
-            packs = runs[0].packs_per_step
-            if packs and abs(declared / packs - 1) <= self.tolerance:
+        is_off = error > self.tolerance + noise
+        if is_off and not sizes.could_hide(declared, self.standard_errors):
+            if packs and self._is_near(declared, packs):
                 figure += ". It counts packs, not samples"
-            return broken(f"{figure}. Report a batch size of {round(sizes.mean)}")
-        if noise > self.max_noise:
+            return broken(f"{figure}. Report a batch size of {self._rounded(sizes.mean):.15g}")
+        if is_off or noise > self.max_noise:
             return skipped(f"too few steps to tell: {figure}")
         return passed(figure)
+
+    def _compare_with_rows(self, declared: float, rows: float | None) -> Outcome | None:
+        """Where documents are joined and cut into rows, the trainer's sample is the row."""
+        if rows is None:
+            return skipped("the trace holds pieces of documents: give a pack column to count rows")
+        if self._is_near(declared, rows):
+            return passed(f"a full step holds {rows:,.1f} rows of cut documents, as declared")
+        return None
+
+    def _is_near(self, declared: float, measured: float) -> bool:
+        return abs(declared / measured - 1) <= self.tolerance
+
+    def _rounded(self, mean: float) -> float:
+        """With the fewest decimals that still pass."""
+        figures = (round(mean, decimals) for decimals in range(_MAX_DECIMALS + 1))
+        return next((figure for figure in figures if self._is_near(figure, mean)), mean)
 
 
 def _describe(sizes: StepSizes) -> str:
