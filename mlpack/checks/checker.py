@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from mlpack.checks.catalogue import Evidence
@@ -13,17 +15,21 @@ from mlpack.checks.packed_input import PackedInput
 from mlpack.checks.rule_files import RuleSet, Scope, load_rules
 from mlpack.checks.rules.batch.logged import LoggedBatch
 from mlpack.checks.source_input import SourceInput
+from mlpack.errors import MlpackError
 from mlpack.evidence.packed.charts import charts_of_packed
 from mlpack.evidence.runs.charts import charts_of_experiment
 from mlpack.evidence.runs.evaluation import measure_evaluation
-from mlpack.evidence.runs.experiment import PackedFacts, measure_experiment
+from mlpack.evidence.runs.experiment import Experiment, PackedFacts, measure_experiment
 from mlpack.evidence.runs.population import Population
 from mlpack.files import PathLike
 from mlpack.results import Chart, Finding, LogVerdict, ResultSetVerdict
 from mlpack.submission.result_set import read_result_set
 from mlpack.submission.system import read_system
 from mlpack.submission.tree import Location
+from mlpack.traces.megatron_cache import by_data_set, is_index_cache
+from mlpack.traces.megatron_order import read_index_cache
 from mlpack.traces.reading import read_trace
+from mlpack.traces.trace import Trace
 
 _MAX_CHARTED_EXPERIMENTS = 3  # so that a report on a whole round stays small
 
@@ -86,7 +92,8 @@ class Checker:
         self.results.append(results.verdict())
         batch_size = results.batch_size or self._options.batch_size
         del results  # a large set's events need not stay in memory while its traces are read
-        self.check_traces(traces + traces_in(location), scope, batch_size, location.path)
+        experiment = self._measure_submitted(traces + traces_in(location), batch_size)
+        self._judge_experiment(experiment, scope, location.path)
 
     def check_system(self, path: Path, ruleset: str) -> None:
         """Several result sets may share a description, which is checked once."""
@@ -98,24 +105,65 @@ class Checker:
         self, traces: list[Path], scope: Scope, batch_size: float | None, where: PathLike
     ) -> None:
         """With no traces the rules still run, and say what they lack."""
-        data = None if self._packed is None else self._packed.data
-        experiment = measure_experiment(
-            (read_trace(path, data, self._options.covariates) for path in traces),
-            self._population() if traces else Population(),
+        groups = by_data_set(traces)
+        has_size = self._options.samples or self._source or self._packed
+        if len(groups) > 1 and has_size:
+            cause = f"it blends {len(groups)} data sets, which are judged one by one"
+            remedy = "Leave out `samples`, `source` and `packed`, or name one data set's caches."
+            raise MlpackError(cause, remedy, traces[0])
+        for paths in groups:
+            population = self._population() if paths else Population()
+            experiment = self._measure(map(self._read, paths), population, batch_size)
+            self._judge_experiment(experiment, scope, where)
+
+    def check_evaluation(self, path: Path, scope: Scope) -> None:
+        self._apply(scope, measure_evaluation(read_trace(path), self._options.eval_samples), path)
+
+    def _measure_submitted(self, paths: list[Path], batch_size: float | None) -> Experiment:
+        """A plan shows nothing of the runs that were logged, so it is set aside."""
+        plans = []
+
+        def recorded() -> Iterator[Trace]:
+            for path in paths:
+                trace = None if is_index_cache(path) else self._read(path)
+                if trace is None or trace.planned:
+                    plans.append(str(path))
+                else:
+                    yield trace
+                del trace  # before the next one is read
+
+        population = self._population() if paths else Population()
+        experiment = self._measure(recorded(), population, batch_size)
+        return replace(experiment, plans_set_aside=tuple(plans))
+
+    def _read(self, path: Path) -> Trace:
+        if not is_index_cache(path):
+            data = None if self._packed is None else self._packed.data
+            return read_trace(path, data, self._options.covariates)
+        if self._options.covariates:
+            cause = "Megatron's index cache has no columns"
+            raise MlpackError(cause, "Leave out `covariates`, or give a trace of the run.", path)
+        return read_index_cache(path)
+
+    def _measure(
+        self, traces: Iterator[Trace], population: Population, batch_size: float | None
+    ) -> Experiment:
+        return measure_experiment(
+            traces,
+            population,
             batch_size=batch_size,
             packing=self._packing,
             finished_epochs=self._options.epochs,
         )
+
+    def _judge_experiment(self, experiment: Experiment, scope: Scope, where: PathLike) -> None:
         self._apply(scope, experiment, where)
-        if not traces:
+        if not experiment.runs:
             self._untraced_experiments += 1
             return
         self._traced_experiments += 1
         if self._traced_experiments <= _MAX_CHARTED_EXPERIMENTS:
             self.charts += charts_of_experiment(experiment)
-
-    def check_evaluation(self, path: Path, scope: Scope) -> None:
-        self._apply(scope, measure_evaluation(read_trace(path), self._options.eval_samples), path)
 
     def _population(self) -> Population:
         """Packed data is what the runs read, so it comes before its source."""

@@ -20,6 +20,7 @@ from mlpack.submission.tree import (
     locate_logs,
 )
 from mlpack.traces.folders import RANK_FILE, run_files
+from mlpack.traces.megatron_cache import find_cache, is_index_cache
 from mlpack.traces.trace_files import SHAPE, looks_like_trace
 
 _TRACE_SUFFIXES = (".parquet", ".csv", ".jsonl", ".gz")
@@ -60,7 +61,7 @@ def sort_inputs(paths: list[Path]) -> Inputs:
             logs.append(path)
         elif not os.path.isfile(path):
             raise MlpackError("this is a broken link, or not a plain file", "Check the path.", path)
-        elif looks_like_trace(path):
+        elif is_index_cache(path) or looks_like_trace(path):
             inputs.traces.append(path)
         elif looks_like_log(path):
             logs.append(path)
@@ -68,6 +69,7 @@ def sort_inputs(paths: list[Path]) -> Inputs:
             raise MlpackError("this is neither a trace nor an MLLOG log", SHAPE, path, "line 1")
     inputs.sets = _each_set_once(inputs.sets, locate_logs(logs))
     _require_separate_runs(inputs.traces)
+    inputs.traces = _each_cache_once(inputs.traces)
     if inputs.traces and len(inputs.sets) > 1:
         cause = f"these traces could belong to any of {len(inputs.sets)} result sets"
         remedy = (
@@ -93,7 +95,7 @@ def traces_in(location: Location) -> list[Path]:
     for path in location.other_files:
         if path.suffix in _TRACE_SUFFIXES and _is_trace_file(path):
             runs.append(path)
-    return runs
+    return _each_cache_once(runs)
 
 
 def _add_folder(folder: Path, inputs: Inputs) -> None:
@@ -112,6 +114,8 @@ def _add_folder(folder: Path, inputs: Inputs) -> None:
 
 
 def _holds_traces(folder: Path) -> bool:
+    if is_index_cache(folder):
+        return True
     has_traces = any(map(_is_trace_file, folder.iterdir()))
     has_runs = any(os.path.isfile(path) and _is_rank_file(path) for path in folder.glob("*/*"))
     # For a folder of several runs, `run_files` raises an error that says how to name them.
@@ -124,6 +128,15 @@ def _each_set_once(from_folders: list[Location], from_logs: list[Location]) -> l
         location for location in from_logs if os.path.realpath(location.folder) not in by_folder
     ]
     return [*by_folder.values(), *others]
+
+
+def _each_cache_once(traces: list[Path]) -> list[Path]:
+    """A pattern matches all the files of Megatron's index cache, which are one run."""
+    runs: dict[Path, Path] = {}
+    for path in traces:
+        key = find_cache(path).description_file.resolve() if is_index_cache(path) else path
+        runs.setdefault(key, path)
+    return list(runs.values())
 
 
 def _require_separate_runs(traces: list[Path]) -> None:

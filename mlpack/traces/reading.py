@@ -60,6 +60,7 @@ def read_trace(
         file=None if files is None else files.codes,
         file_names=() if files is None else files.names,
         covariates={name: columns.pop(_COVARIATE + name) for name in dict.fromkeys(extra)},
+        index_epochs=None,
         planned=any(piece.planned for piece in pieces),
         names=[piece.names for piece in pieces if piece.names is not None],
         **columns,

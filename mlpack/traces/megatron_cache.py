@@ -1,0 +1,123 @@
+"""Which files make up the index cache in which Megatron stores a run's order."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlpack.errors import MlpackError, brief
+from mlpack.files import natural_key, read_small
+from mlpack.traces.folders import RANK_FILE
+
+REBUILD = "Give the cache as Megatron wrote it, or let Megatron build it again."
+_BLEND = "BlendedDataset"
+_CACHE_FILE = re.compile(
+    r"(?P<stem>.+-(?P<kind>\w*Dataset)-(?P<split>train|valid|test))-"
+    r"(description\.txt|(document|sample|shuffle|dataset|dataset_sample)_index\.npy)"
+)
+# Where the cache lies by default, seen from its own folder and from the two above it.
+_DEFAULT_FOLDERS = (".", "GPTDataset_indices", "cache/GPTDataset_indices")
+_MAX_DESCRIPTION_BYTES = 64 << 20  # a blend describes each of up to 32,767 data sets
+
+
+@dataclass(frozen=True)
+class IndexCache:
+    """The files of one data set or blend, which share the start of their names."""
+
+    folder: Path
+    stem: str
+    is_blend: bool
+
+    def file(self, ending: str) -> Path:
+        return self.folder / f"{self.stem}-{ending}"
+
+    @property
+    def description_file(self) -> Path:
+        return self.file("description.txt")
+
+    def description(self) -> dict[str, Any]:
+        content = read_small(self.description_file, _MAX_DESCRIPTION_BYTES)
+        try:
+            described = json.loads(content)
+        except (ValueError, RecursionError) as error:
+            cause = f"not valid JSON ({brief(error)})"
+            raise MlpackError(cause, REBUILD, self.description_file) from None
+        if not isinstance(described, dict):
+            raise MlpackError("it holds no JSON object", REBUILD, self.description_file)
+        return described
+
+
+def is_index_cache(path: Path) -> bool:
+    """Whether this is one of a cache's files, or a folder with the cache of a training set."""
+    if path.is_dir():
+        is_recorded = any(RANK_FILE.fullmatch(entry.name) for entry in path.iterdir())
+        return not is_recorded and bool(_caches_in(path))
+    return _CACHE_FILE.fullmatch(path.name) is not None
+
+
+def find_cache(path: Path) -> IndexCache:
+    """The one run that a path names."""
+    if not path.is_dir():
+        cache = _training_cache_of(path)
+        if cache is None:
+            remedy = "Give the files whose names have -train-, or their folder."
+            raise MlpackError("this is the order of Megatron's evaluation data", remedy, path)
+        return cache
+    caches = _caches_in(path)
+    runs = [cache for cache in caches if cache.is_blend] or caches
+    if len(runs) > 1:
+        kind = _BLEND if runs[0].is_blend else ""
+        cause = f"it holds {len(runs)} of Megatron's orders, which may be of different experiments"
+        pattern = runs[0].folder / f"*{kind}-train-description.txt"
+        raise MlpackError(cause, f"Name each run as its own argument: mlpack check {pattern}", path)
+    return runs[0]
+
+
+def by_data_set(runs: list[Path]) -> list[list[Path]]:
+    """The runs as they are or, if they are blends, the runs on each of their data sets."""
+    caches = [find_cache(path) for path in runs if is_index_cache(path)]
+    blends = [cache for cache in caches if cache.is_blend]
+    if not blends:
+        return [runs]
+    parts = [_parts_of(blend) for blend in blends]
+    if len(blends) < len(runs) or len(set(map(len, parts))) > 1:
+        cause = "the other runs do not blend the same number of data sets as this one"
+        raise MlpackError(cause, "Give runs of one experiment.", blends[0].description_file)
+    return [list(same_data) for same_data in zip(*parts, strict=True)]
+
+
+def _parts_of(blend: IndexCache) -> list[Path]:
+    """Each data set's cache lies beside the blend's, and is known by its description."""
+    beside = {
+        json.dumps(cache.description(), sort_keys=True): cache.description_file
+        for cache in _caches_in(blend.folder)
+        if not cache.is_blend
+    }
+    listed = blend.description().get("datasets")
+    if not isinstance(listed, list) or not listed:
+        raise MlpackError("it lists no data sets", REBUILD, blend.description_file)
+    keys = [json.dumps(described, sort_keys=True) for described in listed]
+    for place, key in enumerate(keys):
+        if key not in beside:
+            cause = f"the cache of its data set {place} is not in its folder"
+            raise MlpackError(cause, REBUILD, blend.description_file)
+    return [beside[key] for key in keys]
+
+
+def _caches_in(folder: Path) -> list[IndexCache]:
+    for name in _DEFAULT_FOLDERS:
+        files = sorted((folder / name).glob("*-train-*"), key=natural_key)
+        caches = dict.fromkeys(map(_training_cache_of, files))
+        if found := [cache for cache in caches if cache is not None]:
+            return found
+    return []
+
+
+def _training_cache_of(file: Path) -> IndexCache | None:
+    match = _CACHE_FILE.fullmatch(file.name)
+    if match is None or match["split"] != "train":
+        return None
+    return IndexCache(file.parent, match["stem"], is_blend=match["kind"] == _BLEND)
