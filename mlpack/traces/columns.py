@@ -94,7 +94,10 @@ class StoredColumn:
         """Spreadsheets in much of the world write 0,5 for a half."""
         import pyarrow.compute as pc
 
-        has_comma = ragged.to_numpy(pc.match_substring(self.cells, ","))
+        is_empty = ragged.to_numpy(pc.binary_length(self.cells)) == 0
+        if is_empty.any():
+            raise self._missing(is_empty)
+        has_comma = ragged.to_numpy(pc.match_substring(self.cells, ",")).astype(bool)
         is_ambiguous = ragged.to_numpy(pc.match_substring_regex(self.cells, _THOUSANDS_OR_DECIMALS))
         if has_comma.any() and is_ambiguous[has_comma].all():
             row = int(np.argmax(has_comma))
