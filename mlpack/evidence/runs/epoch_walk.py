@@ -18,6 +18,7 @@ from mlpack.traces.trace import Trace
 _ENOUGH_FAULTS = 6  # later epochs are not tallied, since no report would show them
 # With neither a size nor an epoch column, a second epoch this short may be just repeats.
 _MAX_PADDING_SHARE = 0.1
+_MIN_OPEN_END = 0.99  # of the run; a new sample this late shows that the data may not have run out
 # Naming missing samples takes a list of all ids, which must not dwarf the trace.
 _MAX_UNSEEN_IDS_LISTED = 10_000_000
 
@@ -180,7 +181,9 @@ class _EpochWalk:
         if len(self._epochs) != 2:
             return False
         first, second = self._epochs
-        return len(second) / len(first) < _MAX_PADDING_SHARE
+        # A blur in which new samples come to the end looks just like a resume with a new seed.
+        is_open_ended = first[-1] >= _MIN_OPEN_END * len(self._codes)
+        return len(second) / len(first) < _MAX_PADDING_SHARE or bool(is_open_ended)
 
     def _codes_in_step_of(self, rows: Array, index: int) -> Array:
         """The samples among `rows` that share a step with `rows[index]`."""

@@ -21,26 +21,44 @@ _MIN_SHARE_RISING = 0.75
 _MAX_SHARE_STARTED = 0.5
 # Rows of joined documents often start one each, but not nearly all of them.
 _MIN_SHARE_OF_PLACED_PACKS = 0.99
+# Real pieces come with under this share of so many expected first pieces once in a million runs.
+_MIN_EXPECTED_STARTS = 40
+_MIN_SHARE_OF_STARTS = 1 / 3
 
 
-def could_be_pieces(trace: Trace) -> bool:
+def could_be_pieces(trace: Trace, expected: Expected) -> bool:
     """False for offsets that are plainly something else, which must not excuse real repeats."""
     if trace.offset is None:
         return False
     is_first = trace.offset == 0
-    first_pieces = np.count_nonzero(is_first)
-    if first_pieces == len(is_first) or first_pieces * _MAX_PIECES_PER_DOCUMENT < len(is_first):
+    if np.count_nonzero(is_first) * _MAX_PIECES_PER_DOCUMENT < len(is_first):
         return False
-    return not _is_running_count(trace, trace.offset) and not _is_place_in_pack(trace, is_first)
+    if len(distinct(_pair_keys(trace.sample, trace.offset))) == len(expected.ids):
+        return False  # each sample has one offset, such as its place in a file
+    return not (
+        _is_running_count(trace.step, trace.offset, documents=len(expected.ids))
+        or _is_place_in_pack(trace, is_first)
+        or _lack_first_pieces(trace.sample, is_first, expected.population.size)
+    )
 
 
-def _is_running_count(trace: Trace, offset: Array) -> bool:
-    lowest = np.minimum.reduceat(offset, run_offsets(trace.step)[:-1])
+def _is_running_count(step: Array, offset: Array, documents: int) -> bool:
+    lowest = np.minimum.reduceat(offset, run_offsets(step)[:-1])
     if len(lowest) == 1 or (np.diff(lowest) > 0).mean() < _MIN_SHARE_RISING:
         return False
     # Long documents that are read straight through rise too, but each starts from 0.
-    started = int(np.count_nonzero(offset == 0))
-    return started < _MAX_SHARE_STARTED * len(distinct(trace.sample))
+    return int(np.count_nonzero(offset == 0)) < _MAX_SHARE_STARTED * documents
+
+
+def _lack_first_pieces(sample: Array, is_first: Array, size: int | None) -> bool:
+    """A run that started a share of all documents also started that share of the cut ones."""
+    if size is None:
+        return False
+    started = distinct(sample[is_first])
+    cut = distinct(sample[~is_first])
+    by_chance = len(cut) * min(len(started) / size, 1)
+    both = int(np.isin(cut, started, assume_unique=True).sum())
+    return by_chance >= _MIN_EXPECTED_STARTS and both < _MIN_SHARE_OF_STARTS * by_chance
 
 
 def _is_place_in_pack(trace: Trace, is_first: Array) -> bool:

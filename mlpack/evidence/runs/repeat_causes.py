@@ -199,8 +199,10 @@ def _fresh_draws(repeated: RepeatedRows, size: int | None) -> NewOrder | Replace
         return Replacement(of_stretches=True)
     rows = len(repeated.step)
     resumes = _by_resume(repeated)
-    if resumes and len(repeated.again) >= _MIN_REPEATS_FOR_PATTERN * len(resumes):
-        start = int(repeated.again[0])
+    start = int(repeated.again[0])
+    # With replacement, the repeats would grow as the square of the rows, from the first row on.
+    starts_late = len(repeated.again) * (start / rows) ** 2 >= _MIN_EXPECTED
+    if len(resumes) == 1 or (resumes and starts_late):
         expected = 0 if size is None else (rows - start) * min(start / size, 1)
         if len(repeated.again) >= _MIN_SHARE_OF_FRESH_DRAW * expected:
             return NewOrder(int(repeated.step[start]))

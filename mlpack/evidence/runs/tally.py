@@ -19,6 +19,8 @@ from mlpack.traces.trace import Trace
 
 # Of an epoch. Less than this after a whole epoch is taken for repeats, whatever its order.
 _MIN_UNLABELLED_EPOCH = 0.1
+# Steps' worth of documents that a finished epoch may hold without their first piece: a lost tail.
+_MAX_UNSTARTED_STEPS = 2
 
 
 class Strangers(NamedTuple):
@@ -113,10 +115,10 @@ def _read(trace: Trace, expected: Expected) -> _Reading:
     reading = _read_offsets(trace, expected)
     repeats = reading.coverage.repeats
     has_one_label = trace.epoch is not None and np.ptp(trace.epoch) == 0
-    size = expected.population.size
-    if not repeats or not has_one_label or size is None or trace.index_epochs is not None:
+    saw_all = len(expected.ids) == expected.population.size
+    if not (repeats and has_one_label and saw_all) or trace.index_epochs is not None:
         return reading
-    is_short = repeats[0].extra_rows < _MIN_UNLABELLED_EPOCH * size
+    is_short = repeats[0].extra_rows < _MIN_UNLABELLED_EPOCH * expected.size
     if is_short or isinstance(repeats[0].cause, Replay):
         return reading
     inferred = _read_offsets(replace(trace, epoch=None), expected)
@@ -130,12 +132,22 @@ def _read_offsets(trace: Trace, expected: Expected) -> _Reading:
     if trace.index_epochs is not None:
         return _Reading(walk_pieces(trace, expected), has_pieces=True)
     whole = walk_epochs(replace(trace, offset=None), expected)
-    if (whole.repeats or whole.padding_assumed) and could_be_pieces(trace):
-        in_pieces = walk_pieces(trace, expected)
-        is_no_longer_padded = whole.padding_assumed and not in_pieces.padding_assumed
-        if in_pieces.faulty_rows < whole.faulty_rows + is_no_longer_padded:
-            return _Reading(in_pieces, has_pieces=True)
+    if not (whole.repeats or whole.padding_assumed) or not could_be_pieces(trace, expected):
+        return _Reading(whole)
+    in_pieces = walk_pieces(trace, expected)
+    if trace.epoch is not None and in_pieces.missing:
+        # Some piece of each document is enough. But real pieces seldom lack their first.
+        if _most_steps_missing(in_pieces) >= _most_steps_missing(whole) + _MAX_UNSTARTED_STEPS:
+            return _Reading(whole)
+        in_pieces = replace(in_pieces, missing=whole.missing)
+    explains_padding = whole.padding_assumed and not in_pieces.faulty_rows
+    if explains_padding or in_pieces.faulty_rows < whole.faulty_rows:
+        return _Reading(in_pieces, has_pieces=True)
     return _Reading(whole)
+
+
+def _most_steps_missing(coverage: Coverage) -> float:
+    return max((missing.steps_worth for missing in coverage.missing), default=0)
 
 
 def _declared(trace: Trace, expected: Expected, coverage: Coverage) -> Declared | None:

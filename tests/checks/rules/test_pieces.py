@@ -80,6 +80,16 @@ def test_the_batch_size_of_cut_documents_may_count_rows():
     assert statuses(check(columns, batch_size=ROWS_PER_STEP / 2), "batch.size") == {"fail"}
 
 
+def test_a_place_in_the_pack_does_not_excuse_a_repeat_without_a_pack_column():
+    sample = np.insert(np.random.default_rng(0).permutation(SIZE), 1000, 7)
+    row = np.arange(len(sample))
+    first, second = np.flatnonzero(sample == 7)
+    offset = row % 3
+    offset[second] = offset[first] + 1
+    report = check({"step": row // 48, "sample": sample, "offset": offset}, samples=SIZE)
+    assert failed(report) == {"coverage.repeated"}
+
+
 OTHER_MEANINGS = {
     "bytes": lambda sample, row: sample * 4096,
     "row number": lambda sample, row: row,

@@ -126,6 +126,13 @@ def test_a_seed_drawn_anew_on_resume(samples, stretches):
     assert causes_of(np.concatenate(parts), samples) == {"new seed"}
 
 
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_a_new_seed_that_looks_like_a_blur_is_no_pass_without_a_size(seed):
+    sample = np.append(shuffled(0)[: SIZE // 2], shuffled(seed)[: SIZE // 2])
+    report = mlpack.check(write_trace("run.parquet", step=np.arange(SIZE) // BATCH, sample=sample))
+    assert statuses(report, "coverage.repeated") <= {"fail", "skip"}
+
+
 @with_and_without_size
 @pytest.mark.parametrize(
     "stretches",
