@@ -4,14 +4,16 @@ title: Any training run
 rules:
   - id: order.length_trend
     title: Length does not predict when a sample is seen
-    description: Looks for a trend, a cycle, or long stretches of the run that differ in length.
+    description: Looks for a trend, a cycle, a warm-up, or long stretches of the run that differ in length. Each --covariate is judged the same way.
     check: length_over_time
-    thresholds: &length_limits
+    thresholds:
       chance: 1.0e-7        # of a false alarm, for each pattern tried
       rank_share: 0.003     # of the variation in length that time may explain
       class_share: 0.015    # the same for the mix of lengths, in any shape
       packer_share: 0.03    # more for packed steps, since an online packer reorders sequences...
       packer_window: 2000   # ...within about this many
+      file_share: 0.3       # files may explain this much of the variation, and then widen chance
+      start_share: 0.1      # the squared shift of the first steps, in standard deviations of rank
     severity: fail
     applies: &random_lengths
       divisions: [closed]
@@ -28,7 +30,13 @@ rules:
     title: The samples of a step are no more alike in length than chance allows
     description: Looks at single steps, and at stretches of 2, 4, 8 and more.
     check: length_within_steps
-    thresholds: *length_limits
+    thresholds:  # as in order.length_trend
+      chance: 1.0e-7
+      rank_share: 0.003
+      class_share: 0.015
+      packer_share: 0.03
+      packer_window: 2000
+      file_share: 0.3
     severity: fail
     applies: *random_lengths
     source: *order_source
@@ -38,9 +46,47 @@ rules:
       pass: A shuffled stream is packed as it comes.
       fail: Batches are cut from sorted data, and only the batches are shuffled.
 
+  - id: order.length_choice
+    title: A run sees the lengths that the data set has
+    description: Needs --source or --packed, and gives no finding without them.
+    check: lengths_as_stored
+    thresholds: {chance: 1.0e-7, rank_share: 0.003, class_share: 0.015, file_share: 0.3}
+    severity: fail
+    applies: *random_lengths
+    source: *order_source
+    standing: practice
+    remedy: Give every sample the same chance, whatever its length.
+    examples:
+      pass: A run that stops at 4% has the data set's mix of lengths.
+      fail: Short samples are half again as likely to be drawn.
+
+  - id: order.cut_off
+    title: Sequences over some length are not dropped or truncated without a word
+    description: The rules allow a clean cut-off, so the other rules judge the data that it leaves. Needs --source or --packed.
+    check: no_cut_off
+    severity: warn
+    source: mlpack, after MLPerf Training rules, Data Representation
+    standing: practice
+    remedy: Say in the submission at which length the data is cut off.
+    examples:
+      pass: The runs see sequences of every length.
+      fail: No run sees a sequence of 512 tokens, though a fifth of the data has that length.
+
+  - id: order.relabelled
+    title: An id has one length in all runs and epochs
+    check: steady_lengths
+    severity: warn
+    applies: {divisions: [closed]}
+    source: mlpack
+    standing: practice
+    remedy: Trace each sample's place in the data set. If augmentation changes lengths, say so.
+    examples:
+      pass: Sample 7 has 120 tokens in every run.
+      fail: It has 120 in one run, and 480 in another.
+
   - id: order.distinct
     title: No two runs or epochs have the same order
-    description: Exact. It compares the sets of samples seen by the end of each step.
+    description: Exact. It compares the sets of samples seen by the end of each step, and the lengths in each step.
     check: distinct_orders
     thresholds: {chance: 1.0e-9}
     severity: fail
@@ -59,21 +105,21 @@ rules:
     description: Catches copies that are reversed, rotated, strided, jittered or partly reshuffled.
     check: unpredictable
     thresholds:
-      chance: 1.0e-5          # of a false alarm, over all pairs
-      share: 0.15             # of a run that may always agree
-      blocks: 250             # chance is that of this many shuffled files: half the reference's
-      largest_block: 0.025    # measured blocks up to this share widen the limit
+      chance: 1.0e-5          # of a false failure, over all pairs
+      doubt_chance: 0.002     # of a false warning
+      # The share of a run that may always agree:
+      share: 0.15             # for a failure, unless the runs pick single samples...
+      doubt_share: 0.1        # ...and for a warning
+      sample_share: 0.03      # where they pick single samples, as a share of those that both saw
+      blocks: 250             # files, half the reference's, where nothing shows what the runs shuffle
+      largest_block: 0.035    # larger files or blocks, as a share of the data, widen no limit
       open_files: 8           # the reference interleaves this many
-      # Runs that read dozens of files side by side agree on about the share that they have open.
-      many_files_factor: 1.3  # that share is measured at one moment, so this multiple is allowed...
-      many_files_margin: 0.1  # ...plus this...
-      many_files_share: 0.75  # ...up to this; 32 reference pipelines agree on half
-      max_useful_limit: 0.95  # a higher limit would let a copy through, so the rule is skipped
+      many_files_share: 0.75  # of all files may be open at once; 32 reference pipelines have half
     severity: fail
     applies: *random_order
     source: *order_source
     standing: practice
-    remedy: Permute all packs afresh for each run and epoch; do not derive one order from another.
+    remedy: Permute all packs, or a few hundred shards, afresh for each run and epoch; do not derive one order from another.
     examples:
       pass: Two runs of the reference happen to open one file of 500 at the same time.
       fail: Every run reads the files in one order, through a shuffle buffer.
@@ -103,17 +149,19 @@ rules:
       fail: Ten files are shuffled, and each is read through.
 
   - id: order.overlap
-    title: Runs that stop early do not see the same part of the data
+    title: Runs do not start, or stop early, on the same part of the data
     check: different_samples
     thresholds:
-      chance: 1.0e-5
       excess: 0.08         # of a run that may always be shared, beyond chance
-      max_by_chance: 0.97  # chance never excuses more, so that runs on the very same samples fail
+      sample_excess: 0.1   # where the runs pick single samples: of the share that chance gives
+      same_start: 0.6      # of what chance leaves, that all runs may not share at their start
+      fine_blocks: 500     # takes the place of `blocks` for a warning
       # These are as in order.predictable.
+      chance: 1.0e-5
+      doubt_chance: 0.002
       blocks: 250
+      largest_block: 0.035
       open_files: 8
-      many_files_factor: 1.3
-      many_files_margin: 0.1
       many_files_share: 0.75
     severity: fail
     applies: *random_order
@@ -123,6 +171,23 @@ rules:
     examples:
       pass: Two runs that each see 2% of the data share about 2% of their samples.
       fail: Every run shuffles only the first few files.
+
+  - id: order.file_order
+    title: A file's place in the list does not predict whether or when it is read
+    description: Needs a file column, or ids that are places, and gives no finding without them.
+    check: shuffled_files
+    thresholds:
+      chance: 1.0e-5       # of a false failure
+      doubt_chance: 0.002  # of a false warning
+      share: 0.1           # the correlation, or the lean toward the list's head, that is always allowed
+    severity: fail
+    applies: *random_order
+    source: *order_source
+    standing: practice
+    remedy: Shuffle the whole list of files in each run; in WebDataset, set shardshuffle to the number of shards.
+    examples:
+      pass: The list of 500 files is permuted, and each file is read from its head.
+      fail: The list goes through a buffer of 100 files, so a short run reads only from its head.
 
   - id: order.fixed
     title: Where the reference's order is fixed, all runs share one order

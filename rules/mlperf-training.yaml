@@ -8,6 +8,8 @@ rules:
   - {id: order.distinct, standing: binding, source: &random "MLPerf Training rules, Training Data Order and Random numbers"}
   - {id: order.predictable, standing: binding, source: *random}
   - {id: order.overlap, standing: binding, source: *order}
+  - {id: order.file_order, standing: binding, source: *order}
+  - {id: order.length_choice, standing: binding, source: *order}
   - {id: order.fixed, standing: binding, source: *order}
   - {id: order.evaluation, standing: binding, source: *order}
   - {id: order.blocks, standing: proposed, source: "training_policies pull request 448, never merged"}

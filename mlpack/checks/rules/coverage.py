@@ -53,9 +53,8 @@ def no_repeats(experiment: Experiment) -> Outcomes:
 
 @check("none_missing")
 def none_missing(experiment: Experiment, *, droppable_steps: float) -> Outcomes:
-    size = experiment.population.size
-
     def judge(run: Run) -> Outcome:
+        size = run.data_size
         tally = run.tally
         faults = _describe_absent_epochs(tally)
         faults += [

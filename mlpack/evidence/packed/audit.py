@@ -93,4 +93,4 @@ def _lower_bound(recount: Recount, limits: PackLimits) -> int | None:
 def _stored_profile(order: StoredOrder) -> LengthProfile | None:
     offsets = offsets_from(order.pack_sizes)
     steps = np.append(offsets[:-1:PACKS_PER_STEP], offsets[-1])
-    return length_profile(order.lengths, steps, order.pack_of_sequence, edge=0)
+    return length_profile(order.lengths, steps, order.pack_of_sequence, packed_offline=True)

@@ -13,6 +13,8 @@ _MAX_WAVES = 8192  # and so the largest stride that can be found
 # Block size is read from the slowest waves, in a table that is fine enough to hold them.
 _SLOW_WAVES = 3
 _TABLE_SIDE = 32
+# A sampler that favours some samples shows in a pattern or two of the table, and blocks in all.
+_SMOOTH_PATTERNS = 2
 
 
 class Agreement(NamedTuple):
@@ -22,6 +24,7 @@ class Agreement(NamedTuple):
     wave: float = 0.0  # the best fit of `place = k * other place + shift`, modulo the run
     waves_tried: int = 1
     block_share: float = 0.0  # of the shared samples, in one block that travels together
+    graininess: float = 1.0  # about 1 if single samples move on their own, and more for blocks
 
     @property
     def strongest(self) -> float:
@@ -34,11 +37,13 @@ def measure_agreement(first: Array, second: Array, overlap: float) -> Agreement:
         return Agreement()
     waves = min(_MAX_WAVES, 1 << len(first).bit_length())
     wave = max(_strongest_wave(first, second, waves), _strongest_wave(second, first, waves))
+    table = _table(first, second)
     return Agreement(
         correlation=abs(_correlation(first, second)) * overlap,
         wave=wave * overlap,
         waves_tried=2 * waves,
-        block_share=_block_share(first, second),
+        block_share=_block_share(table / len(first)),
+        graininess=_graininess(table),
     )
 
 
@@ -61,15 +66,28 @@ def _strongest_wave(first: Array, second: Array, waves: int) -> float:
     return float(np.abs(spectrum).max()) / len(first)
 
 
-def _block_share(first: Array, second: Array) -> float:
+def _table(first: Array, second: Array) -> Array:
+    """Counts the samples by their place in each pass."""
+    rows = (first * _TABLE_SIDE).astype(np.int64)
+    columns = (second * _TABLE_SIDE).astype(np.int64)
+    counts = np.bincount(rows * _TABLE_SIDE + columns, minlength=_TABLE_SIDE**2)
+    return counts.reshape(_TABLE_SIDE, _TABLE_SIDE)
+
+
+def _graininess(counts: Array) -> float:
+    """Pearson's chi-squared per degree of freedom, without the strongest patterns."""
+    counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    strengths = np.linalg.svd((counts - expected) / np.sqrt(expected), compute_uv=False)
+    degrees = math.prod(max(side - 1 - _SMOOTH_PATTERNS, 1) for side in counts.shape)
+    return float((strengths[_SMOOTH_PATTERNS:] ** 2).sum()) / degrees
+
+
+def _block_share(table: Array) -> float:
     """Blocks in random order put the same noise, one block's share, into every slow wave.
 
     A bias lifts only a few waves, so the median is taken.
     """
-    rows = (first * _TABLE_SIDE).astype(np.int64)
-    columns = (second * _TABLE_SIDE).astype(np.int64)
-    counts = np.bincount(rows * _TABLE_SIDE + columns, minlength=_TABLE_SIDE**2)
-    table = counts.reshape(_TABLE_SIDE, _TABLE_SIDE) / len(first)
     if_independent = np.outer(table.sum(axis=1), table.sum(axis=0))
     power = np.abs(np.fft.fft2(table - if_independent)) ** 2
     slow_in_first = power[1 : _SLOW_WAVES + 1]

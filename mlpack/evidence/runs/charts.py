@@ -8,7 +8,8 @@ import numpy as np
 
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.pairs import Pair, shared_samples, spread_places
-from mlpack.evidence.runs.run import Run, StepTokens
+from mlpack.evidence.runs.pass_lengths import StepTokens
+from mlpack.evidence.runs.run import Run
 from mlpack.results import Chart
 
 _MAX_LINE_POINTS = 200
@@ -19,9 +20,10 @@ _BAND_STANDARD_ERRORS = 3
 
 def charts_of_experiment(experiment: Experiment) -> list[Chart]:
     charts = [
-        _length_by_step(run, run.step_tokens)
+        _length_by_step(run, epoch.step_tokens)
         for run in experiment.runs[:_MAX_RUNS_DRAWN]
-        if run.step_tokens is not None
+        for epoch in run.lengths
+        if epoch.step_tokens is not None
     ]
     if experiment.pairs:
         closest = max(experiment.pairs, key=lambda pair: pair.agreement.strongest)

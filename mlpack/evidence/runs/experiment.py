@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from mlpack.evidence.runs.file_list import FileList, infer_file_list
 from mlpack.evidence.runs.pairs import Pair, choose_pairs, compare
 from mlpack.evidence.runs.passes import Pass
 from mlpack.evidence.runs.population import Population
@@ -34,8 +35,8 @@ class Experiment:
     @cached_property
     def size(self) -> int | None:
         """Of the data set: as given, or as shown by a run that went through it more than once."""
-        if self.population.size:
-            return self.population.size
+        if self.population.size:  # less what a cut-off leaves out
+            return max((run.data_size or 0 for run in self.runs), default=self.population.size)
         tallies = [run.tally for run in self.runs]
         sizes = [tally.seen for tally in tallies if tally.epochs > 1 and not tally.padding_assumed]
         return max(sizes, default=None)
@@ -45,10 +46,14 @@ class Experiment:
         return tuple(one for run in self.runs for one in run.passes)
 
     @cached_property
+    def file_list(self) -> FileList:
+        return infer_file_list(self.passes, self.size)
+
+    @cached_property
     def pairs(self) -> tuple[Pair, ...]:
         """Compared on first use, since the open division has no rule that needs them."""
         chosen = choose_pairs(self.passes)
-        return tuple(compare(first, second, self.size) for first, second in chosen)
+        return tuple(compare(first, second, self.size, self.file_list) for first, second in chosen)
 
 
 def measure_experiment(

@@ -15,18 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from mlpack.arrays import Array
-from mlpack.evidence.runs.pack_sample import SAMPLED_ROWS, sample_packs
+from mlpack.evidence.runs.likeness import Likeness
+from mlpack.evidence.runs.pack_sample import ASSUMED_PACK_SIZE, SAMPLED_ROWS, sample_packs
+from mlpack.evidence.runs.scores import MIN_ROWS_PER_CLASS, Scores, score
 
-# This share of each end is left out: an online packer starts empty, and ends by flushing its packs.
+# An online packer starts empty and ends by flushing, so this share of each end is left out for it.
 _EDGE = 0.02
-_MAX_CLASSES = 16
-_MIN_ROWS_PER_CLASS = 32
-_MIN_ROWS = 2 * _MIN_ROWS_PER_CLASS
+_MIN_SHARE_UNEVEN = 0.2  # of the steps differ in size from the last, where they are made of packs
+_MIN_ROWS = 2 * MIN_ROWS_PER_CLASS
 _MIN_STEPS = 2
-_MIN_CLASS_FILL = 0.3  # of an equal share; ties can leave a class emptier, and then it is merged
 _MAX_GROUPS = 1 << 16  # of steps in one table, which bounds its memory
 _MAX_GROUPS_OVER_TIME = 32  # so few stretches describe the course of the run, not its batches
-_MAX_COUNTED_LENGTH = 1 << 22  # longer lengths are ranked by sorting
 
 
 class Trend(NamedTuple):
@@ -41,9 +40,24 @@ class Stretches(NamedTuple):
     steps: int  # in each
 
 
+class Start(NamedTuple):
+    """The first steps, against the rest."""
+
+    steps: int
+
+
+class Selection(NamedTuple):
+    """The whole run, against the data set."""
+
+    shorter: bool
+
+
+Pattern = Trend | Cycle | Stretches | Start | Selection
+
+
 @dataclass(frozen=True)
 class Effect:
-    pattern: Trend | Cycle | Stretches
+    pattern: Pattern
     over_time: bool  # a pattern along the run, as opposed to likeness within small groups
     squares: float
     degrees: int
@@ -59,17 +73,9 @@ class LengthProfile:
     effects: tuple[Effect, ...]  # none if all samples have one length
     packed: bool = False  # steps are made of packs, which a packer may have reordered locally
     unseen_pack_size: float = 1.0  # how large those packs could be, if the trace lacks them
-
-
-class _Scores(NamedTuple):
-    """Each row's length, made free of the distribution."""
-
-    ranks: Array  # with mean 0 and variance 1
-    classes: Array
-    class_shares: Array
-
-    def take(self, rows: Array | slice) -> _Scores:
-        return _Scores(self.ranks[rows], self.classes[rows], self.class_shares)
+    inflation: float = 1.0  # of chance, by the packs that it has
+    likeness: tuple[Likeness, ...] = ()  # inside files, or inside blocks of each size tried
+    unseen_files: float | None = None  # how many the run may have read, if they cannot be measured
 
 
 class _Inflation(NamedTuple):
@@ -80,32 +86,70 @@ class _Inflation(NamedTuple):
 
 
 def length_profile(
-    lengths: Array, steps: Array, packs: Array | None, edge: float = _EDGE
+    values: Array,
+    steps: Array,
+    packs: Array | None,
+    *,
+    packed_offline: bool = False,
+    lengths: Array | None = None,
 ) -> LengthProfile | None:
-    """`steps` are offsets. None if there are too few rows or steps to say anything."""
-    trimmed_steps = int(edge * (len(steps) - 1))
+    """`steps` are offsets. None if there are too few rows or steps to say anything.
+
+    `values` may be a covariate. The `lengths` show how large unseen packs could be.
+    """
+    packed = _is_packed(steps, packs)
+    has_edges = packed and not packed_offline
+    trimmed_steps = int(_EDGE * (len(steps) - 1)) if has_edges else 0
     steps = steps[trimmed_steps : len(steps) - trimmed_steps]
     rows = slice(steps[0], steps[-1])
-    lengths = lengths[rows]
+    values = values[rows]
     steps = steps - steps[0]
-    if len(lengths) < _MIN_ROWS or len(steps) - 1 < _MIN_STEPS:
+    if len(values) < _MIN_ROWS or len(steps) - 1 < _MIN_STEPS:
         return None
-    if lengths.min() == lengths.max():
+    if values.min() == values.max():
         return LengthProfile(effects=())
 
-    scores = _score(lengths)
+    scores = score(values)
+    inflation = _Inflation()
+    unseen_pack_size = 1.0
     if packs is not None:
         sample = sample_packs(steps, packs[rows])
         by_pack = _Table.of(scores.take(sample.rows), sample.offsets)
-        effects = _effects(scores, steps, by_pack.inflation(scores.class_shares))
-        return LengthProfile(effects, packed=len(by_pack.sizes) < len(sample.rows))
+        inflation = by_pack.inflation(scores.class_shares)
+    elif packed:
+        unseen_pack_size = ASSUMED_PACK_SIZE if lengths is None else _largest_pack_size(lengths)
+    effects = _effects(scores, steps, inflation)
+    if not has_edges:
+        effects += tuple(_starts(scores, steps, inflation))
+    return LengthProfile(
+        effects, packed=packed, unseen_pack_size=unseen_pack_size, inflation=max(inflation)
+    )
 
-    effects = _effects(scores, steps, _Inflation())
-    inner_sizes = np.diff(steps)[1:-1]
-    if not len(inner_sizes) or np.ptp(inner_sizes) == 0:
-        return LengthProfile(effects)
-    # Steps that vary in size are made of packs.
-    return LengthProfile(effects, packed=True, unseen_pack_size=_largest_pack_size(lengths))
+
+def _is_packed(steps: Array, packs: Array | None) -> bool:
+    if packs is not None:
+        sample = sample_packs(steps, packs)
+        return len(sample.offsets) - 1 < len(sample.rows)
+    changes = np.diff(np.diff(steps)[1:-1])
+    return bool(np.count_nonzero(changes) > _MIN_SHARE_UNEVEN * len(changes))
+
+
+def _starts(scores: Scores, steps: Array, inflation: _Inflation) -> Iterator[Effect]:
+    """A warm-up can be too short to explain much of the whole run, and still be far from random."""
+    step_count = 1
+    while step_count <= _EDGE * (len(steps) - 1):
+        rows = int(steps[step_count])
+        total = float(scores.ranks[:rows].sum(dtype=np.float64))
+        yield Effect(
+            Start(step_count),
+            over_time=True,
+            squares=total**2 / rows,
+            degrees=1,
+            inflation=inflation.of_ranks,
+            rows=rows,
+            span=rows,
+        )
+        step_count *= 2
 
 
 def _largest_pack_size(lengths: Array) -> float:
@@ -114,28 +158,7 @@ def _largest_pack_size(lengths: Array) -> float:
     return float(np.mean(lengths.max() // np.maximum(sampled, 1)))
 
 
-def _score(lengths: Array) -> _Scores:
-    codes = lengths
-    if lengths.max() >= _MAX_COUNTED_LENGTH:
-        _, codes = np.unique(lengths, return_inverse=True)
-    shares = np.bincount(codes) / len(codes)
-    quantiles = np.cumsum(shares) - shares / 2
-    centred = quantiles - 0.5
-    ranks = centred / math.sqrt(shares @ centred**2)
-
-    class_count = min(_MAX_CLASSES, len(codes) // _MIN_ROWS_PER_CLASS)
-    classes = np.minimum((quantiles * class_count).astype(np.int64), class_count - 1)
-    is_filled = np.bincount(classes, shares, class_count) > _MIN_CLASS_FILL / class_count
-    merged = np.maximum(np.cumsum(is_filled) - 1, 0)  # a nearly empty class joins the one before
-    classes = merged[classes]
-    return _Scores(
-        ranks=ranks.astype(np.float32)[codes],
-        classes=classes.astype(np.int8)[codes],
-        class_shares=np.bincount(classes, shares),
-    )
-
-
-def _effects(scores: _Scores, steps: Array, inflation: _Inflation) -> tuple[Effect, ...]:
+def _effects(scores: Scores, steps: Array, inflation: _Inflation) -> tuple[Effect, ...]:
     step_count = len(steps) - 1
     stride = math.ceil(step_count / _MAX_GROUPS)
     whole_run = _Table.of(scores, np.append(steps[:-1:stride], steps[-1]))
@@ -156,7 +179,7 @@ class _Table(NamedTuple):
     counts: Array
 
     @classmethod
-    def of(cls, scores: _Scores, offsets: Array) -> _Table:
+    def of(cls, scores: Scores, offsets: Array) -> _Table:
         sizes = np.diff(offsets)
         class_count = len(scores.class_shares)
         cells = np.repeat(np.arange(len(sizes)) * class_count, sizes)

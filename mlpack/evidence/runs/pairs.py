@@ -11,8 +11,11 @@ import numpy as np
 
 from mlpack.arrays import Array, scramble
 from mlpack.evidence.runs.agreement import Agreement, measure_agreement
+from mlpack.evidence.runs.file_list import FileList
 from mlpack.evidence.runs.grid import Grid
+from mlpack.evidence.runs.openings import Opening, compare_openings
 from mlpack.evidence.runs.passes import Pass
+from mlpack.evidence.runs.units import Sharing, Unit, find_unit
 
 WHOLE = 0.9  # a pass that saw this share of the data counts as having seen all of it
 
@@ -23,6 +26,7 @@ _MIN_COVERAGE_FOR_GRID = 0.1
 # Two passes whose sizes are this close are placed by their own steps, with no need to rank.
 _SAME_SIZE = 0.99
 _MAX_RANKED_STEPS = 1 << 16
+_MIN_KEPT_ORDER = 0.5  # the correlation of places at which shared samples keep their order
 
 # Beyond this many passes, each is compared only with its neighbours, so that cost stays linear.
 _MAX_PASSES_FOR_ALL_PAIRS = 48
@@ -59,6 +63,10 @@ class Pair:
     coverage: Coverage | None  # None if the size of the data set is unknown
     agreement: Agreement
     grid: Grid | None
+    unit: Unit
+    keep_their_order: bool  # of the shared samples
+    openings: tuple[Opening, ...]
+    changed_lengths: int  # shared samples that were traced with two lengths
 
     @property
     def pack_size(self) -> float:
@@ -69,9 +77,19 @@ class Pair:
         return min(self.first.step_count, self.second.step_count)
 
     @property
-    def open_share(self) -> float:
-        """The share of the files that both passes have open at once, if that is very many."""
-        return min(self.first.open_share, self.second.open_share)
+    def many_files_at_once(self) -> bool:
+        return self.first.reading.many_files_at_once and self.second.reading.many_files_at_once
+
+    @property
+    def shows_files(self) -> bool:
+        """Whether the traces would show many files being open at once."""
+        readings = (self.first.reading, self.second.reading)
+        return all(reading.in_stored_order or reading.by_file for reading in readings)
+
+    @property
+    def opening_excess(self) -> float:
+        """Passes that read a share of all files side by side, from their heads, start with that."""
+        return max((opening.excess for opening in self.openings), default=0.0)
 
     @property
     def is_across_runs(self) -> bool:
@@ -105,7 +123,7 @@ def choose_pairs(passes: Sequence[Pass]) -> list[tuple[Pass, Pass]]:
     return [(passes[first], passes[second]) for first, second in sorted(chosen)]
 
 
-def compare(first: Pass, second: Pass, size: int | None) -> Pair:
+def compare(first: Pass, second: Pass, size: int | None, file_list: FileList) -> Pair:
     """`size` is the data set's."""
     shared = shared_samples(first, second)
     overlap = len(shared.in_first) / max(shared.compared, 1)
@@ -134,6 +152,21 @@ def compare(first: Pass, second: Pass, size: int | None) -> Pair:
                 in_second * second.seen / size,
                 share_per_sample=fewer / size / max(shared.compared, 1),
             )
+    shorter, longer = sorted((first, second), key=lambda one: _key_count(one, first, second))
+    is_shared = np.zeros(shared.compared, bool)
+    is_shared[shared.in_first if shorter is first else shared.in_second] = True
+    keep_their_order = agreement.correlation > _MIN_KEPT_ORDER * overlap
+    unit = find_unit(
+        shorter,
+        longer,
+        file_list,
+        Sharing(is_shared, keep_their_order, agreement.graininess),
+        coverage=None if coverage is None else coverage.longer,
+    )
+    seen_by_both = np.maximum(
+        first.steps[first.key_steps[shared.in_first]],
+        second.steps[second.key_steps[shared.in_second]],
+    )
     return Pair(
         first=first,
         second=second,
@@ -142,13 +175,29 @@ def compare(first: Pass, second: Pass, size: int | None) -> Pair:
         coverage=coverage,
         agreement=agreement,
         grid=grid,
+        unit=unit,
+        keep_their_order=keep_their_order,
+        openings=compare_openings(shorter, longer, seen_by_both, shared.compared, size),
+        changed_lengths=_changed_lengths(first, second, shared),
     )
 
 
-def shared_samples(first: Pass, second: Pass) -> SharedSamples:
+def _key_count(one: Pass, first: Pass, second: Pass) -> int:
+    """Of its keys, those that both passes would have kept."""
     limit = np.uint64(min(first.key_limit, second.key_limit))
-    first_keys = first.keys[: np.searchsorted(first.keys, limit, "right")]
-    second_keys = second.keys[: np.searchsorted(second.keys, limit, "right")]
+    return int(np.searchsorted(one.keys, limit, "right"))
+
+
+def _changed_lengths(first: Pass, second: Pass, shared: SharedSamples) -> int:
+    if first.key_lengths is None or second.key_lengths is None:
+        return 0
+    differs = first.key_lengths[shared.in_first] != second.key_lengths[shared.in_second]
+    return int(np.count_nonzero(differs))
+
+
+def shared_samples(first: Pass, second: Pass) -> SharedSamples:
+    first_keys = first.keys[: _key_count(first, first, second)]
+    second_keys = second.keys[: _key_count(second, first, second)]
     compared = min(len(first_keys), len(second_keys))
     if compared == 0:
         return SharedSamples(np.zeros(0, np.int64), np.zeros(0, np.int64), compared)

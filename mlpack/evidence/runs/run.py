@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from mlpack.arrays import Array, run_offsets, scramble
-from mlpack.evidence.runs.length_effects import LengthProfile, length_profile
+from mlpack.evidence.runs.cut_off import CutOff, as_named_by, find_cut_off, without_longer
+from mlpack.evidence.runs.kept_rows import keep_rows
 from mlpack.evidence.runs.pack_sample import ASSUMED_PACK_SIZE, sample_packs
+from mlpack.evidence.runs.pass_lengths import EpochLengths, PassLengths
 from mlpack.evidence.runs.passes import Pass, summarise_pass
 from mlpack.evidence.runs.population import Population
+from mlpack.evidence.runs.reading_pattern import measure_reading
 from mlpack.evidence.runs.step_gaps import StepGap, first_gap
+from mlpack.evidence.runs.storage import Storage
 from mlpack.evidence.runs.tally import Tally, tally_run
 from mlpack.evidence.runs.traced_packs import PackMismatches, compare_packs
 from mlpack.traces.trace import Trace
 
 _MAX_EPOCHS_MEASURED = 256  # for order; coverage is exact in all of them
-_MAX_PLACE = 2**40  # a larger id is a hash or a key, and not a place in the data set
-_ROWS_FOR_DEVIATION = 100_000
-
-
-class StepTokens(NamedTuple):
-    """The lengths of the first epoch, for the report's chart."""
-
-    totals: Array  # of each step
-    deviation: float  # of one sequence's length
 
 
 @dataclass(frozen=True)
@@ -41,9 +35,9 @@ class Run:
     full_steps: Array  # the samples in each step that is surely full
     packs_per_step: float | None
     passes: tuple[Pass, ...]
-    length_profiles: Mapping[int, LengthProfile]  # by epoch
-    step_tokens: StepTokens | None
-    has_lengths: bool
+    lengths: tuple[EpochLengths, ...]  # of each pass
+    cut_off: CutOff | None
+    data_size: int | None  # less what the cut-off drops
 
 
 class _PackSizes(NamedTuple):
@@ -57,6 +51,9 @@ def measure_run(
     """`number` is the run's place in its experiment."""
     rows = len(trace.step)
     first_id = population.first_id(trace.sample)
+    population = as_named_by(trace, population, first_id)
+    cut_off = find_cut_off(trace, population, first_id)
+    population = without_longer(population, cut_off)
     step_offsets = run_offsets(trace.step)
     step_numbers = trace.step[step_offsets[:-1]]
     has_own_packs = trace.pack is not None
@@ -68,30 +65,24 @@ def measure_run(
     if population.packs is not None and epochs:
         as_traced = trace if has_own_packs else replace(trace, pack=None)
         mismatches = compare_packs(as_traced, population.packs)
-        trace = replace(trace, length=population.packs.length_of[trace.sample])
+    if trace.length is None or population.packs is not None:
+        trace = replace(trace, length=population.lengths_of(trace.sample, first_id))
 
     is_full = _is_full_step(step_numbers, trace, epochs)
     full_steps = np.diff(step_offsets)[is_full]
     pack_sizes = _pack_sizes(trace, step_numbers[is_full], full_steps)
-    id_range = _id_range(trace, population, first_id)
-
-    passes = []
-    profiles = {}
-    step_tokens = None
-    for epoch in range(0, len(epochs), 1 + len(epochs) // _MAX_EPOCHS_MEASURED):
-        part = trace.take(epochs[epoch])
-        steps = run_offsets(part.step)
-        summary = summarise_pass(
-            part, steps, run=number, epoch=epoch, pack_size=pack_sizes.typical, id_range=id_range
+    storage = Storage.of(trace, tally.seen, population, first_id)
+    measured = [
+        _measure_epoch(
+            _without_repeats(trace.take(epochs[epoch]), tally),
+            run=number,
+            epoch=epoch,
+            pack_size=pack_sizes.typical,
+            storage=storage,
+            cut_off=cut_off,
         )
-        passes.append(summary)
-        if part.length is None:
-            continue
-        profile = length_profile(part.length, steps, part.pack)
-        if profile is not None:
-            profiles[epoch] = profile
-        if epoch == 0:
-            step_tokens = _step_tokens(part.length, steps)
+        for epoch in range(0, len(epochs), 1 + len(epochs) // _MAX_EPOCHS_MEASURED)
+    ]
 
     return Run(
         path=trace.path,
@@ -102,11 +93,49 @@ def measure_run(
         step_gap=first_gap(step_numbers),
         full_steps=full_steps,
         packs_per_step=pack_sizes.packs_per_step,
-        passes=tuple(passes),
-        length_profiles=profiles,
-        step_tokens=step_tokens,
-        has_lengths=trace.length is not None,
+        passes=tuple(summary for summary, _ in measured),
+        lengths=tuple(lengths for _, lengths in measured),
+        cut_off=cut_off,
+        data_size=population.size,
     )
+
+
+def _without_repeats(trace: Trace, tally: Tally) -> Trace:
+    """Copies of a sample would pass for samples that are alike in length."""
+    if not tally.repeats:
+        return trace
+    _, first_rows = np.unique(trace.sample, return_index=True)
+    return trace.take(np.sort(first_rows))
+
+
+def _measure_epoch(
+    trace: Trace,
+    *,
+    run: int,
+    epoch: int,
+    pack_size: float,
+    storage: Storage,
+    cut_off: CutOff | None,
+) -> tuple[Pass, EpochLengths]:
+    steps = run_offsets(trace.step)
+    hashes = scramble(trace.sample)
+    kept = keep_rows(trace, hashes, steps, storage)
+    reading, groups = measure_reading(trace.sample, kept, storage, pack_size)
+    summary = summarise_pass(
+        trace,
+        steps=steps,
+        hashes=hashes,
+        kept=kept,
+        reading=reading,
+        run=run,
+        epoch=epoch,
+        pack_size=pack_size,
+    )
+    del hashes
+    lengths = PassLengths(
+        trace=trace, steps=steps, kept=kept, reading=reading, groups=groups, storage=storage
+    )
+    return summary, lengths.measure(epoch, cut_off)
 
 
 def _with_pack_ids(trace: Trace, population: Population) -> Trace:
@@ -145,19 +174,3 @@ def _pack_sizes(trace: Trace, full_step_numbers: Array, full_steps: Array) -> _P
     if not len(in_full_steps):
         return _PackSizes(typical)
     return _PackSizes(typical, len(in_full_steps) / len(np.unique(in_full_steps)))
-
-
-def _id_range(trace: Trace, population: Population, first_id: int | None) -> int | None:
-    """One more than the last id, if ids are places in the data set."""
-    if population.size is not None:
-        return None if first_id is None else first_id + population.size
-    if not len(trace.sample) or trace.sample.min() < 0:
-        return None
-    highest = int(trace.sample.max())
-    return highest + 1 if highest < _MAX_PLACE else None
-
-
-def _step_tokens(lengths: Array, steps: Array) -> StepTokens:
-    stride = 1 + len(lengths) // _ROWS_FOR_DEVIATION
-    totals = np.add.reduceat(lengths, steps[:-1], dtype=np.int64)
-    return StepTokens(totals, float(lengths[::stride].std()))

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from helpers import failed, message, statuses, write_trace
-from loaders import buffered
+from simulation import buffered
 
 import mlpack
 

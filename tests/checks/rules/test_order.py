@@ -1,15 +1,18 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from biased_loaders import BIASED, few_blocks, one_seed
 from helpers import failed, message, statuses, write_trace
-from loaders import BIASED, HONEST, Setup, few_blocks, make_trace, one_seed, plain_shuffle
-from order_errors import failures
+from honest_loaders import HONEST, plain_shuffle
+from order_errors import OPTIONAL_EVIDENCE, judge
+from simulation import Setup, make_trace
 
 import mlpack
 
 WHOLE = Setup(size=20_000, batch=32, stop=1)
-EARLY = Setup(size=200_000, batch=32, stop=0.02)
+EARLY = Setup(size=200_000, batch=32, stop=0.04)
 TWICE = Setup(size=20_000, batch=32, stop=2)
 RULE_THAT_CATCHES = {
     "noisy curriculum, correlation 0.3": "order.length_trend",
@@ -19,6 +22,9 @@ RULE_THAT_CATCHES = {
     "strided copy": "order.predictable",
     "ten blocks, shuffled inside": "order.blocks",
     "same pool, fresh shuffle": "order.overlap",
+    "short warm-up": "order.length_trend",
+    "small shard buffer": "order.file_order",
+    "uneven interleaving": "order.file_order",
 }
 
 
@@ -38,8 +44,10 @@ def write_runs(loader, setup, runs=2, columns=("step", "sample", "length")):
 @pytest.mark.parametrize("columns", [True, False], ids=["all columns", "bare"])
 def test_honest_loaders_pass(name, setup, columns):
     rng = np.random.default_rng(0)
-    found = failures(HONEST[name], setup, runs=3, rng=rng, with_packs=columns, with_epochs=columns)
-    assert found == []
+    setup = replace(setup, evidence=frozenset(OPTIONAL_EVIDENCE if columns else ()))
+    result = judge(HONEST[name], setup, runs=3, rng=rng)
+    assert result.failures == []
+    assert result.warnings == []
 
 
 @pytest.mark.slow
@@ -53,7 +61,8 @@ def test_honest_loaders_pass(name, setup, columns):
     ids=str,
 )
 def test_biased_loaders_fail(name, setup):
-    found = failures(BIASED[name].loader, setup, runs=3, rng=np.random.default_rng(0))
+    setup = replace(setup, evidence=frozenset(OPTIONAL_EVIDENCE))
+    found = judge(BIASED[name].loader, setup, runs=3, rng=np.random.default_rng(0)).failures
     expected = RULE_THAT_CATCHES.get(name, "order.")
     assert any(finding.rule.startswith(expected) for finding in found)
 
@@ -70,7 +79,8 @@ def test_a_plain_shuffle_passes_every_rule_the_same_way_each_time(setup):
 
 def test_missing_evidence_is_a_skip():
     report = mlpack.check(write_runs(plain_shuffle, EARLY, runs=1, columns=("step", "sample")))
-    assert {finding.status for finding in report.findings if finding.family == "order"} == {"skip"}
+    judged = [finding for finding in report.findings if finding.status != "skip"]
+    assert [finding.rule for finding in judged if finding.family == "order"] == ["order.file_order"]
     assert report.verdict == "pass"
     assert not report.complete
     without_size = mlpack.check(write_runs(plain_shuffle, EARLY))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import failed, message, statuses, write_trace
-from loaders import buffered
+from simulation import buffered
 
 import mlpack
 

@@ -64,7 +64,7 @@ def test_overlap_is_a_share_of_the_shorter_run():
 
 
 def effect_of(kind, lengths):
-    effects = length_profile(lengths, STEPS, packs=None, edge=0).effects
+    effects = length_profile(lengths, STEPS, packs=None).effects
     (effect,) = [effect for effect in effects if isinstance(effect.pattern, kind)]
     return effect
 

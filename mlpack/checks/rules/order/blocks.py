@@ -7,18 +7,28 @@ from typing import NamedTuple
 import numpy as np
 
 from mlpack.checks.rules.for_runs import too_few_runs
-from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, passed, skipped
+from mlpack.checks.rules.order.excess import doubt_about
+from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, passed, skipped, warned
 from mlpack.checks.rules.registry import MIN_DIVISOR, check
 from mlpack.evidence.runs.chance import chi_squared_limit
 from mlpack.evidence.runs.experiment import Experiment
+from mlpack.evidence.runs.file_use import FileUse
 from mlpack.evidence.runs.grid import Grid
 from mlpack.evidence.runs.pairs import WHOLE, Pair
-from mlpack.evidence.runs.passes import IdStretches
+from mlpack.evidence.runs.units import Files, Samples
 
 _STEPS_PER_STRETCH = 2  # with fewer, one step alone keeps most of a stretch together
 _PARTS_TRIED = (2, 4, 5, 10)  # the coarse cuts of an epoch that the grid's hundredths allow
 # One pair alone must show a stretch this many times as long, with as many times the data.
 _SINGLE_PAIR_SCALE = 2
+# Files are read as units if at most this share of them is open at once. With more, a loader may be
+# shuffling blocks inside them.
+_MAX_OPEN_SHARE = 0.4
+_MIN_OPENING_EXCESS = 0.1  # with less, two passes do not read many files side by side
+# Neighbouring files make one stretch by luck, which is rare only in a short run.
+_MAX_HULL_FOR_SMALL_BLOCKS = 0.2
+_MIN_RUNS_FOR_SMALL_BLOCKS = 3
+_TOO_FEW_SHARDS = "There are too few shards: write the data to a few hundred"
 _NARROW_SHARE = 0.5  # of `stretch`: ids that usually come in stretches narrower are in no blocks
 
 
@@ -50,9 +60,11 @@ def small_blocks(
         if pair.grid is not None and pair.compared >= min_packs * pair.pack_size
     ]
     failure = (
-        _stretch_kept_together(mapped, stretch, together)
+        _large_files(experiment, block)
+        or _stretch_kept_together(mapped, stretch, together)
         or _large_blocks_side_by_side(mapped, block, chance)
         or _confined_to_large_blocks(experiment, block_width * stretch, confined_ids)
+        or _starts_in_large_blocks(experiment, block)
     )
     min_steps = int(_STEPS_PER_STRETCH / max(stretch, MIN_DIVISOR))
     if failure is not None:
@@ -60,14 +72,18 @@ def small_blocks(
     elif len(experiment.runs) < 2:
         yield too_few_runs(experiment)
     elif any(_is_long_enough(pair, min_coverage, min_steps) for pair, _ in mapped):
-        yield passed(f"no block of {together:.0%} of the data stays together from run to run")
+        yield passed(
+            f"no block of {together:.0%} of the data stays together from run to run; "
+            f"it could miss blocks of under {block:.1%}"
+        )
     elif _early_stops(experiment) and (
-        _overlap_as_by_chance(experiment, min_shared, overlap_tolerance)
+        _draws_small_units(experiment, block)
+        or _overlap_as_by_chance(experiment, min_shared, overlap_tolerance)
         or _ids_come_in_narrow_stretches(experiment, stretch, confined_ids)
     ):
         yield passed(
             "the runs stop early, but draw from all over the data, "
-            f"not from blocks of {stretch:.0%}"
+            f"not from blocks of {stretch:.0%}; it could miss smaller ones"
         )
     else:
         needed = f"{min_coverage:.0%} of an epoch, of at least {min_packs:g} packs"
@@ -112,7 +128,8 @@ def _large_blocks_side_by_side(
     mapped: list[_Mapped], block: float, chance: float
 ) -> Outcome | None:
     """Such blocks show only as lumps in where the samples go."""
-    whole = [item for item in mapped if item.pair.both_saw_all and not item.pair.open_share]
+    # Many files that are read side by side make lumps too, however small they are.
+    whole = [item for item in mapped if item.pair.both_saw_all and not item.pair.many_files_at_once]
     if not whole:
         return None
     for parts in _PARTS_TRIED:
@@ -124,31 +141,89 @@ def _large_blocks_side_by_side(
                 f"samples move between runs in blocks of about {share:.0%} of the data, "
                 f"where the limit is {limit:.0%}"
             )
-            return broken(message, whole[0].pair.second.path)
+            path = whole[0].pair.second.path
+            if all(_may_hide_many_open(pair) for pair, _ in whole):
+                return warned(f"{message}. {doubt_about(whole[0].pair)}", path)
+            return broken(message, path)
     return None
+
+
+def _may_hide_many_open(pair: Pair) -> bool:
+    return not pair.shows_files and pair.opening_excess >= _MIN_OPENING_EXCESS
+
+
+def _large_files(experiment: Experiment, block: float) -> Outcome | None:
+    """Named files that are read whole, one or a few at a time, are the blocks."""
+    first_epochs = [one for one in experiment.passes if one.epoch == 0]
+    if not first_epochs or experiment.size is None:
+        return None
+    largest_by_run = []
+    for one in first_epochs:
+        files = one.reading.files
+        if files is None or files.durations.sum() > _MAX_OPEN_SHARE * experiment.file_list.count:
+            return None
+        shares = files.weights * one.seen / experiment.size
+        if files.weights[shares > block].sum() < 1 / 2:
+            return None
+        largest_by_run.append(shares.max())
+    message = (
+        f"each run reads files of {min(largest_by_run):.1%} of the data in one go, "
+        f"where the limit is {block:.1%}. {_TOO_FEW_SHARDS}"
+    )
+    return broken(message, first_epochs[0].path)
+
+
+def _widest_in_every_run(experiment: Experiment, min_width: float, max_hull: float) -> float | None:
+    """The share of the ids in a block, if each run draws only from a few that are so wide."""
+    first_epochs = [one for one in experiment.passes if one.epoch == 0]
+    if len(first_epochs) < 2 or experiment.population.size is None:
+        return None
+    widest_by_run = []
+    for one in first_epochs:
+        stretches = one.reading.stretches
+        if stretches is None or stretches.widths.sum() > max_hull:
+            return None
+        if stretches.weights[stretches.widths >= min_width].sum() < WHOLE:
+            return None
+        widest_by_run.append(stretches.widths.max())
+    return float(min(widest_by_run))
 
 
 def _confined_to_large_blocks(
     experiment: Experiment, max_width: float, confined_ids: float
 ) -> Outcome | None:
     """Runs that stop early may share nothing, but their ids can still show large blocks."""
-    first_epochs = [one for one in experiment.passes if one.epoch == 0]
-    if len(first_epochs) < 2 or experiment.population.size is None:
+    width = _widest_in_every_run(experiment, max_width, confined_ids)
+    if width is None:
         return None
-    widest_by_run = []
-    for one in first_epochs:
-        if one.id_stretches is None:
-            return None
-        widths, weights = one.id_stretches
-        share_in_blocks = weights[widths >= max_width].sum()
-        if widths.sum() > confined_ids or share_in_blocks < WHOLE:
-            return None
-        widest_by_run.append(widths.max())
-    message = (
-        f"every run draws only from blocks of about {min(widest_by_run):.0%} of the ids, "
-        f"where the limit is {max_width:.0%}"
+    return broken(_only_from_blocks(width, max_width), experiment.runs[0].path)
+
+
+def _starts_in_large_blocks(experiment: Experiment, block: float) -> Outcome | None:
+    width = _widest_in_every_run(experiment, block, _MAX_HULL_FOR_SMALL_BLOCKS)
+    if width is None:
+        return None
+    message = _only_from_blocks(width, block)
+    if len(experiment.runs) < _MIN_RUNS_FOR_SMALL_BLOCKS:
+        message += ". Or they drew neighbouring files by luck: a third run would tell"
+        return warned(message, experiment.runs[0].path)
+    return broken(message, experiment.runs[0].path)
+
+
+def _only_from_blocks(width: float, limit: float) -> str:
+    return (
+        f"every run draws only from blocks of about {width:.1%} of the ids, "
+        f"where the limit is {limit:.1%}. {_TOO_FEW_SHARDS}"
     )
-    return broken(message, first_epochs[0].path)
+
+
+def _draws_small_units(experiment: Experiment, block: float) -> bool:
+    many_files = experiment.file_list.count * block >= 1
+    return all(
+        isinstance(pair.unit, Samples)
+        or (isinstance(pair.unit, Files) and pair.unit.named and many_files)
+        for pair in _early_stops(experiment)
+    )
 
 
 def _early_stops(experiment: Experiment) -> list[Pair]:
@@ -170,10 +245,10 @@ def _ids_come_in_narrow_stretches(
 ) -> bool:
     """Large blocks would show as a few wide stretches of ids."""
 
-    def are_narrow(stretches: IdStretches | None) -> bool:
-        if stretches is None or len(stretches.widths) == 1:
+    def are_narrow(stretches: FileUse | None) -> bool:
+        if stretches is None or len(stretches) == 1:
             return False
         have_gaps = stretches.widths.sum() < confined_ids
         return bool(have_gaps and np.median(stretches.widths) < _NARROW_SHARE * stretch)
 
-    return all(are_narrow(one.id_stretches) for one in experiment.passes)
+    return all(are_narrow(one.reading.stretches) for one in experiment.passes)

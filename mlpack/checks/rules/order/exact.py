@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
+from mlpack.arrays import Array
 from mlpack.checks.rules.for_runs import across_runs
 from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, counted, passed, skipped, warned
 from mlpack.checks.rules.registry import check
-from mlpack.evidence.runs.chance import log_chance_of_same_steps
+from mlpack.evidence.runs.chance import log_chance_of_same_lengths, log_chance_of_same_steps
 from mlpack.evidence.runs.evaluation import Evaluation
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.pairs import common_steps
@@ -42,7 +44,46 @@ def distinct_orders(experiment: Experiment, *, chance: float) -> Outcomes:
         outcome = _judge_twins(twin, one, experiment.size, chance)
         if outcome is not None:
             outcomes.setdefault((one.run, outcome.status), outcome)
-    return across_runs(experiment, outcomes.values(), "no two runs or epochs have the same order")
+    for one, outcome in _same_lengths(experiment.passes, chance):
+        outcomes.setdefault((one.run, outcome.status), outcome)
+    success = "no two runs or epochs have the same order; this is exact, and sees no near copy"
+    return across_runs(experiment, outcomes.values(), success)
+
+
+def _same_lengths(passes: Sequence[Pass], chance: float) -> Iterator[tuple[Pass, Outcome]]:
+    """The same lengths in the same steps are one order, whatever the ids."""
+    by_first_step: dict[int, list[tuple[Pass, Array]]] = defaultdict(list)
+    for one in passes:
+        ours = one.length_fingerprints
+        if ours is None:
+            continue
+        alike = by_first_step[int(ours[0])]
+        for other, theirs in alike[:_MAX_TWINS_TRIED]:
+            # A pass may stop within its last step.
+            steps = min(len(ours), len(theirs)) - 1
+            is_twin = steps > 0 and (ours[:steps] == theirs[:steps]).all()
+            if is_twin and math.exp(log_chance_of_same_lengths(ours[:steps])) < chance:
+                message = (
+                    f"{other.name} and {one.name} have the same lengths in each of "
+                    f"{counted(steps, 'step')}, so they have one order, whatever their ids"
+                )
+                yield one, broken(message, one.path)
+                break
+        alike.append((one, ours))
+
+
+def _cause_of_twins(first: Pass, second: Pass) -> str:
+    if first.run == second.run:
+        return (
+            "The loader does not reshuffle: call set_epoch(epoch) on the sampler or the data set "
+            "before each epoch"
+        )
+    if first.epoch != second.epoch:
+        return (
+            "Seeds that are close collide where a loader shuffles by seed + epoch, as "
+            "DistributedSampler does: draw each run's seed at random from a wide range"
+        )
+    return "The runs have the same seed, which may be the loader's default, or do not shuffle"
 
 
 def _find_twin(one: Pass, candidates: list[Pass]) -> Pass | None:
@@ -62,7 +103,8 @@ def _judge_twins(first: Pass, second: Pass, size: int | None, chance: float) -> 
     names = f"{first.name} and {second.name}"
     if log_chance < math.log(chance):
         steps = counted(len(samples_seen), "step")
-        return broken(f"{names} have the same order in all {steps} that both ran", second.path)
+        message = f"{names} have the same order in all {steps} that both ran"
+        return broken(f"{message}. {_cause_of_twins(first, second)}", second.path)
     if first.run == second.run:
         return None  # a last epoch of a step or two is no reason to doubt the run
     return skipped(f"{names} agree, but are too short to rule out chance", second.path)

@@ -1,0 +1,145 @@
+"""The data set as one run used it: the rules let a run cut or drop everything over one length."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mlpack.arrays import Array
+from mlpack.evidence.runs.pack_sample import ASSUMED_PACK_SIZE
+from mlpack.evidence.runs.population import Population
+from mlpack.packing.problem import Histogram
+from mlpack.traces.trace import Trace
+
+_MAX_CHANCE = 1e-6  # that a run meets no longer sequence by luck
+_MAX_CHANCE_IN_WHOLE_EPOCH = 1e-3  # where it met all the others, which is evidence in itself
+_ROWS_COMPARED = 20_000
+# Traced lengths may differ from stored ones, as by special tokens. Below this, the ids do.
+_MIN_CORRELATION = 0.5
+_MIN_SHARE_TRUNCATED_EXACTLY = 0.99
+
+
+class CutOff(NamedTuple):
+    max_length: int
+    longer: int  # sequences of the data set
+    total: int
+    dropped: bool  # or else truncated
+    log_chance: float  # that the run met none of them by luck
+    is_whole_epoch: bool  # the run has a row for each of the others
+
+
+def as_named_by(trace: Trace, population: Population, first_id: int | None) -> Population:
+    """Without what the source says of each id, if the trace's ids are not places in it."""
+    if population.packs is not None or population.stored_lengths is None:
+        return population
+    rows = _some_rows(trace)
+    stored = population.lengths_of(trace.sample[rows], first_id)
+    if stored is not None and (trace.length is None or _go_together(trace.length[rows], stored)):
+        return population
+    return replace(population, stored_lengths=None, file_offsets=None)
+
+
+def find_cut_off(trace: Trace, population: Population, first_id: int | None) -> CutOff | None:
+    histogram = population.histogram
+    if histogram is None:
+        return None
+    samples = len(trace.sample)
+    if trace.offset is not None:  # pieces of one document are one draw
+        samples = int(np.count_nonzero(trace.offset == trace.offset.min()))
+    draws = samples if population.packs is None else samples // ASSUMED_PACK_SIZE
+    stored = population.lengths_of(trace.sample, first_id)
+    traced = trace.length if trace.offset is None else None
+
+    if stored is not None:
+        cut_off = _above(int(stored.max()), histogram, draws)
+        if cut_off is None and traced is not None and population.packs is None:
+            return _truncation(traced, stored, histogram)
+        return cut_off
+    if traced is None:
+        return None
+    cut_off = _above(int(traced.max()), histogram, draws)
+    if cut_off is not None and _piles_up(traced, cut_off, histogram):
+        return cut_off._replace(dropped=False)
+    return cut_off
+
+
+def without_longer(population: Population, cut_off: CutOff | None) -> Population:
+    """The data set that is left, which every rule then judges by."""
+    if cut_off is None or not cut_off.dropped or population.size is None:
+        return population
+    return replace(
+        population,
+        size=population.size - cut_off.longer,
+        dropped=cut_off.longer,
+        max_length=cut_off.max_length,
+    )
+
+
+def _some_rows(trace: Trace) -> Array:
+    """Spread over the run. The length of a later piece says little of its document's."""
+    rows = np.arange(0, len(trace.sample), 1 + len(trace.sample) // _ROWS_COMPARED)
+    if trace.offset is None:
+        return rows
+    offsets = trace.offset[rows]
+    return rows[offsets == offsets.min()]
+
+
+def _go_together(traced: Array, stored: Array) -> bool:
+    stored = np.minimum(stored, traced.max())  # the run may have truncated them
+    if np.ptp(traced) == 0 or np.ptp(stored) == 0:
+        return True
+    return bool(np.corrcoef(traced, stored)[0, 1] >= _MIN_CORRELATION)
+
+
+def _above(max_length: int, histogram: Histogram, draws: int) -> CutOff | None:
+    """None if so many draws could well miss every longer sequence."""
+    total = histogram.sequences
+    longer = int(histogram.counts[histogram.lengths > max_length].sum())
+    others = total - longer
+    if not longer or not others:
+        return None
+    is_whole_epoch = draws >= others
+    draws = min(draws, others)
+    log_chance = _log_ways(others, draws) - _log_ways(total, draws)
+    if log_chance >= math.log(_MAX_CHANCE_IN_WHOLE_EPOCH if is_whole_epoch else _MAX_CHANCE):
+        return None
+    return CutOff(
+        max_length=max_length,
+        longer=longer,
+        total=total,
+        dropped=True,
+        log_chance=log_chance,
+        is_whole_epoch=is_whole_epoch,
+    )
+
+
+def _log_ways(items: int, chosen: int) -> float:
+    """Of choosing so many in order."""
+    return math.lgamma(items + 1) - math.lgamma(items - chosen + 1)
+
+
+def _truncation(traced: Array, stored: Array, histogram: Histogram) -> CutOff | None:
+    max_length = int(traced.max())
+    if stored.max() <= max_length:
+        return None
+    if np.mean(traced == np.minimum(stored, max_length)) < _MIN_SHARE_TRUNCATED_EXACTLY:
+        return None
+    return CutOff(
+        max_length=max_length,
+        longer=int(histogram.counts[histogram.lengths > max_length].sum()),
+        total=histogram.sequences,
+        dropped=False,
+        log_chance=-math.inf,
+        is_whole_epoch=False,
+    )
+
+
+def _piles_up(traced: Array, cut_off: CutOff, histogram: Histogram) -> bool:
+    """Truncated sequences all have the greatest length, and dropped ones leave no mark there."""
+    stored_there = int(histogram.counts[histogram.lengths == cut_off.max_length].sum())
+    if_dropped = stored_there / (cut_off.total - cut_off.longer)
+    if_truncated = (stored_there + cut_off.longer) / cut_off.total
+    return bool(np.mean(traced == cut_off.max_length) > (if_dropped + if_truncated) / 2)

@@ -1,0 +1,33 @@
+"""Traces from elsewhere, whose right verdicts are known."""
+
+import runpy
+
+import pytest
+from helpers import failed
+
+import mlpack
+
+TF_DATA_SAMPLES = 2_500_000
+
+
+@pytest.mark.slow
+def test_each_generated_case_gets_its_right_verdict(data):
+    cases = runpy.run_path(str(data.parent / "faults/traces.py"))
+    judged = {name: cases["judge"](case, 0) for name, case in cases["CASES"].items()}
+    assert len(judged) >= 17
+    assert {name: said for name, (is_right, said) in judged.items() if not is_right} == {}
+
+
+@pytest.mark.parametrize("pipelines", [1, 8, 32])
+def test_the_real_reference_passes_with_no_warning(data, pipelines):
+    report = mlpack.check(
+        data / f"tfdata_traces/reference_{pipelines}_run*", samples=TF_DATA_SAMPLES
+    )
+    assert {finding.status for finding in report.findings} == {"pass", "skip"}
+
+
+def test_the_real_reference_fails_without_its_file_shuffle(data):
+    report = mlpack.check(
+        data / "tfdata_traces/files_not_shuffled_32_run*", samples=TF_DATA_SAMPLES
+    )
+    assert failed(report) == {"order.overlap", "order.file_order"}

@@ -1,0 +1,154 @@
+"""The order rules judge by what a run shuffles: single samples, files, or something unseen."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import failed, message, statuses, write_trace
+from simulation import buffered
+
+import mlpack
+
+SIZE = 50_000
+PER_FILE = 100
+FILES = SIZE // PER_FILE
+EARLY = 2000
+BATCH = 25
+SCATTERED = np.random.default_rng(0).permutation(SIZE)
+
+
+def write_runs(order, runs=3, *, file=None, ids=None):
+    """`order` gives one run's places in storage. `file` and `ids` are functions of those."""
+    for run in range(runs):
+        places = order(np.random.default_rng(run))
+        columns = {"sample": places if ids is None else ids(places)}
+        if file is not None:
+            columns["file"] = file(places)
+        write_trace(f"run_{run}.parquet", step=np.arange(len(places)) // BATCH, **columns)
+    return "run_*.parquet"
+
+
+def numbered(places):
+    return places // PER_FILE
+
+
+def read(files):
+    return (files[:, None] * PER_FILE + np.arange(PER_FILE)).ravel()
+
+
+def shuffled_files(rng):
+    return read(rng.permutation(FILES))[:EARLY]
+
+
+def pool_of(share):
+    return lambda rng: rng.permutation(SCATTERED[: round(share * SIZE)])[:EARLY]
+
+
+def write_source(files):
+    for number in range(files):
+        rows = pa.table({"input_ids": [[1]] * (SIZE // files)})
+        pq.write_table(rows, f"source_{number}.parquet")
+    return "source_*.parquet"
+
+
+def test_a_pool_fails_with_files_and_is_in_doubt_without():
+    report = mlpack.check(write_runs(pool_of(0.5), file=numbered), samples=SIZE)
+    assert failed(report) == {"order.overlap"}
+    assert "favours a subset" in message(report, "order.overlap")
+    report = mlpack.check(write_runs(pool_of(0.5)), samples=SIZE)
+    assert statuses(report, "order.overlap") == {"warn"}
+    assert "a file column" in message(report, "order.overlap")
+
+
+def test_the_shards_of_a_source_stand_in_for_a_file_column():
+    source = write_source(files=50)
+    assert failed(mlpack.check(write_runs(pool_of(0.5)), source=source)) == {"order.overlap"}
+    assert failed(mlpack.check(write_runs(pool_of(1)), source=source)) == set()
+
+
+@pytest.mark.parametrize("rows", [EARLY, SIZE])
+def test_a_source_that_was_shuffled_into_other_shards_accuses_nobody(rows):
+    def with_three_files_in_common(rng):
+        files = rng.permutation(FILES)
+        if rows == EARLY:
+            files[rng.choice(EARLY // PER_FILE, 3, replace=False)] = [-1, -2, -3]
+        return np.array(list(dict.fromkeys(read(files % FILES))))[:rows]
+
+    runs = write_runs(with_three_files_in_common, runs=2, ids=SCATTERED.take)
+    assert failed(mlpack.check(runs, source=write_source(files=50))) == set()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        numbered,
+        lambda places: [f"/data/{hash((file, 1)):x}.tar" for file in numbered(places).tolist()],
+        lambda places: [f"part-{file}-of-{FILES}" for file in numbered(places)],
+    ],
+    ids=["numbers", "hashes", "of a total"],
+)
+def test_runs_that_pick_from_the_same_few_files_fail(name):
+    few = np.random.default_rng(9).permutation(FILES)[:40]
+
+    def order(rng):
+        return read(rng.permutation(few))[:EARLY]
+
+    report = mlpack.check(write_runs(order, file=name, ids=SCATTERED.take), samples=SIZE)
+    assert "order.overlap" in failed(report)
+    runs = write_runs(shuffled_files, file=name, ids=SCATTERED.take)
+    assert statuses(mlpack.check(runs, samples=SIZE), "order.overlap") == {"pass"}
+
+
+def test_a_file_for_each_sample_is_no_shard():
+    runs = write_runs(shuffled_files, file=lambda places: places)
+    assert failed(mlpack.check(runs, samples=SIZE)) == set()
+
+
+@pytest.mark.parametrize(("runs", "status"), [(2, "warn"), (3, "fail")])
+def test_runs_that_all_start_with_one_subset(runs, status):
+    def order(rng):
+        return np.append(rng.permutation(SCATTERED[:500]), rng.permutation(SCATTERED[500:]))
+
+    report = mlpack.check(write_runs(order, runs), samples=SIZE)
+    assert statuses(report, "order.overlap") == {status}
+
+
+@pytest.mark.parametrize("rows", [EARLY, SIZE])
+@pytest.mark.parametrize("file", [numbered, None])
+def test_a_small_shard_buffer_is_named(rows, file):
+    def order(rng):
+        return read(buffered(np.arange(FILES), 100, rng))[:rows]
+
+    report = mlpack.check(write_runs(order, file=file), samples=SIZE)
+    assert statuses(report, "order.file_order") == {"fail"}
+    assert "small buffer" in message(report, "order.file_order")
+
+
+def test_one_unshuffled_run_is_enough():
+    report = mlpack.check(write_runs(lambda rng: buffered(np.arange(SIZE), 1000, rng), runs=1))
+    assert "not shuffled" in message(report, "order.file_order")
+    assert failed(report) == {"order.file_order"}
+
+
+def test_too_few_shards_are_named():
+    def order(rng):
+        shards = rng.permutation(np.arange(SIZE).reshape(10, -1))
+        return rng.permuted(shards, axis=1).ravel()
+
+    runs = write_runs(order, file=lambda places: places * 10 // SIZE)
+    assert "too few shards" in message(mlpack.check(runs, samples=SIZE), "order.blocks")
+
+
+@pytest.mark.parametrize("rows", [EARLY, SIZE])
+def test_few_files_are_no_fault_if_blocks_inside_them_are_shuffled(rows):
+    runs = write_runs(
+        lambda rng: read(rng.permutation(FILES))[:rows], file=lambda places: places * 20 // SIZE
+    )
+    assert failed(mlpack.check(runs, samples=SIZE)) == set()
+
+
+def test_each_passing_rule_says_what_it_could_miss():
+    report = mlpack.check(write_runs(shuffled_files, file=numbered), samples=SIZE)
+    for rule in ("order.predictable", "order.overlap", "order.blocks", "order.file_order"):
+        assert statuses(report, rule) == {"pass"}
+        assert "could miss" in message(report, rule)
