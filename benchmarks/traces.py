@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from measure import MLPACK, best_run, header, lengths_like, row
 
 SAMPLES = 156_726_829  # in MLPerf's Wikipedia data
+FILES = 500
 RUNS = 10
 RANKS = 8
 BATCH_SIZE = 768
@@ -32,6 +33,7 @@ def write_trace(path, rows, lengths, seed, *, shuffled):
         "rank": pack % RANKS,
         "pack": pack,
         "sample": sample,
+        "file": sample * FILES // SAMPLES,
         "length": lengths[sample % len(lengths)],
     }
     pq.write_table(pa.table(columns), path)

@@ -31,7 +31,7 @@ class Timing(NamedTuple):
 
 
 def files_of(one: Pass) -> FileUse | None:
-    """The named files where the pass reads by file. Ranges of ids stand in, also for large files."""
+    """The named files, if the pass reads by file and they are small. Otherwise ranges of ids."""
     reading = one.reading
     if reading.pieces is None or reading.files is None:
         return reading.pieces or reading.files

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from mlpack.checks.rules.order.baseline import Tier, missing_evidence
 from mlpack.checks.rules.outcome import Outcome, broken, warned
 from mlpack.evidence.runs.pairs import Pair
+from mlpack.evidence.runs.units import Files, Samples
 
 _MIN_CHANCE = 1e-100  # a rule file may give 0
 
@@ -86,13 +87,15 @@ class PairTest:
         return None
 
     def _message(self, excess: _Excess) -> str:
-        message = f"{self.describe(excess.worst)}, where the limit is {excess.worst.limit:.0%}"
+        message = f"{self.describe(excess.worst)}, where the limit is {excess.worst.limit:.1%}"
         if excess.pairs_at_once > 1:
             message += f" for {excess.pairs_at_once} pairs at once"
         return message
 
 
 def doubt_about(pair: Pair) -> str:
+    if isinstance(pair.unit, Samples) or (isinstance(pair.unit, Files) and pair.unit.named):
+        return "It may be luck: more runs would settle it"
     return (
         "That is either a bias, or an honest loader that shuffles large blocks or reads many files "
         f"side by side. To settle it, give {missing_evidence(pair)}"

@@ -100,9 +100,9 @@ def different_samples(
 
 def _describe(measured: Measured) -> str:
     pair = measured.pair
-    what = f"they share {measured.share:.0%} of their samples"
+    what = f"they share {measured.share:.1%} of their samples"
     if isinstance(pair.unit, Files) and measured.share == pair.unit.shared:
-        what = f"{measured.share:.0%} of the samples come from files that both open"
+        what = f"{measured.share:.1%} of the samples come from files that both open"
     names = f"{pair.first.name} and {pair.second.name}"
     return f"{names} stop early on the same part of the data: {what}"
 

@@ -28,6 +28,8 @@ class _Limits:
 
     def measure(self, pair: Pair, level: float, tier: Tier) -> Measured:
         draw = self.baseline.draw(pair, tier)
+        if isinstance(pair.unit, Samples):  # how many they share is for order.overlap
+            draw = draw._replace(chance=max(draw.chance, pair.overlap))
         level /= 2  # for each measure
         by_open_files = self._by_open_files(pair)
         correlation = draw.correlation_limit(level) + by_open_files
@@ -100,7 +102,7 @@ def _describe(measured: Measured) -> str:
     pair = measured.pair
     return (
         f"a sample's place in {pair.first.name} predicts its place in {pair.second.name}: "
-        f"{measured.share:.0%} of the run agrees"
+        f"{measured.share:.1%} of the run agrees"
     )
 
 
