@@ -45,6 +45,10 @@ class Experiment:
     def passes(self) -> tuple[Pass, ...]:
         return tuple(one for run in self.runs for one in run.passes)
 
+    @property
+    def first_epochs(self) -> list[Pass]:
+        return [one for one in self.passes if one.epoch == 0]
+
     @cached_property
     def file_list(self) -> FileList:
         return infer_file_list(self.passes, self.size)

@@ -45,6 +45,17 @@ class SharedSamples(NamedTuple):
     in_first: Array  # indices into each pass's keys
     in_second: Array
     compared: int  # the keys that the shorter pass could have shared
+    first_is_shorter: bool
+
+    @property
+    def overlap(self) -> float:
+        return len(self.in_first) / max(self.compared, 1)
+
+    def as_mask(self) -> Array:
+        """Over the shorter pass's keys."""
+        mask = np.zeros(self.compared, bool)
+        mask[self.in_first if self.first_is_shorter else self.in_second] = True
+        return mask
 
 
 class CommonSteps(NamedTuple):
@@ -126,42 +137,20 @@ def choose_pairs(passes: Sequence[Pass]) -> list[tuple[Pass, Pass]]:
 def compare(first: Pass, second: Pass, size: int | None, file_list: FileList) -> Pair:
     """`size` is the data set's."""
     shared = shared_samples(first, second)
-    overlap = len(shared.in_first) / max(shared.compared, 1)
     fewer = min(first.seen, second.seen)
     more = max(first.seen, second.seen)
-    if size is None and overlap >= WHOLE and fewer >= WHOLE * more:
+    if size is None and shared.overlap >= WHOLE and fewer >= WHOLE * more:
         size = more  # the same samples twice: for their order, they are the data set
-
-    agreement = Agreement()
-    has_steps = min(first.step_count, second.step_count) >= MIN_STEPS
-    if has_steps and len(shared.in_first) >= _MIN_SHARED_SAMPLES:
-        same_samples = overlap >= WHOLE and fewer >= _SAME_SIZE * more
-        places = _places_in_pass if same_samples else _places_among_shared
-        agreement = measure_agreement(
-            places(first, shared.in_first), places(second, shared.in_second), overlap
-        )
-
     coverage = None
-    grid = None
     if size is not None:
         coverage = Coverage(shorter=min(fewer / size, 1), longer=min(more / size, 1))
-        if coverage.shorter >= _MIN_COVERAGE_FOR_GRID:
-            in_first, in_second = spread_places(first, second, shared)
-            grid = Grid.of(
-                in_first * first.seen / size,
-                in_second * second.seen / size,
-                share_per_sample=fewer / size / max(shared.compared, 1),
-            )
-    shorter, longer = sorted((first, second), key=lambda one: _key_count(one, first, second))
-    is_shared = np.zeros(shared.compared, bool)
-    is_shared[shared.in_first if shorter is first else shared.in_second] = True
-    keep_their_order = agreement.correlation > _MIN_KEPT_ORDER * overlap
-    unit = find_unit(
-        shorter,
-        longer,
-        file_list,
-        Sharing(is_shared, keep_their_order, agreement.graininess),
-        coverage=None if coverage is None else coverage.longer,
+
+    agreement = _agreement(first, second, shared)
+    shorter, longer = (first, second) if shared.first_is_shorter else (second, first)
+    sharing = Sharing(
+        is_shared=shared.as_mask(),
+        keep_their_order=agreement.correlation > _MIN_KEPT_ORDER * shared.overlap,
+        graininess=agreement.graininess,
     )
     seen_by_both = np.maximum(
         first.steps[first.key_steps[shared.in_first]],
@@ -171,21 +160,44 @@ def compare(first: Pass, second: Pass, size: int | None, file_list: FileList) ->
         first=first,
         second=second,
         compared=shared.compared,
-        overlap=overlap,
+        overlap=shared.overlap,
         coverage=coverage,
         agreement=agreement,
-        grid=grid,
-        unit=unit,
-        keep_their_order=keep_their_order,
+        grid=None if size is None else _grid(first, second, shared, size),
+        unit=find_unit(
+            shorter,
+            longer,
+            file_list,
+            sharing,
+            coverage=None if coverage is None else coverage.longer,
+        ),
+        keep_their_order=sharing.keep_their_order,
         openings=compare_openings(shorter, longer, seen_by_both, shared.compared, size),
         changed_lengths=_changed_lengths(first, second, shared),
     )
 
 
-def _key_count(one: Pass, first: Pass, second: Pass) -> int:
-    """Of its keys, those that both passes would have kept."""
-    limit = np.uint64(min(first.key_limit, second.key_limit))
-    return int(np.searchsorted(one.keys, limit, "right"))
+def _agreement(first: Pass, second: Pass, shared: SharedSamples) -> Agreement:
+    has_steps = min(first.step_count, second.step_count) >= MIN_STEPS
+    if not has_steps or len(shared.in_first) < _MIN_SHARED_SAMPLES:
+        return Agreement()
+    same_size = min(first.seen, second.seen) >= _SAME_SIZE * max(first.seen, second.seen)
+    places = _places_in_pass if same_size and shared.overlap >= WHOLE else _places_among_shared
+    return measure_agreement(
+        places(first, shared.in_first), places(second, shared.in_second), shared.overlap
+    )
+
+
+def _grid(first: Pass, second: Pass, shared: SharedSamples, size: int) -> Grid | None:
+    coverage = min(first.seen, second.seen) / size
+    if coverage < _MIN_COVERAGE_FOR_GRID:
+        return None
+    in_first, in_second = spread_places(first, second, shared)
+    return Grid.of(
+        in_first * first.seen / size,
+        in_second * second.seen / size,
+        share_per_sample=coverage / max(shared.compared, 1),
+    )
 
 
 def _changed_lengths(first: Pass, second: Pass, shared: SharedSamples) -> int:
@@ -196,14 +208,18 @@ def _changed_lengths(first: Pass, second: Pass, shared: SharedSamples) -> int:
 
 
 def shared_samples(first: Pass, second: Pass) -> SharedSamples:
-    first_keys = first.keys[: _key_count(first, first, second)]
-    second_keys = second.keys[: _key_count(second, first, second)]
+    limit = np.uint64(min(first.key_limit, second.key_limit))
+    first_keys = first.keys[: np.searchsorted(first.keys, limit, "right")]
+    second_keys = second.keys[: np.searchsorted(second.keys, limit, "right")]
+    first_is_shorter = len(first_keys) <= len(second_keys)
     compared = min(len(first_keys), len(second_keys))
     if compared == 0:
-        return SharedSamples(np.zeros(0, np.int64), np.zeros(0, np.int64), compared)
+        return SharedSamples(
+            np.zeros(0, np.int64), np.zeros(0, np.int64), compared, first_is_shorter
+        )
     nearest = np.searchsorted(second_keys, first_keys).clip(max=len(second_keys) - 1)
     in_first = np.flatnonzero(second_keys[nearest] == first_keys)
-    return SharedSamples(in_first, nearest[in_first], compared)
+    return SharedSamples(in_first, nearest[in_first], compared, first_is_shorter)
 
 
 def common_steps(first: Pass, second: Pass) -> CommonSteps:

@@ -8,27 +8,25 @@ import numpy as np
 
 from mlpack.checks.rules.for_runs import too_few_runs
 from mlpack.checks.rules.order.excess import doubt_about
+from mlpack.checks.rules.order.stored_blocks import (
+    confined_to_large_blocks,
+    large_files,
+    starts_in_large_blocks,
+)
 from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, passed, skipped, warned
 from mlpack.checks.rules.registry import MIN_DIVISOR, check
 from mlpack.evidence.runs.chance import chi_squared_limit
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.file_use import FileUse
 from mlpack.evidence.runs.grid import Grid
-from mlpack.evidence.runs.pairs import WHOLE, Pair
+from mlpack.evidence.runs.pairs import Pair
 from mlpack.evidence.runs.units import Files, Samples
 
 _STEPS_PER_STRETCH = 2  # with fewer, one step alone keeps most of a stretch together
 _PARTS_TRIED = (2, 4, 5, 10)  # the coarse cuts of an epoch that the grid's hundredths allow
 # One pair alone must show a stretch this many times as long, with as many times the data.
 _SINGLE_PAIR_SCALE = 2
-# Files are read as units if at most this share of them is open at once. With more, a loader may be
-# shuffling blocks inside them.
-_MAX_OPEN_SHARE = 0.4
 _MIN_OPENING_EXCESS = 0.1  # with less, two passes do not read many files side by side
-# Neighbouring files make one stretch by luck, which is rare only in a short run.
-_MAX_HULL_FOR_SMALL_BLOCKS = 0.2
-_MIN_RUNS_FOR_SMALL_BLOCKS = 3
-_TOO_FEW_SHARDS = "There are too few shards: write the data to a few hundred"
 _NARROW_SHARE = 0.5  # of `stretch`: ids that usually come in stretches narrower are in no blocks
 
 
@@ -60,11 +58,11 @@ def small_blocks(
         if pair.grid is not None and pair.compared >= min_packs * pair.pack_size
     ]
     failure = (
-        _large_files(experiment, block)
+        large_files(experiment, block)
         or _stretch_kept_together(mapped, stretch, together)
         or _large_blocks_side_by_side(mapped, block, chance)
-        or _confined_to_large_blocks(experiment, block_width * stretch, confined_ids)
-        or _starts_in_large_blocks(experiment, block)
+        or confined_to_large_blocks(experiment, block_width * stretch, confined_ids)
+        or starts_in_large_blocks(experiment, block)
     )
     min_steps = int(_STEPS_PER_STRETCH / max(stretch, MIN_DIVISOR))
     if failure is not None:
@@ -150,71 +148,6 @@ def _large_blocks_side_by_side(
 
 def _may_hide_many_open(pair: Pair) -> bool:
     return not pair.shows_files and pair.opening_excess >= _MIN_OPENING_EXCESS
-
-
-def _large_files(experiment: Experiment, block: float) -> Outcome | None:
-    """Named files that are read whole, one or a few at a time, are the blocks."""
-    first_epochs = [one for one in experiment.passes if one.epoch == 0]
-    if not first_epochs or experiment.size is None:
-        return None
-    largest_by_run = []
-    for one in first_epochs:
-        files = one.reading.files
-        if files is None or files.durations.sum() > _MAX_OPEN_SHARE * experiment.file_list.count:
-            return None
-        shares = files.weights * one.seen / experiment.size
-        if files.weights[shares > block].sum() < 1 / 2:
-            return None
-        largest_by_run.append(shares.max())
-    message = (
-        f"each run reads files of {min(largest_by_run):.1%} of the data in one go, "
-        f"where the limit is {block:.1%}. {_TOO_FEW_SHARDS}"
-    )
-    return broken(message, first_epochs[0].path)
-
-
-def _widest_in_every_run(experiment: Experiment, min_width: float, max_hull: float) -> float | None:
-    """The share of the ids in a block, if each run draws only from a few that are so wide."""
-    first_epochs = [one for one in experiment.passes if one.epoch == 0]
-    if len(first_epochs) < 2 or experiment.population.size is None:
-        return None
-    widest_by_run = []
-    for one in first_epochs:
-        stretches = one.reading.stretches
-        if stretches is None or stretches.widths.sum() > max_hull:
-            return None
-        if stretches.weights[stretches.widths >= min_width].sum() < WHOLE:
-            return None
-        widest_by_run.append(stretches.widths.max())
-    return float(min(widest_by_run))
-
-
-def _confined_to_large_blocks(
-    experiment: Experiment, max_width: float, confined_ids: float
-) -> Outcome | None:
-    """Runs that stop early may share nothing, but their ids can still show large blocks."""
-    width = _widest_in_every_run(experiment, max_width, confined_ids)
-    if width is None:
-        return None
-    return broken(_only_from_blocks(width, max_width), experiment.runs[0].path)
-
-
-def _starts_in_large_blocks(experiment: Experiment, block: float) -> Outcome | None:
-    width = _widest_in_every_run(experiment, block, _MAX_HULL_FOR_SMALL_BLOCKS)
-    if width is None:
-        return None
-    message = _only_from_blocks(width, block)
-    if len(experiment.runs) < _MIN_RUNS_FOR_SMALL_BLOCKS:
-        message += ". Or they drew neighbouring files by luck: a third run would tell"
-        return warned(message, experiment.runs[0].path)
-    return broken(message, experiment.runs[0].path)
-
-
-def _only_from_blocks(width: float, limit: float) -> str:
-    return (
-        f"every run draws only from blocks of about {width:.1%} of the ids, "
-        f"where the limit is {limit:.1%}. {_TOO_FEW_SHARDS}"
-    )
 
 
 def _draws_small_units(experiment: Experiment, block: float) -> bool:

@@ -33,7 +33,7 @@ class _Effect(NamedTuple):
 def shuffled_files(
     experiment: Experiment, *, chance: float, doubt_chance: float, share: float
 ) -> Outcomes:
-    first_epochs = [one for one in experiment.passes if one.epoch == 0]
+    first_epochs = experiment.first_epochs
     choices = _choices(experiment, first_epochs)
     timings = [(one, timing) for one in first_epochs if (timing := timing_of(one)) is not None]
     if not choices and not timings:
