@@ -66,10 +66,10 @@ def log_chance_of_same_lengths(fingerprints: Array) -> float:
     return len(fingerprints) * math.log(alike)
 
 
-def log_chance_of_head(mean_place: float, files: float) -> float:
-    """At most, that so many files from a shuffled list have so low a mean place, from 0 to 1."""
-    if mean_place >= 0.5:
-        return 0.0
-    for_many = -6 * files * (0.5 - mean_place) ** 2  # a uniform place has variance 1/12
-    for_few = files * math.log(files * mean_place) - math.lgamma(files + 1)  # a simplex's volume
-    return min(for_many, for_few)
+def log_chance_of_lean(mean: float, farthest: float, files: float) -> float:
+    """At most, that so many files from a shuffled list lie so near one end, from 0 to 1."""
+    bounds = [0.0, files * math.log(farthest)]
+    if mean < 0.5:
+        bounds.append(-6 * files * (0.5 - mean) ** 2)  # a uniform place has variance 1/12
+        bounds.append(files * math.log(files * mean) - math.lgamma(files + 1))  # a simplex's volume
+    return min(bounds)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlpack.arrays import Array
+from mlpack.evidence.runs.file_use import stretch_of_row
 from mlpack.evidence.runs.pack_sample import ASSUMED_PACK_SIZE
 from mlpack.evidence.runs.population import Population
 from mlpack.packing.problem import Histogram
@@ -52,18 +53,38 @@ def find_cut_off(trace: Trace, population: Population, first_id: int | None) -> 
     draws = samples if population.packs is None else samples // ASSUMED_PACK_SIZE
     stored = population.lengths_of(trace.sample, first_id)
     traced = trace.length if trace.offset is None else None
-
-    if stored is not None:
-        cut_off = _above(int(stored.max()), histogram, draws)
-        if cut_off is None and traced is not None and population.packs is None:
-            return _truncation(traced, stored, histogram)
-        return cut_off
-    if traced is None:
+    lengths = traced if stored is None else stored
+    if lengths is None:
         return None
-    cut_off = _above(int(traced.max()), histogram, draws)
-    if cut_off is not None and _piles_up(traced, cut_off, histogram):
+
+    cut_off = _above(int(lengths.max()), histogram, draws)
+    if cut_off is not None and stored is None and _piles_up(lengths, cut_off, histogram):
         return cut_off._replace(dropped=False)
+    if cut_off is not None and not cut_off.is_whole_epoch:
+        files = _files_without_longer(trace, cut_off, population, first_id)
+        if files is not None:
+            cut_off = _above(cut_off.max_length, histogram, draws=files)
+    if cut_off is None and stored is not None and traced is not None and population.packs is None:
+        return _truncation(traced, stored, histogram)
     return cut_off
+
+
+def _files_without_longer(
+    trace: Trace, cut_off: CutOff, population: Population, first_id: int | None
+) -> int | None:
+    """How many files the run read, if those may simply hold no longer sequence."""
+    if first_id is None or population.packs is not None:
+        return None
+    samples = trace.sample[_some_rows(trace)].astype(np.int64)
+    stretches = stretch_of_row(samples, in_use=cut_off.total - cut_off.longer)
+    if stretches is None:
+        return None
+    files = int(stretches.max()) + 1
+    # The last sample of each stretch may lie beside a file of long ones.
+    neighbours = population.lengths_of(trace.sample + 1, first_id)
+    if neighbours is not None and np.count_nonzero(neighbours > cut_off.max_length) > files:
+        return None
+    return files
 
 
 def without_longer(population: Population, cut_off: CutOff | None) -> Population:

@@ -33,8 +33,16 @@ class FileList:
         """The middle of each file's place in the list, from 0 to 1."""
         if not self.number_of:
             return None
-        length = max(self.count, max(self.number_of.values()) + 1)
-        return (np.array([self.number_of[name] for name in names]) + 0.5) / length
+        return (np.array([self.number_of[name] for name in names]) + 0.5) / self._length
+
+    @property
+    def highest_place(self) -> float:
+        """Of any file that a run opened."""
+        return (max(self.number_of.values()) + 0.5) / self._length
+
+    @property
+    def _length(self) -> float:
+        return max(self.count, max(self.number_of.values()) + 1)
 
 
 def infer_file_list(passes: Sequence[Pass], size: int | None) -> FileList:

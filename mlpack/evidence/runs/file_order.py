@@ -13,13 +13,18 @@ from mlpack.evidence.runs.file_use import FileUse
 from mlpack.evidence.runs.passes import Pass
 
 _FIRST_PLACE = 0.001  # the middle of the reference's first file
+# A shuffle is even over files, not ids. Files at one end of the list may be this many times larger.
+_MAX_SIZE_RATIO = 4
+_SIZE_EFFECT_MARGIN = 2  # a short pass shows only part of a large file
+_HIDDEN_SIZE_EFFECT = 0.25  # on the correlation, where many files are open and none is named
 _TIME_DEVIATION = 1 / math.sqrt(12)  # of times that are spread evenly from 0 to 1
 
 
-class Choice(NamedTuple):
-    """Which files were read."""
+class Lean(NamedTuple):
+    """How far from one end of the list the files that were read lie, at most, from 0 to 1."""
 
-    mean_place: float  # from 0 to 1; a shuffled list gives a half
+    mean: float  # a shuffled list gives a half
+    farthest: float
     files: float
 
 
@@ -28,6 +33,7 @@ class Timing(NamedTuple):
 
     correlation: float  # of a sample's time with its file's place among those that were read
     variance: float  # of that, if the list is shuffled
+    by_size: float  # what may come of large files, which stay open longer, lying at one end
 
 
 def files_of(one: Pass) -> FileUse | None:
@@ -39,20 +45,34 @@ def files_of(one: Pass) -> FileUse | None:
     return reading.files if reading.by_file and not are_large else reading.pieces
 
 
-def choice_of(one: Pass, file_list: FileList, size_is_known: bool) -> Choice | None:
+def leans_of(one: Pass, file_list: FileList, size_is_known: bool) -> dict[str, Lean]:
+    """By the end of the list, "head" or "tail", as far as each is known."""
     files = files_of(one)
     if files is None:
-        return None
-    if one.reading.pieces is not None and files.are_unbroken_ids:
-        if not size_is_known:  # then the end of the list is not
-            return None
-        mean_place = float(files.weights @ files.starts)
-        return Choice(max(mean_place, _FIRST_PLACE), 1 / float(files.weights @ files.weights))
-    places = file_list.places(one.reading.file_names)
+        return {}
     # A pass that picks single samples is likelier to open a large file, wherever that is.
-    if places is None or not one.reading.by_file:
-        return None
-    return Choice(float(places.mean()), len(places))
+    places = file_list.places(one.reading.file_names) if one.reading.by_file else None
+    if places is not None and file_list.is_exact:
+        return {"head": _lean(places), "tail": _lean(1 - places)}
+    if one.reading.pieces is not None and files.are_unbroken_ids and size_is_known:
+        return {
+            "head": _lean(_in_files_at_most(files.starts), files.weights),
+            "tail": _lean(_in_files_at_most(1 - files.ends), files.weights),
+        }
+    if places is not None:  # numbers may have gaps, so only the highest of all runs counts
+        return {"head": _lean(np.full(len(places), file_list.highest_place))}
+    return {}
+
+
+def _lean(distances: Array, weights: Array | None = None) -> Lean:
+    distances = distances.clip(_FIRST_PLACE, 1)
+    files = len(distances) if weights is None else 1 / float(weights @ weights)
+    return Lean(float(np.average(distances, weights=weights)), float(distances.max()), files)
+
+
+def _in_files_at_most(share_of_ids: Array) -> Array:
+    """The share of the files that it could take to hold so many ids."""
+    return _MAX_SIZE_RATIO * share_of_ids / (1 + (_MAX_SIZE_RATIO - 1) * share_of_ids)
 
 
 def timing_of(one: Pass) -> Timing | None:
@@ -63,7 +83,15 @@ def timing_of(one: Pass) -> Timing | None:
     lateness = files.mean_times - files.weights @ files.mean_times
     terms = files.weights * lateness / _TIME_DEVIATION
     variance = float(terms @ terms) * len(files) / (len(files) - 1)
-    return Timing(float(terms @ places), variance) if variance else None
+    if not variance:
+        return None
+    by_size = 0.0
+    if one.reading.stretches is None and files is one.reading.pieces:
+        by_size = _HIDDEN_SIZE_EFFECT if one.reading.many_files_at_once else 0.0
+    elif np.ptp(files.rows):
+        size_trend = abs(float(np.mean(_standardised(files.rows) * places)))
+        by_size = _SIZE_EFFECT_MARGIN * size_trend * float(files.weights @ files.durations)
+    return Timing(float(terms @ places), variance, by_size)
 
 
 def _standardised(values: Array) -> Array:

@@ -24,6 +24,7 @@ class Pass:
     keys: Array  # the kept samples' hashes, ascending
     key_steps: Array  # the step in which each was first seen
     key_ranks: Array | None  # only in a first epoch
+    key_files: Array | None  # the same
     key_lengths: Array | None  # as traced
     key_limit: int  # every sample with a hash up to this is kept
     seen: int  # distinct samples, estimated from the kept ones
@@ -68,6 +69,7 @@ def summarise_pass(
         keys=kept.keys,
         key_steps=kept.steps,
         key_ranks=None if trace.rank is None or epoch else trace.rank[kept.rows],
+        key_files=None if epoch else kept.files,
         key_lengths=None if lengths is None else lengths[kept.rows],
         key_limit=kept.key_limit,
         seen=kept.seen,

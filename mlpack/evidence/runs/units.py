@@ -33,6 +33,8 @@ _MAX_GRAININESS = 1.2  # four standard deviations above that of single samples
 class Samples:
     """Both passes pick single samples, or packs, from all files."""
 
+    is_certain: bool  # as opposed to judged by a source, which may have been written out anew
+
 
 @dataclass(frozen=True)
 class Files:
@@ -79,8 +81,12 @@ def find_unit(
             return files
         is_grainy = sharing.graininess > _MAX_GRAININESS * pack_size
         like_blocks = clumps is not None or sharing.keep_their_order or is_grainy
+        is_certain = shorter.reading.files_are_certain
+        if is_certain and shorter.key_files is not None and not sharing.is_shared.all():
+            # A block lies in one file, so what clumps across all files is no block.
+            like_blocks = _clump_size(shorter.key_files, sharing.is_shared, pack_size) is not None
         if not by_file and all(_picks_samples(one, like_blocks) for one in (shorter, longer)):
-            return Samples()
+            return Samples(is_certain)
     if coverage is not None and (stretches := _stretches(shorter, longer)):
         return stretches
     return Unknown(clumps)
@@ -186,22 +192,25 @@ def _share_within(ours: FileUse, theirs: FileUse) -> Array:
 
 def _clumps_in_pass(one: Pass, is_shared: Array, pack_size: float) -> float | None:
     """A shared file is read at one time, or by one rank, so it shows as a clump."""
+    times = one.key_steps / one.step_count
+    groupings = [(times * windows).astype(np.int64) for windows in _TIME_WINDOWS]
+    if one.key_ranks is not None:
+        groupings.append(np.unique(one.key_ranks, return_inverse=True)[1])
+    sizes = [_clump_size(groups, is_shared, pack_size) for groups in groupings]
+    largest = max(filter(None, sizes), default=None)
+    return None if largest is None else len(is_shared) / largest
+
+
+def _clump_size(groups: Array, is_shared: Array, pack_size: float) -> float | None:
+    """None if the shared samples are spread over the groups as single ones would be."""
     from scipy.special import chdtrc
 
     if is_shared.all() or not is_shared.any():
         return None
-    compared = len(is_shared)
-    times = one.key_steps[:compared] / one.step_count
-    groupings = [(times * windows).astype(np.int64) for windows in _TIME_WINDOWS]
-    if one.key_ranks is not None:
-        groupings.append(np.unique(one.key_ranks[:compared], return_inverse=True)[1])
-
-    sizes = []
-    for groups in groupings:
-        table = np.bincount(2 * groups + is_shared, minlength=2 * groups.max() + 2).reshape(-1, 2)
-        table = table[table.any(axis=1)]
-        degrees = len(table) - 1
-        size = dispersion_of(table)
-        if degrees and chdtrc(degrees, degrees * size / pack_size) < _CLUMP_CHANCE:
-            sizes.append(size)
-    return compared / max(sizes) if sizes else None
+    groups = groups[: len(is_shared)]
+    table = np.bincount(2 * groups + is_shared, minlength=2 * groups.max() + 2).reshape(-1, 2)
+    table = table[table.any(axis=1)]
+    degrees = len(table) - 1
+    size = dispersion_of(table)
+    is_clumped = degrees > 0 and chdtrc(degrees, degrees * size / pack_size) < _CLUMP_CHANCE
+    return size if is_clumped else None

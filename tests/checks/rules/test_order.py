@@ -58,7 +58,7 @@ def test_honest_loaders_pass(name, setup, columns):
         for name, bias in BIASED.items()
         for setup in filter(bias.exists_in, (WHOLE, EARLY, TWICE))
     ],
-    ids=str,
+    ids=lambda value: f"{value.stop} epochs" if isinstance(value, Setup) else value,
 )
 def test_biased_loaders_fail(name, setup):
     setup = replace(setup, evidence=frozenset(OPTIONAL_EVIDENCE))

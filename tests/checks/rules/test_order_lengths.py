@@ -201,3 +201,16 @@ def test_an_id_whose_length_changes_is_only_a_warning():
     assert report.verdict == "pass"
     steady = mlpack.check(write_runs(shuffle, length=LENGTHS))
     assert statuses(steady, "order.relabelled") == {"pass"}
+
+
+@pytest.mark.parametrize(("max_length", "status"), [(5000, "pass"), (400, "warn")])
+def test_files_that_were_never_opened_are_no_cut_off(max_length, status):
+    lengths = LENGTHS.copy()
+    lengths[-4 * PER_FILE :] = 2000
+
+    def order(rng):
+        places = four_files_at_once(rng)
+        return places[lengths[places] <= min(max_length, 512)][:EARLY]
+
+    report = mlpack.check(write_runs(order, length=lengths), source=as_array(lengths))
+    assert statuses(report, "order.cut_off") == {status}

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import failed, message, statuses, write_trace
-from simulation import buffered
+from simulation import buffered, round_robin
 
 import mlpack
 
@@ -152,3 +152,47 @@ def test_each_passing_rule_says_what_it_could_miss():
     for rule in ("order.predictable", "order.overlap", "order.blocks", "order.file_order"):
         assert statuses(report, rule) == {"pass"}
         assert "could miss" in message(report, rule)
+
+
+def dealt_to_workers(files, workers, rng):
+    """`files` are arrays of places. Each worker reads its own in turn."""
+    order = rng.permutation(len(files))
+    streams = [np.concatenate([files[each] for each in order[w::workers]]) for w in range(workers)]
+    return round_robin(streams)
+
+
+@pytest.mark.parametrize("rows", [2 * EARLY, SIZE])
+@pytest.mark.parametrize("has_column", [True, False])
+def test_large_files_at_one_end_of_the_list_are_no_fault(rows, has_column):
+    file_of = np.repeat(np.arange(FILES), np.repeat([50, 150], FILES // 2))
+    files = np.split(np.arange(SIZE), np.flatnonzero(np.diff(file_of)) + 1)
+    runs = write_runs(
+        lambda rng: dealt_to_workers(files, 32, rng)[:rows],
+        runs=5,
+        file=file_of.take if has_column else None,
+    )
+    assert statuses(mlpack.check(runs, samples=SIZE), "order.file_order") == {"pass"}
+
+
+def test_a_gap_in_the_numbers_of_the_files_is_no_fault():
+    def with_gap(places):
+        return np.where(numbered(places) < 450, numbered(places), numbered(places) + 1000)
+
+    runs = write_runs(shuffled_files, file=with_gap, ids=SCATTERED.take)
+    assert statuses(mlpack.check(runs, samples=SIZE), "order.file_order") == {"pass"}
+
+
+def test_runs_that_read_only_the_tail_of_the_list_fail():
+    runs = write_runs(lambda rng: read(rng.permutation(np.arange(350, FILES)))[:EARLY])
+    assert "toward the tail" in message(mlpack.check(runs, samples=SIZE), "order.file_order")
+
+
+@pytest.mark.parametrize(("file", "status"), [(numbered, "fail"), (None, "warn")])
+def test_runs_that_start_at_different_steps_of_one_order(file, status):
+    starts = iter(range(0, SIZE, EARLY // 4))
+    runs = write_runs(
+        lambda rng: SCATTERED[next(starts) :][:EARLY],
+        file=file,
+        ids=lambda places: [f"doc-{place}" for place in places],
+    )
+    assert statuses(mlpack.check(runs, samples=SIZE), "order.overlap") == {status}

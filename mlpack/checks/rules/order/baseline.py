@@ -15,6 +15,7 @@ _BLOCK_SIZE_MARGIN = 1.5  # a block's size is measured from only a few blocks
 _MIN_STEPS_FOR_FINE_PLACES = 9
 # Without the size of the data set: a shared file is seldom at about the same place in both runs.
 _ALIGNED_FILE_CHANCE = 0.04
+_UNCERTAIN_FACTOR = 4
 _HULL_MARGIN = 0.1  # the last stretches of a long run may be just the heads of their files
 
 
@@ -84,6 +85,11 @@ class Baseline:
         return coverage / max(self.largest_block, MIN_DIVISOR)
 
 
+def floor_factor(samples: Samples, tier: Tier) -> float:
+    """Many small blocks look like single samples, and only the run's own files rule them out."""
+    return _UNCERTAIN_FACTOR if tier is Tier.GENEROUS and not samples.is_certain else 1
+
+
 def draw_of_samples(pair: Pair) -> Draw:
     packs = max(1, pair.compared / pair.pack_size)
     if pair.step_count < _MIN_STEPS_FOR_FINE_PLACES:
@@ -97,4 +103,6 @@ def missing_evidence(pair: Pair) -> str:
     reading = pair.first.reading
     if reading.by_file or (reading.files is not None and reading.files_are_certain):
         return "more runs, or longer ones"
+    if reading.files is not None:
+        return "a file column in the traces, which names the files that the loader opened"
     return "a file column in the traces, or the shards that the runs read as --source or --packed"

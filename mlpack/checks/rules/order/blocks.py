@@ -20,7 +20,7 @@ from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.file_use import FileUse
 from mlpack.evidence.runs.grid import Grid
 from mlpack.evidence.runs.pairs import Pair
-from mlpack.evidence.runs.units import Files, Samples
+from mlpack.evidence.runs.units import Files, Samples, Unknown
 
 _STEPS_PER_STRETCH = 2  # with fewer, one step alone keeps most of a stretch together
 _PARTS_TRIED = (2, 4, 5, 10)  # the coarse cuts of an epoch that the grid's hundredths allow
@@ -147,7 +147,8 @@ def _large_blocks_side_by_side(
 
 
 def _may_hide_many_open(pair: Pair) -> bool:
-    return not pair.shows_files and pair.opening_excess >= _MIN_OPENING_EXCESS
+    is_hidden = isinstance(pair.unit, Unknown) and not pair.shows_files
+    return is_hidden and pair.opening_excess >= _MIN_OPENING_EXCESS
 
 
 def _draws_small_units(experiment: Experiment, block: float) -> bool:

@@ -94,7 +94,7 @@ class PairTest:
 
 
 def doubt_about(pair: Pair) -> str:
-    if isinstance(pair.unit, Samples) or (isinstance(pair.unit, Files) and pair.unit.named):
+    if pair.unit == Samples(is_certain=True) or (isinstance(pair.unit, Files) and pair.unit.named):
         return "It may be luck: more runs would settle it"
     return (
         "That is either a bias, or an honest loader that shuffles large blocks or reads many files "

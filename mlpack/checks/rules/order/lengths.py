@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from mlpack.checks.rules.for_runs import NO_TRACES
 from mlpack.checks.rules.length_limits import LengthLimits
-from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, counted, passed, skipped
+from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, counted, passed, skipped, warned
 from mlpack.checks.rules.registry import check
 from mlpack.errors import brief
 from mlpack.evidence.runs.cut_off import CutOff
@@ -19,6 +19,7 @@ from mlpack.evidence.runs.run import Run
 _PRECEDENCE = ("fail", "warn", "pass", "skip")
 # One run's files may lack the longest sequences by luck, though not by this much.
 _CERTAIN_LOG_CHANCE = -50
+_SORTED_SHARE = 0.65  # files that explain less may be domains that the loader mixes evenly
 _NO_LENGTHS = "no lengths: add a length column to the trace, or give --source or --packed"
 
 
@@ -174,8 +175,9 @@ def _sorted_files(
     if likeness.share / likeness.files <= limits.rank_share:
         return None
     name = brief(quantity.name)
-    return broken(
-        f"the run reads about {likeness.files:.0f} files, and they are sorted by {name} or hold "
-        f"one recipe each: the file explains {min(likeness.share, 1):.0%} of the variation, "
-        f"where the limit is {limits.file_share:.0%}"
+    outcome = broken if likeness.share > _SORTED_SHARE else warned
+    return outcome(
+        f"the run reads about {likeness.files:.0f} files, which differ as if they were sorted by "
+        f"{name} or held one recipe each: the file explains {min(likeness.share, 1):.0%} of the "
+        f"variation, where the limit is {limits.file_share:.0%}"
     )

@@ -5,7 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlpack.checks.rules.for_runs import across_runs
-from mlpack.checks.rules.order.baseline import Baseline, Tier, draw_of_samples, missing_evidence
+from mlpack.checks.rules.order.baseline import (
+    Baseline,
+    Tier,
+    draw_of_samples,
+    floor_factor,
+    missing_evidence,
+)
 from mlpack.checks.rules.order.excess import Measured, PairTest, doubt_about
 from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, skipped, warned
 from mlpack.checks.rules.registry import check
@@ -16,6 +22,7 @@ from mlpack.evidence.runs.units import Files, Samples, Unknown
 
 # Two honest runs can start with the same file. Three do so too seldom to matter.
 _MIN_RUNS_FOR_UNANIMITY = 3
+_MAX_SILENT_EXCESS = 0.5  # blocks that nothing shows never excuse more in common without a warning
 _UNKNOWN_UNIT_FACTOR = 2.5  # on `sample_excess`, where small blocks cannot be ruled out
 
 
@@ -26,10 +33,11 @@ class _Limits:
     sample_excess: float
 
     def measure(self, pair: Pair, level: float, tier: Tier) -> Measured:
-        by_samples = self.limit_for_samples(pair, level, self.sample_excess)
         if isinstance(pair.unit, Samples):
-            return Measured(pair, pair.overlap, by_samples)
+            excess = self.sample_excess * floor_factor(pair.unit, tier)
+            return Measured(pair, pair.overlap, self.limit_for_samples(pair, level, excess))
 
+        by_samples = self.limit_for_samples(pair, level, self.sample_excess)
         share = pair.overlap
         if isinstance(pair.unit, Files) and pair.overlap > by_samples:
             share = pair.unit.shared
@@ -38,8 +46,8 @@ class _Limits:
         most = self.baseline.many_files_share
         if self._may_read_many_heads(pair, tier):
             limit = max(limit, most)
-        if tier is Tier.STRICT and draw.chance < most / 2:
-            limit = min(limit, most)  # so much in common is never passed in silence
+        elif tier is Tier.STRICT and isinstance(pair.unit, Unknown):
+            limit = min(limit, draw.chance + _MAX_SILENT_EXCESS)
         return Measured(pair, share, limit)
 
     def limit_for_samples(self, pair: Pair, level: float, excess: float) -> float:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from mlpack.checks.rules.for_runs import across_runs
-from mlpack.checks.rules.order.baseline import Baseline, Tier, missing_evidence
+from mlpack.checks.rules.order.baseline import Baseline, Tier, floor_factor, missing_evidence
 from mlpack.checks.rules.order.excess import Measured, PairTest
 from mlpack.checks.rules.outcome import Outcome, Outcomes, skipped
 from mlpack.checks.rules.registry import MIN_DIVISOR, check
@@ -53,7 +53,7 @@ class _Limits:
 
     def _floor(self, pair: Pair, tier: Tier) -> float:
         if isinstance(pair.unit, Samples):
-            return self.sample_share * pair.overlap
+            return self.sample_share * pair.overlap * floor_factor(pair.unit, tier)
         return self.doubt_share if tier is Tier.STRICT else self.share
 
 

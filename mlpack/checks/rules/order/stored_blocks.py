@@ -76,5 +76,5 @@ def _widest_in_every_run(experiment: Experiment, min_width: float, max_hull: flo
 def _only_from_blocks(width: float, limit: float) -> str:
     return (
         f"every run draws only from blocks of about {width:.1%} of the ids, "
-        f"where the limit is {limit:.1%}. {_TOO_FEW_SHARDS}"
+        f"where the limit is {limit:.1%}. {_TOO_FEW_SHARDS}, and shuffle the whole list of them"
     )
