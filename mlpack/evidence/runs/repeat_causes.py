@@ -19,7 +19,6 @@ _MAX_SHARE_OF_EXPECTED = 0.1
 _MAX_WORKERS = 32  # of one rank
 _MIN_GAPS_FOR_TURNS = 16
 _REPEATS_FOR_TURNS = 100_000  # which keeps the search for the number of workers quick
-_WINDOWS = 16  # of the run, in which ranks that meet count once
 _MAX_RESUMES = 5  # in one epoch; more fresh starts than this are some other mistake
 
 # Copies of one stream: this share of the rows or more are repeats, half at best...
@@ -142,12 +141,10 @@ def _between_ranks(repeated: RepeatedRows) -> SharedShard | RanksOverlap | None:
     # A resume on another number of ranks moves samples between ranks too, but all at one gap.
     if _has_one_gap(repeated):
         return None
-    # The repeats of one shard go to one rank together, so each stretch of them counts once.
-    window = _WINDOWS * repeated.tick // (repeated.tick[-1] + 1)
-    meetings = [first_ranks, second_ranks, window[repeated.before], window[repeated.again]]
-    sampled = np.column_stack(meetings)[:: 1 + len(differ) // _REPEATS_FOR_TURNS]
-    first, second, *_ = np.unique(sampled, axis=0).T
-    if _are_absent(first == second, chance=1 / len(np.unique(repeated.rank))):
+    # So does a resume with a new seed, whose first copies all come before it and second ones after.
+    if repeated.tick[repeated.before].max() < repeated.tick[repeated.again].min():
+        return None
+    if _are_absent(~differ, chance=1 / len(np.unique(repeated.rank))):
         return RanksOverlap(rank, other_rank)
     return None
 
