@@ -12,6 +12,7 @@ from mlpack.evidence.runs.file_list import FileList
 from mlpack.evidence.runs.file_use import FileUse
 from mlpack.evidence.runs.passes import Pass
 
+_GROUPS = 32  # each is about the largest honest block
 _FIRST_PLACE = 0.001  # the middle of the reference's first file
 # A shuffle is even over files, not ids. Files at one end of the list may be this many times larger.
 _MAX_SIZE_RATIO = 4
@@ -47,6 +48,13 @@ def files_of(one: Pass) -> FileUse | None:
 
 def leans_of(one: Pass, file_list: FileList, size_is_known: bool) -> dict[str, Lean]:
     """By the end of the list, "head" or "tail", as far as each is known."""
+    return {
+        end: lean._replace(files=one.reading.chosen_at_most(lean.files))
+        for end, lean in _leans_of_files(one, file_list, size_is_known).items()
+    }
+
+
+def _leans_of_files(one: Pass, file_list: FileList, size_is_known: bool) -> dict[str, Lean]:
     files = files_of(one)
     if files is None:
         return {}
@@ -82,7 +90,12 @@ def timing_of(one: Pass) -> Timing | None:
     places = _standardised(np.arange(len(files)))
     lateness = files.mean_times - files.weights @ files.mean_times
     terms = files.weights * lateness / _TIME_DEVIATION
-    variance = float(terms @ terms) * len(files) / (len(files) - 1)
+    # Neighbouring files may be shuffled as one, so the terms also count in groups.
+    groups = np.bincount(np.arange(len(files)) * _GROUPS // len(files), terms)
+    count = 1 / float(files.weights @ files.weights)
+    together = count / one.reading.chosen_at_most(count)
+    variance = float(max(together * (terms @ terms), groups @ groups))
+    variance *= len(files) / (len(files) - 1)
     if not variance:
         return None
     by_size = 0.0

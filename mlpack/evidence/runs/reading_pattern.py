@@ -38,6 +38,12 @@ class ReadingPattern:
     in_stored_order: bool = False  # neighbours in storage are seen at about the same time
     many_files_at_once: bool = False
 
+    def chosen_at_most(self, files: float) -> float:
+        """Of so many files, those that were chosen on their own. Neighbours may go together."""
+        if self.stretches is None or self.pieces is None:
+            return files
+        return min(files, 1 / float(self.pieces.weights @ self.pieces.weights))
+
 
 @dataclass(frozen=True)
 class Groups:

@@ -102,7 +102,7 @@ def _named_files(shorter: Pass, longer: Pass, file_list: FileList) -> Files | No
     opened = len(theirs) / file_list.count
     return Files(
         named=True,
-        in_pass=ours.effective_count,
+        in_pass=shorter.reading.chosen_at_most(ours.effective_count),
         shared=float(ours.weights[is_shared].sum()),
         opened=opened,
         opened_at_most=opened,

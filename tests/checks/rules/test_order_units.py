@@ -196,3 +196,12 @@ def test_runs_that_start_at_different_steps_of_one_order(file, status):
         ids=lambda places: [f"doc-{place}" for place in places],
     )
     assert statuses(mlpack.check(runs, samples=SIZE), "order.overlap") == {status}
+
+
+@pytest.mark.parametrize("rows", [EARLY, SIZE])
+def test_neighbouring_files_may_be_shuffled_as_one(rows):
+    def order(rng):
+        folders = rng.permutation(np.arange(SIZE).reshape(100, -1))
+        return rng.permuted(folders, axis=1).ravel()[:rows]
+
+    assert failed(mlpack.check(write_runs(order, runs=5, file=numbered), samples=SIZE)) == set()

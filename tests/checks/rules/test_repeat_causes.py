@@ -113,6 +113,16 @@ def test_sampling_with_replacement(rows, samples):
     assert causes_of(list(sampler)[:rows], samples) == {"replacement"}
 
 
+def test_a_new_seed_for_shards_is_not_blamed_on_the_ranks():
+    def run_of(seed):
+        shards = np.random.default_rng(seed).permutation(SIZE // 64)[:64]
+        return in_turns((shards[:, None] * 64 + np.arange(64)).reshape(8, -1))
+
+    sample = np.append(run_of(0), run_of(1))
+    batch = np.arange(len(sample)) // BATCH
+    assert "rank seeds" not in causes_of(sample, step=batch // 8, rank=batch % 8)
+
+
 def test_shards_with_replacement():
     rng = np.random.default_rng(0)
     stream = (rng.integers(100, size=(60, 1)) * 200 + np.arange(200)).ravel()

@@ -15,6 +15,7 @@ _BLOCK_SIZE_MARGIN = 1.5  # a block's size is measured from only a few blocks
 _MIN_STEPS_FOR_FINE_PLACES = 9
 # Without the size of the data set: a shared file is seldom at about the same place in both runs.
 _ALIGNED_FILE_CHANCE = 0.04
+_MIN_FILES_PER_BLOCK = 1.5  # from here on, a loader seems to shuffle groups of files
 _UNCERTAIN_FACTOR = 4
 _HULL_MARGIN = 0.1  # the last stretches of a long run may be just the heads of their files
 
@@ -63,7 +64,11 @@ class Baseline:
         opened = min(opened, max(self.many_files_share, files.hull + _HULL_MARGIN), 1)
         if pair.coverage is None:
             return Draw(files.in_pass, opened)
-        units = max(files.in_pass, self._fewest_blocks(pair.coverage.shorter))
+        units = files.in_pass
+        blocks = _blocks_in_pass(pair)
+        if blocks is not None and blocks * _MIN_FILES_PER_BLOCK < units:
+            units = blocks / _BLOCK_SIZE_MARGIN
+        units = max(units, self._fewest_blocks(pair.coverage.shorter))
         return Draw(units, max(opened, pair.coverage.longer))
 
     def _draw_of_blocks(self, pair: Pair, clumps: float | None, tier: Tier) -> Draw:
@@ -71,9 +76,8 @@ class Baseline:
             return Draw(self.open_files, _ALIGNED_FILE_CHANCE)
         coverage = pair.coverage.shorter
         units = coverage * (self.fine_blocks if tier is Tier.STRICT else self.blocks)
-        measured = []
-        if pair.agreement.block_share:
-            measured.append(1 / (pair.agreement.block_share * pair.overlap))
+        blocks = _blocks_in_pass(pair)
+        measured = [] if blocks is None else [blocks]
         # Where nearly all is shared, the few that are not clump at the end of the run.
         if clumps is not None and pair.overlap < WHOLE:
             measured.append(clumps)
@@ -83,6 +87,12 @@ class Baseline:
 
     def _fewest_blocks(self, coverage: float) -> float:
         return coverage / max(self.largest_block, MIN_DIVISOR)
+
+
+def _blocks_in_pass(pair: Pair) -> float | None:
+    """Judged by how the shared samples move between the passes."""
+    share = pair.agreement.block_share * pair.overlap
+    return 1 / share if share else None
 
 
 def floor_factor(samples: Samples, tier: Tier) -> float:
