@@ -184,7 +184,7 @@ rules:
     applies: *random_order
     source: *order_source
     standing: practice
-    remedy: Shuffle the whole list of files in each run; in WebDataset, set shardshuffle to the number of shards.
+    remedy: Permute the whole list of files in each run. A buffer, such as WebDataset's shardshuffle, starts near its head.
     examples:
       pass: The list of 500 files is permuted, and each file is read from its head.
       fail: The list goes through a buffer of 100 files, so a short run reads only from its head.

@@ -17,7 +17,7 @@ from mlpack.checks.rules.outcome import Outcome, Outcomes, broken, skipped, warn
 from mlpack.checks.rules.registry import check
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.openings import Opening
-from mlpack.evidence.runs.pairs import Pair
+from mlpack.evidence.runs.pairs import Pair, common_steps
 from mlpack.evidence.runs.units import Files, Samples, Unknown
 
 # Two honest runs can start with the same file. Three do so too seldom to matter.
@@ -146,6 +146,8 @@ def _same_start(
         f"{min(shortest.overlap, 1):.0%} of their first {shortest.rows:,} samples"
     )
     if runs < _MIN_RUNS_FOR_UNANIMITY:
+        if common_steps(pairs[0].first, pairs[0].second).same.all():
+            return []  # one whole order is no luck, and `order.distinct` reports it
         return [warned(f"{message}. They may have drawn one file by luck: a third run would tell")]
     cause = "They take a fixed subset first, or have too few shards for their ranks and workers"
     return [broken(f"{message}. {cause}")]
