@@ -108,10 +108,12 @@ def test_junit_and_sarif_hold_the_same_failures(hostile):
     (run,) = sarif["runs"]
     rules = run["tool"]["driver"]["rules"]
     errors = [result for result in run["results"] if result["level"] == "error"]
-    assert [rules[error["ruleIndex"]]["id"] for error in errors] == failing_rules
+    assert {rules[error["ruleIndex"]]["id"] for error in errors} == set(failing_rules)
+    messages = " ".join(error["message"]["text"] for error in errors)
+    assert len(errors) + messages.count(". Also: ") == len(failing_rules)
     for error in errors:
         (location,) = error["locations"]
-        assert Path(location["physicalLocation"]["artifactLocation"]["uri"]).exists()
+        assert Path(location["physicalLocation"]["artifactLocation"]["uri"]).is_file()
 
 
 def test_one_fault_in_ten_logs_reads_as_one(cli):
