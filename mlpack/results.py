@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import asdict, dataclass, field
+import os
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 Status = Literal["pass", "warn", "fail", "skip"]
@@ -124,6 +125,8 @@ class Finding:
     standing: str = ""
     remedy: str = ""
     blocking: bool = False  # whether it fails the verdict, given --strict and --require
+    official: bool = False  # whether the official checkers reject the submission for it
+    result_set: str | None = None  # the path of the one that it is about
 
     @property
     def family(self) -> str:
@@ -140,7 +143,7 @@ class LogVerdict:
 
 @dataclass(frozen=True)
 class ResultSetVerdict:
-    """The official verdicts on one benchmark's runs. None marks one that does not apply."""
+    """The verdicts on one benchmark's runs. None marks one that does not apply."""
 
     path: str
     benchmark: str | None
@@ -151,13 +154,42 @@ class ResultSetVerdict:
     rcp_ok: bool | None
     scaling_factor: float | None
     minutes: float | None
+    verdict: Literal["pass", "fail"] | None = None  # by the findings on it and on its system
+    compliant_logs: int | None = None
+    energy_joules: float | None = None
+    system: str | None = None  # the path of its description
+
+
+def findings_by_result_set(
+    results: list[ResultSetVerdict], findings: list[Finding]
+) -> dict[str, list[Finding]]:
+    """A finding on a system's description belongs to each result set of that system."""
+    by_set: dict[str, list[Finding]] = {result.path: [] for result in results}
+    sets_by_system = defaultdict(list)
+    for result in results:
+        if result.system is not None:
+            sets_by_system[os.path.abspath(result.system)].append(result.path)
+    for finding in findings:
+        if finding.result_set in by_set:
+            by_set[finding.result_set].append(finding)
+        elif finding.path is not None:
+            for path in sets_by_system.get(os.path.abspath(finding.path), []):
+                by_set[path].append(finding)
+    return by_set
+
+
+def with_verdicts(
+    results: list[ResultSetVerdict], findings: list[Finding]
+) -> list[ResultSetVerdict]:
+    blocking = findings_by_result_set(results, [each for each in findings if each.blocking])
+    return [replace(each, verdict="fail" if blocking[each.path] else "pass") for each in results]
 
 
 @dataclass(frozen=True)
 class Chart:
     """The numbers behind one picture, few enough to draw whatever the size of the data."""
 
-    kind: Literal["bars", "shares", "packs", "line", "scatter"]
+    kind: Literal["bars", "shares", "packs", "line", "scatter", "curves", "spread"]
     title: str
     caption: str
     x_label: str = ""
@@ -166,6 +198,8 @@ class Chart:
     y: list[Any] = field(default_factory=list)
     band: tuple[list[float], list[float]] | None = None
     level: float | None = None
+    marks: dict[str, float] = field(default_factory=dict)  # named places along x
+    faded: list[bool] = field(default_factory=list)  # for each curve
 
 
 @dataclass(frozen=True)
@@ -182,6 +216,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     # The files and folders that were read, which a report file must not replace.
     inputs: tuple[str, ...] = field(default=(), compare=False)
+    result_charts: dict[str, list[Chart]] = field(default_factory=dict)  # by the set's path
 
     @property
     def verdict(self) -> Literal["pass", "fail"]:

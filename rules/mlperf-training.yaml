@@ -47,11 +47,12 @@ rules:
 
   - id: log.values
     title: Hyperparameters and the order of events are allowed
+    description: A run that initialises for too long gives a warning if olympic scoring can drop it.
     check: allowed_values
     severity: fail
     source: *compliance
     standing: binding
-    remedy: Run again with an allowed value.
+    remedy: Run again with an allowed value, and within the time limit.
     examples:
       pass: gradient_accumulation_steps is 1.
       fail: It is 0, or run_start comes before init_stop.
@@ -70,6 +71,7 @@ rules:
 
   - id: log.one_run
     title: A log holds one run, with an end
+    description: A run that is cut short gives a warning if olympic scoring can drop it.
     check: one_whole_run
     severity: fail
     source: mlpack
@@ -77,7 +79,7 @@ rules:
     remedy: Hand in one whole run a file.
     examples:
       pass: One run_start is followed by one run_stop.
-      fail: A restart is appended to the same file, or the log is cut off.
+      fail: A restart is appended to the same file, or two logs of a set are cut off.
 
   - id: log.eval_schedule
     title: BERT evaluates on the schedule that its batch size sets
@@ -94,6 +96,96 @@ rules:
     examples:
       pass: At batch size 4,608, evaluations come every 200,000 samples.
       fail: They come every 150,000, or some are left out.
+
+  - id: log.eval_interval
+    title: The runs evaluate on their benchmark's schedule
+    description: Intervals in samples are rounded up to whole batches. BERT has a rule of its own, log.eval_schedule.
+    check: evaluation_interval
+    thresholds:
+      tolerance: 0.02  # of an interval; a batch is always allowed
+    # The first entry that fits the benchmark and the round counts.
+    schedules:
+      - {benchmarks: [llama31_8b, gpt_oss_20b], every: 12288}
+      - {benchmarks: [flux1], every: 262144}
+      - {benchmarks: [llama31_405b], rounds: {to: "5.0"}, every: 46080}
+      - {benchmarks: [llama31_405b], every: 18432, skip: {base: 12, per_batch: 0.0026}}
+      # The number to skip changed in one of its first rounds.
+      - {benchmarks: [llama2_70b_lora], rounds: {to: "4.1"}, every: 384, skip: &lora {base: 2, per_batch: 0.125}, may_skip_fewer: true}
+      - {benchmarks: [llama2_70b_lora], every: 384, skip: *lora}
+      # One sample rounds up to one step.
+      - {benchmarks: [deepseekv3_671b], rounds: {to: "6.0"}, every: 1}
+      # The first is at step floor(42 + 24576 / batch size).
+      - {benchmarks: [deepseekv3_671b], every: 1, start: {base: 24577, per_batch: 41}}
+      - {benchmarks: [qwen35_397b_grpo], every: 1, start: {base: 3840, per_batch: 2.5}}
+      # A thousandth of the data, from (135,331,840 + 4,480 x batch size) / 3 samples.
+      - {benchmarks: [dlrmv4], every: 2290836, start: {base: 45110613, per_batch: 1493.3333}}
+      - {benchmarks: [dlrm_dcnv2, rgat], every: 0.05, unit: epochs}
+      - {benchmarks: [retinanet], every: 1, unit: epochs}
+    severity: warn
+    applies: {divisions: [closed]}
+    source: &quality MLPerf Training rules, Quality measure
+    standing: binding
+    remedy: Evaluate at the round's interval, and log every evaluation.
+    examples:
+      pass: llama31_8b evaluates every 12,288 samples.
+      fail: It evaluates every 6,144.
+
+  - id: log.stop_time
+    title: The clock runs until the target is reached
+    check: stop_after_target
+    thresholds:
+      slack_seconds: 1  # between the clocks of two ranks
+    severity: warn
+    applies:
+      divisions: [closed]
+      # Their references evaluate off the clock, so run_stop carries a checkpoint's time.
+      except_benchmarks: &off_the_clock [stable_diffusion, minigo, qwen35_397b_grpo]
+    source: *quality
+    standing: binding
+    remedy: Log run_stop after the evaluation that reaches the target, with its true time.
+    examples:
+      pass: run_stop follows that evaluation by a millisecond.
+      fail: It is stamped 272 s before it.
+
+  - id: log.clock
+    title: Time does not run backwards
+    description: Only the events of training and evaluation are compared, since settings are often logged with other clocks.
+    check: time_runs_forward
+    thresholds:
+      slack_seconds: 2  # ranks write to one file with some delay
+    severity: warn
+    applies: {except_benchmarks: *off_the_clock}
+    source: &run_results mlpack, after MLPerf Training rules, Run Results
+    standing: practice
+    remedy: &one_clock Stamp every event from one clock that is not set during the run.
+    examples:
+      pass: Each evaluation is stamped after the one before.
+      fail: The fifth is stamped a minute before the fourth.
+
+  - id: log.training_clock
+    title: Time does not run backwards during training
+    description: This stands in for log.clock where evaluations are off the clock, and may carry any time.
+    check: training_time_runs_forward
+    thresholds: {slack_seconds: 2}
+    severity: warn
+    applies: {benchmarks: *off_the_clock}
+    source: *run_results
+    standing: practice
+    remedy: *one_clock
+    examples:
+      pass: Stable Diffusion's checkpoints are evaluated afterwards, in any order.
+      fail: A block stops a minute before it starts.
+
+  - id: log.hyperparameters
+    title: The runs of a set have the same hyperparameters
+    check: same_hyperparameters
+    severity: warn
+    source: mlpack, after MLPerf Training rules, Benchmark Results
+    standing: practice
+    remedy: Hand in runs of one configuration.
+    examples:
+      pass: Ten runs have a learning rate of 0.003.
+      fail: Seven do, and three have 0.005.
 
   - id: log.data_file
     title: The runs do not all open the same file first
@@ -168,7 +260,7 @@ rules:
 
   - id: seed.logged
     title: Each run logs an integer seed
-    description: The written rule dates from v4.1; the official checker holds every round from v1.0 to it.
+    description: The written rule dates from v4.1, so an earlier round gives a warning. The official checker holds every round from v1.0 to it.
     check: seeds_logged
     severity: fail
     applies: &closed {divisions: [closed], rounds: {from: "1.0"}}
@@ -190,6 +282,31 @@ rules:
     examples:
       pass: Ten runs log ten seeds.
       fail: Two log 1234 from train.py:80.
+
+  - id: seed.shared
+    title: No two runs have one seed, whatever line logged it
+    description: The official check takes two seeds for different if the path or the line that logged them is.
+    check: seed_values_differ
+    severity: warn
+    applies: *closed
+    source: mlpack, after MLPerf Training rules, Random numbers
+    standing: practice
+    remedy: Draw each run's seed from the clock or the system.
+    examples:
+      pass: Ten runs log ten seeds.
+      fail: Two log 1234, from /job1/train.py:80 and /job2/train.py:80.
+
+  - id: seed.several
+    title: A run logs one seed
+    check: one_seed_per_run
+    severity: warn
+    applies: *closed
+    source: mlperf-logging, seed checker
+    standing: practice
+    remedy: Log the one seed from which the others are derived.
+    examples:
+      pass: Rank 0 logs the run's seed.
+      fail: Each of eight ranks logs its own.
 
   - id: rcp.convergence
     title: The runs do not converge significantly faster than the reference
@@ -247,17 +364,29 @@ rules:
       pass: All runs have their own times.
       fail: result_9.txt is result_0.txt with another seed typed in.
 
+  - id: submission.reused_logs
+    title: No run is handed in under two systems or organisations
+    description: Only the result sets that are checked together are compared. Logs of an earlier round may be handed in again if the system description is identical.
+    check: runs_of_one_system
+    severity: warn
+    source: mlpack
+    standing: practice
+    remedy: Hand in each system's own runs, or be ready to explain in review why they stand for both.
+    examples:
+      pass: Two systems each have their own runs.
+      fail: Two systems with different CPUs have the same five logs.
+
   - id: submission.score
     title: The set has a score
-    description: The olympic mean in minutes, times scaling.json. A warning says when the RCP check asks for more scaling.
+    description: The olympic mean in minutes, times scaling.json. A file that differs from the RCP check is stale, and gives a warning.
     check: score
     severity: fail
     source: mlperf-logging, result summarizer
     standing: binding
-    remedy: Replace the runs that do not comply, and keep scaling.json at the RCP check's factor.
+    remedy: Keep scaling.json at the RCP check's factor.
     examples:
       pass: One of ten runs fails to converge.
-      fail: Two do.
+      fail: scaling.json holds no factor.
 
   - id: submission.bypass
     title: No official check is bypassed
@@ -268,7 +397,7 @@ rules:
     remedy: Be ready to explain it in review.
     examples:
       pass: There is no package_checker_params.
-      fail: It says rcp-bypass.
+      fail: It says rcp-bypass, or --custom-rcps is given.
 
   - id: submission.power
     title: Each run has its power files
@@ -276,13 +405,26 @@ rules:
     severity: fail
     source: *package
     standing: binding
-    remedy: Give each run a folder under power/, with a file for each node and switch.
+    remedy: Give each run a folder under power/, with readings for each node and switch, numbered from 0.
     examples:
       pass: There is no power/, or every run has the same number of files in it.
       fail: Two runs have no folder there.
 
+  - id: submission.files
+    title: The folder's files can be handed in
+    description: No name starts with a dot or has a space, no file is over 50 MB, no link is broken, and package_checker_params has only known flags.
+    check: repository_files
+    severity: warn
+    source: mlperf-logging, repository checker
+    standing: binding
+    remedy: Rename or remove the file. Keep traces outside the submission, and give them with --traces.
+    examples:
+      pass: The folder holds logs, descriptions and code.
+      fail: It holds .DS_Store, or a trace of 80 MB.
+
   - id: system.description
     title: The system description exists, and has its required fields
+    description: The wording of status is required from v4.1, so v4.0 gives a warning.
     check: system_description
     severity: fail
     applies: {rounds: {from: "1.0"}}

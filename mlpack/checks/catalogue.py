@@ -20,9 +20,21 @@ from mlpack.evidence.packed.audit import Audit
 from mlpack.evidence.packed.inspection import Inspection
 from mlpack.evidence.runs.evaluation import Evaluation
 from mlpack.evidence.runs.experiment import Experiment
+from mlpack.submission.package import Package
 from mlpack.submission.result_set import ResultSet
+from mlpack.submission.reuse import Reuse
 from mlpack.submission.system import System
 
 CHECKS = REGISTERED
 
-Evidence = Experiment | Evaluation | Inspection | Audit | ResultSet | LoggedBatch | System
+Evidence = (
+    Experiment
+    | Evaluation
+    | Inspection
+    | Audit
+    | ResultSet
+    | LoggedBatch
+    | System
+    | Package
+    | Reuse
+)

@@ -7,16 +7,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mlpack.checks.checker import Checker
-from mlpack.checks.inputs import expand, matching_paths, sort_inputs
+from mlpack.checks.inputs import Inputs, expand, find_outside_traces, matching_paths, sort_inputs
 from mlpack.checks.judge import Policy
 from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInput
-from mlpack.checks.rule_files import official_spelling
+from mlpack.checks.rules.scope import official_spelling
 from mlpack.checks.source_input import SourceInput
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, explaining_os_errors
-from mlpack.results import Report
-from mlpack.submission.tree import ruleset_for
+from mlpack.results import Report, ResultSetVerdict, with_verdicts
+from mlpack.submission.custom_points import CustomPoints, read_custom_points
+from mlpack.submission.tree import Location, ruleset_for
 
 
 def check(
@@ -40,12 +41,21 @@ def check(
     require: Iterable[str] = (),
     waivers: PathLike | None = None,
     strict: bool = False,
+    traces: PathLike | None = None,
+    official: bool = False,
+    rcp_bypass: bool = False,
+    seed_checker_bypass: bool = False,
+    custom_rcps: PathLike | None = None,
 ) -> Report:
     """Check traces, logs and submissions, as `mlpack check` does.
 
     Each trace is one run of the same experiment. `source` is the data before packing, with its
     `split` and `column` as for `pack`. `epochs` is how many each run finished, and `covariates`
     are numeric columns of the traces that are judged as lengths are.
+
+    For submissions, `traces` is a folder with each set's runs in `<system>/<benchmark>/`. With
+    `official`, only what the official checkers reject fails the verdict. The two bypasses and
+    `custom_rcps` are the official flags, and each use is a warning.
 
     A rule that fails is a finding in the report; `MlpackError` means that the job could not be
     done.
@@ -60,30 +70,53 @@ def check(
         bert_train_samples=bert_train_samples,
         epochs=epochs,
         covariates=(covariates,) if isinstance(covariates, str) else tuple(covariates),
+        official=official,
+        rcp_bypass=rcp_bypass,
+        seed_checker_bypass=seed_checker_bypass,
     )
     patterns = _as_list(paths)
     where = str(patterns[0] if patterns else packed or ".")
     with explaining_os_errors(where):
-        policy = Policy(waivers, strict=strict, require=require)
+        policy = Policy(waivers, strict=strict, require=require, official=official)
         given = expand(patterns)
         inputs = sort_inputs(given)
         evaluations = expand(_as_list(eval_traces))
         if not (given or packed or evaluations):
             raise MlpackError("there is nothing to check", "Give traces, logs or `packed`.")
-        # An unknown round is an error, so all are looked up before the slow work starts.
-        rounds = [ruleset_for(location.folder, ruleset) for location in inputs.sets]
+        if not inputs.sets:
+            _refuse_without_result_sets(
+                where,
+                traces=traces,
+                official=official,
+                rcp_bypass=rcp_bypass,
+                seed_checker_bypass=seed_checker_bypass,
+                custom_rcps=custom_rcps,
+            )
+        # Whatever can be wrong with the arguments is found before the slow work starts.
+        rounds = {
+            location: ruleset_for(location.folder, ruleset, hpc=location.scaling is not None)
+            for location in inputs.sets
+        }
+        outside = {} if traces is None else find_outside_traces(Path(traces), inputs.sets)
+        custom_points = None if custom_rcps is None else read_custom_points(Path(custom_rcps))
         scope = options.scope(ruleset_for(Path(where), ruleset) if ruleset else None)
 
         checker = Checker(
             options,
             packed=None if packed is None else PackedInput(packed, samples),
             source=None if source is None else SourceInput(source, split, column, samples),
+            custom_points=custom_points,
         )
         checker.check_packed(scope)
-        for location, this_round in zip(inputs.sets, rounds, strict=True):
-            checker.check_result_set(location, this_round, inputs.traces)
+        for location, this_round in rounds.items():
+            checker.check_result_set(
+                location, this_round, inputs.traces + outside.get(location, [])
+            )
         for path in inputs.systems:
             checker.check_system(path, ruleset_for(path, ruleset))
+        _check_packages(checker, inputs, rounds)
+        if custom_points is not None:
+            _require_used(custom_points, checker.results)
         if not inputs.sets and (inputs.traces or packed):
             checker.check_traces(inputs.traces, scope, batch_size, where)
         for path in evaluations:
@@ -91,19 +124,47 @@ def check(
 
     findings, notes = policy.decide(checker.findings, where)
     read = [*given, *evaluations, *checker.files_read]
-    for argument in (packed, source, rules, waivers):
+    for argument in (packed, source, rules, waivers, traces, custom_rcps):
         if argument is not None:
             read += matching_paths(argument)
     return Report(
         findings=findings,
         rule_files=checker.rule_files,
         logs=checker.logs,
-        results=checker.results,
+        results=with_verdicts(checker.results, findings),
         charts=checker.charts,
+        result_charts=checker.result_charts,
         unchecked=checker.unchecked,
         notes=notes,
         inputs=tuple(dict.fromkeys(map(os.path.abspath, read))),
     )
+
+
+def _refuse_without_result_sets(where: str, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value:
+            cause = f"`{name}` is for submissions, but no result_*.txt was given"
+            raise MlpackError(cause, "Leave it out, or give a folder of results.", where)
+
+
+def _check_packages(checker: Checker, inputs: Inputs, rounds: dict[Location, str]) -> None:
+    """Each organisation's folder that was given whole, and the folder of each other set."""
+    whole = {os.path.abspath(folder) for folder in inputs.organisations}
+    checked = set()
+    for location, this_round in rounds.items():
+        folder = location.organisation
+        is_organisation = folder is not None and os.path.abspath(folder) in whole
+        if folder is None or not is_organisation:
+            folder = location.folder
+        if location.whole and os.path.abspath(folder) not in checked:
+            checked.add(os.path.abspath(folder))
+            checker.check_package(folder, this_round, is_organisation=is_organisation)
+
+
+def _require_used(points: CustomPoints, results: list[ResultSetVerdict]) -> None:
+    if not any(result.benchmark in points.references for result in results):
+        cause = f"its points are for {', '.join(points.references)}, but no result set is"
+        raise MlpackError(cause, "Correct Benchmark, or leave out `custom_rcps`.", points.path)
 
 
 def _as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:

@@ -12,7 +12,7 @@ from mlpack.checks.inputs import traces_in
 from mlpack.checks.judge import apply_rules
 from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInput
-from mlpack.checks.rule_files import RuleSet, Scope, load_rules
+from mlpack.checks.rule_files import RuleSet, Scope, load_rules, with_official_rules
 from mlpack.checks.rules.batch.logged import LoggedBatch
 from mlpack.checks.source_input import SourceInput
 from mlpack.errors import MlpackError
@@ -23,7 +23,11 @@ from mlpack.evidence.runs.experiment import Experiment, PackedFacts, measure_exp
 from mlpack.evidence.runs.population import Population
 from mlpack.files import PathLike
 from mlpack.results import Chart, Finding, LogVerdict, ResultSetVerdict
+from mlpack.submission.charts import charts_of_result_set
+from mlpack.submission.custom_points import CustomPoints
+from mlpack.submission.package import read_package
 from mlpack.submission.result_set import read_result_set
+from mlpack.submission.reuse import RunIndex
 from mlpack.submission.system import read_system
 from mlpack.submission.tree import Location
 from mlpack.traces.megatron_cache import by_data_set, is_index_cache
@@ -36,13 +40,20 @@ _MAX_CHARTED_EXPERIMENTS = 3  # so that a report on a whole round stays small
 
 class Checker:
     def __init__(
-        self, options: CheckOptions, packed: PackedInput | None, source: SourceInput | None
+        self,
+        options: CheckOptions,
+        packed: PackedInput | None,
+        source: SourceInput | None,
+        custom_points: CustomPoints | None,
     ) -> None:
         self.findings: list[Finding] = []
         self.logs: list[LogVerdict] = []
         self.results: list[ResultSetVerdict] = []
         self.charts: list[Chart] = []
+        self.result_charts: dict[str, list[Chart]] = {}
         self._options = options
+        self._custom_points = custom_points
+        self._run_index = RunIndex()
         self._packed = packed
         self._source = source
         self._packing = PackedFacts() if packed is None else packed.packing
@@ -78,22 +89,39 @@ class Checker:
 
     def check_result_set(self, location: Location, ruleset: str, traces: list[Path]) -> None:
         """`traces` were named beside the set. Those that lie inside it are added."""
-        results = read_result_set(
-            location, ruleset, bert_train_samples=self._options.bert_train_samples
-        )
+        results = read_result_set(location, ruleset, self._options.switches, self._custom_points)
         scope = self._options.scope_of(results)
+        if results.system.path is not None:
+            self.check_system(results.system.path, ruleset)
+        first_own = len(self.findings)
         self._apply(scope, results, location.path)
         self._apply(scope, LoggedBatch(results, self._packing), location.path)
         if results.system.path is None:
             self._apply(scope, results.system, location.path)
-        else:
-            self.check_system(results.system.path, ruleset)
+        if reuse := self._run_index.add(results):
+            self._apply(scope, reuse, location.path)
+        verdict = results.official_verdict()
         self.logs += results.log_verdicts()
-        self.results.append(results.verdict())
+        self.results.append(verdict)
+        self.result_charts[verdict.path] = charts_of_result_set(results)
         batch_size = results.batch_size or self._options.batch_size
         del results  # a large set's events need not stay in memory while its traces are read
         experiment = self._measure_submitted(traces + traces_in(location), batch_size)
         self._judge_experiment(experiment, scope, location.path)
+        own = self.findings[first_own:]
+        self.findings[first_own:] = [replace(each, result_set=verdict.path) for each in own]
+
+    def check_package(self, folder: Path, ruleset: str, *, is_organisation: bool) -> None:
+        """Call this after the result sets, so that a file inside one counts against it."""
+        first_own = len(self.findings)
+        package = read_package(folder, is_organisation=is_organisation)
+        self._apply(Scope(round=ruleset), package, folder)
+        sets = {os.path.abspath(result.path): result.path for result in self.results}
+        for index in range(first_own, len(self.findings)):
+            path = Path(os.path.abspath(self.findings[index].path or folder))
+            owners = (sets.get(str(parent)) for parent in (path, *path.parents))
+            owner = next(filter(None, owners), None)
+            self.findings[index] = replace(self.findings[index], result_set=owner)
 
     def check_system(self, path: Path, ruleset: str) -> None:
         """Several result sets may share a description, which is checked once."""
@@ -176,5 +204,8 @@ class Checker:
     def _apply(self, scope: Scope, evidence: Evidence, path: PathLike) -> None:
         rule_file = self._options.rule_file(scope)
         if rule_file not in self._rule_sets:
-            self._rule_sets[rule_file] = load_rules(rule_file)
+            rule_set = load_rules(rule_file)
+            if self._options.official and self._options.rules:
+                rule_set = with_official_rules(rule_set)
+            self._rule_sets[rule_file] = rule_set
         self.findings += apply_rules(self._rule_sets[rule_file], scope, evidence, str(path))

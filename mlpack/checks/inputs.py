@@ -32,6 +32,7 @@ class Inputs:
     traces: list[Path] = field(default_factory=list)
     sets: list[Location] = field(default_factory=list)
     systems: list[Path] = field(default_factory=list)
+    organisations: list[Path] = field(default_factory=list)
 
 
 def matching_paths(pattern: PathLike) -> list[Path]:
@@ -74,24 +75,50 @@ def sort_inputs(paths: list[Path]) -> Inputs:
         cause = f"these traces could belong to any of {len(inputs.sets)} result sets"
         remedy = (
             "Give one result set with them, "
-            f"or put each set's traces in its own {TRACES_FOLDER}/ folder."
+            "or put each set's traces in <system>/<benchmark>/ under a folder given as `traces`."
         )
         raise MlpackError(cause, remedy, inputs.traces[0])
     return inputs
 
 
+def find_outside_traces(root: Path, sets: list[Location]) -> dict[Location, list[Path]]:
+    """Under `root`, a set's runs are in `[<organisation>/]<system>/<benchmark>/`."""
+    owners: dict[Path, Location] = {}
+    for location in sets:
+        folders = [root / name for name in _mirrored_names(location)]
+        folder = next(filter(os.path.isdir, folders), None)
+        if folder is not None and owners.setdefault(folder, location) is not location:
+            cause = f"these traces could belong to {owners[folder].folder} or {location.folder}"
+            remedy = "Put them under <organisation>/<system>/<benchmark>/, a round at a time."
+            raise MlpackError(cause, remedy, folder)
+    traces = {location: _runs_in(folder) for folder, location in owners.items()}
+    if not any(traces.values()):
+        cause = "it holds no traces for the result sets that were given"
+        raise MlpackError(cause, "Put each set's runs in <system>/<benchmark>/ under it.", root)
+    return traces
+
+
+def _mirrored_names(location: Location) -> list[Path]:
+    if location.system_folder is None:
+        return []
+    results = Path(os.path.abspath(location.system_folder)).parent
+    name = Path(os.path.abspath(location.folder)).relative_to(results)
+    return [results.parent.name / name, name]
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    runs = [
+        path
+        for path in sorted(folder.iterdir(), key=natural_key)
+        if not path.name.startswith((".", "_")) and path.suffix not in _NOTE_SUFFIXES
+    ]
+    return [folder] if runs and all(map(_is_rank_file, runs)) else _each_cache_once(runs)
+
+
 def traces_in(location: Location) -> list[Path]:
     """Each entry of a set's `traces/` is one run, and so is each trace that lies among its logs."""
     folder = location.folder / TRACES_FOLDER
-    runs = []
-    if location.whole and os.path.isdir(folder):
-        runs = [
-            path
-            for path in sorted(folder.iterdir(), key=natural_key)
-            if not path.name.startswith((".", "_")) and path.suffix not in _NOTE_SUFFIXES
-        ]
-    if runs and all(map(_is_rank_file, runs)):
-        runs = [folder]
+    runs = _runs_in(folder) if location.whole and os.path.isdir(folder) else []
     for path in location.other_files:
         if path.suffix in _TRACE_SUFFIXES and _is_trace_file(path):
             runs.append(path)
@@ -106,6 +133,7 @@ def _add_folder(folder: Path, inputs: Inputs) -> None:
     if any(location.logs for location in tree.sets):
         inputs.sets += tree.sets
         inputs.systems += tree.systems
+        inputs.organisations += tree.organisations
     elif not tree.sets and not (folder / "results").is_dir() and _holds_traces(folder):
         inputs.traces.append(folder)
     else:

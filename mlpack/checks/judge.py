@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mlpack.checks.catalogue import CHECKS, Evidence
 from mlpack.checks.rule_files import FAMILIES, Rule, RuleSet, Scope
 from mlpack.checks.rules.outcome import Outcome
+from mlpack.checks.rules.schedules import Schedule
 from mlpack.checks.waivers import Waiver, load_waivers
 from mlpack.errors import MlpackError, require_choice
 from mlpack.files import PathLike
@@ -25,7 +26,10 @@ def apply_rules(rules: RuleSet, scope: Scope, evidence: Evidence, path: str) -> 
     for rule in rules.rules:
         check = CHECKS[rule.check]
         if isinstance(evidence, check.evidence_class) and rule.applies_to(scope):
-            for outcome in check.function(evidence, **rule.thresholds):
+            arguments: dict[str, Any] = dict(rule.thresholds)
+            if check.takes_schedules:
+                arguments["schedules"] = [Schedule(**fields) for fields in rule.schedules]
+            for outcome in check.function(evidence, **arguments):
                 yield _finding(rule, outcome, path)
 
 
@@ -40,6 +44,7 @@ def _finding(rule: Rule, outcome: Outcome, path: str) -> Finding:
         source=rule.source,
         standing=rule.standing,
         remedy=rule.remedy if outcome.status in ("fail", "warn") else "",
+        official=outcome.official,
     )
 
 
@@ -49,11 +54,23 @@ class Decision(NamedTuple):
 
 
 class Policy:
-    """How findings count, given the `waivers`, `strict` and `require` arguments."""
+    """How findings count, given the `waivers`, `strict`, `require` and `official` arguments."""
 
-    def __init__(self, waivers: PathLike | None, strict: bool, require: Iterable[str]) -> None:
+    def __init__(
+        self,
+        waivers: PathLike | None,
+        strict: bool,
+        require: Iterable[str],
+        official: bool = False,
+    ) -> None:
         self._required = _parse_families(require)
         self._strict = strict
+        self._official = official
+        if official and (strict or self._required):
+            cause = (
+                "with `official`, only the official checks fail; `strict` and `require` add more"
+            )
+            raise MlpackError(cause, "Give one or the other.")
         self._waivers = [] if waivers is None else load_waivers(Path(waivers))
 
     def decide(self, findings: list[Finding], where: str) -> Decision:
@@ -62,6 +79,8 @@ class Policy:
         decided = []
         used = set()
         for finding in findings + self._absent_families(findings, where):
+            if self._official:
+                finding = _by_official_checks(finding)
             waiver = self._waiver_for(finding)
             if waiver is None:
                 decided.append(replace(finding, blocking=self._blocks(finding)))
@@ -99,6 +118,12 @@ class Policy:
         if finding.status == "skip":
             return self._strict or finding.family in self._required
         return finding.status == "fail"
+
+
+def _by_official_checks(finding: Finding) -> Finding:
+    if finding.official:
+        return replace(finding, status="fail")
+    return replace(finding, status="warn") if finding.status == "fail" else finding
 
 
 def _parse_families(require: Iterable[str]) -> set[str]:

@@ -11,6 +11,7 @@ from mlpack.errors import MlpackError, require_choice, require_range
 from mlpack.files import PathLike
 from mlpack.submission import official
 from mlpack.submission.result_set import ResultSet
+from mlpack.submission.side_files import BERT_TRAIN_SAMPLES, RCP_BYPASS, SEED_BYPASS, Switch
 
 _MAX_SAMPLES = 2**40  # as for the numbers in a trace
 
@@ -26,6 +27,9 @@ class CheckOptions:
     bert_train_samples: bool
     epochs: int | None = None
     covariates: tuple[str, ...] = ()
+    official: bool = False
+    rcp_bypass: bool = False
+    seed_checker_bypass: bool = False
 
     def __post_init__(self) -> None:
         if self.division:
@@ -42,6 +46,16 @@ class CheckOptions:
         # A misspelt name would silently choose other rules. A user's own file may know more names.
         if self.benchmark and self.rules is None:
             require_choice("`benchmark`", self.benchmark, official.benchmarks())
+
+    @property
+    def switches(self) -> list[Switch]:
+        """The arguments that stand for flags of the official package checker."""
+        given = {
+            RCP_BYPASS: self.rcp_bypass,
+            SEED_BYPASS: self.seed_checker_bypass,
+            BERT_TRAIN_SAMPLES: self.bert_train_samples,
+        }
+        return [Switch(name) for name, is_set in given.items() if is_set]
 
     def scope(self, ruleset: str | None) -> Scope:
         """For evidence that comes without logs."""

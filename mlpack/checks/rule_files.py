@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-import re
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from mlpack.checks.catalogue import CHECKS
+from mlpack.checks.rules.scope import official_spelling, spans_round
 from mlpack.checks.yaml_files import SHIPPED, Document, load_document
 from mlpack.choices import Division
 from mlpack.errors import brief
@@ -24,12 +24,6 @@ FAMILIES = ("order", "coverage", "batch", "pack", "log", "seed", "rcp", "system"
 
 _REQUIRED_KEYS = ("title", "check", "severity", "source", "standing")
 _MAX_CHAIN = 16  # of files that extend one another
-_BENCHMARK_ALIASES = {
-    "dlrmv2": "dlrm_dcnv2",
-    "dlrm_v2": "dlrm_dcnv2",
-    "r-gat": "rgat",
-    "rnn-t": "rnnt",
-}
 
 _Fields = dict[str, Any]  # one rule, as YAML gives it
 
@@ -59,6 +53,7 @@ class Rule:
     remedy: str = ""
     examples: dict[str, str] = field(default_factory=dict)
     enabled: bool = True
+    schedules: list[dict[str, Any]] = field(default_factory=list)
 
     def applies_to(self, scope: Scope) -> bool:
         return (
@@ -80,12 +75,7 @@ class Rule:
         return "benchmarks" not in self.applies or is_among(self.applies["benchmarks"])
 
     def _covers_round(self, ruleset: str | None) -> bool:
-        if ruleset is None:
-            return True
-        rounds = self.applies.get("rounds", {})
-        first = _round_number(rounds.get("from", ruleset))
-        last = _round_number(rounds.get("to", ruleset))
-        return first <= _round_number(ruleset) <= last
+        return ruleset is None or spans_round(self.applies.get("rounds", {}), ruleset)
 
 
 @dataclass(frozen=True)
@@ -95,11 +85,6 @@ class RuleSet:
     name: str
     rules: list[Rule]
     files: tuple[Path, ...] = field(default=(), compare=False)  # the user's own, as read
-
-
-def official_spelling(benchmark: str) -> str:
-    """A benchmark's name as logs have it: "BERT" is "bert", and "DLRMv2" is "dlrm_dcnv2"."""
-    return _BENCHMARK_ALIASES.get(benchmark.lower(), benchmark.lower())
 
 
 def load_rules(file: PathLike = MLPERF) -> RuleSet:
@@ -113,6 +98,14 @@ def load_rules(file: PathLike = MLPERF) -> RuleSet:
         rules = _read_rules(path, chain)
     name = f"rules/{path.name}" if path.parent == SHIPPED else str(file)
     return RuleSet(name, [Rule(**fields) for fields in rules.values()], files=tuple(chain))
+
+
+def with_official_rules(rule_set: RuleSet) -> RuleSet:
+    """The official checks as they are shipped, whatever a user's file makes of them."""
+    own = [rule for rule in rule_set.rules if not CHECKS[rule.check].is_official]
+    shipped = load_rules(SHIPPED / f"{MLPERF}.yaml").rules
+    official = [rule for rule in shipped if CHECKS[rule.check].is_official]
+    return replace(rule_set, rules=official + own)
 
 
 def _locate(name: str, folder: Path, referrer: Path | None = None) -> Path:
@@ -152,6 +145,7 @@ def _parse_rules(path: Path, chain: list[Path]) -> dict[str, _Fields]:
         if path.parent != SHIPPED:
             rule["thresholds"] = _shipped_thresholds()[rule["check"]] | rule["thresholds"]
         _require_thresholds(rule, document, index)
+        _require_schedules(stated.get("schedules", []), rule["check"], document, index)
         rules[rule_id] = rule
     return rules
 
@@ -173,11 +167,15 @@ def _inherited_rules(document: Document, chain: list[Path]) -> dict[str, _Fields
 
 
 def _override(inherited: _Fields, stated: _Fields) -> _Fields:
-    """Thresholds are inherited one by one, unless the rule now calls another check."""
+    """Thresholds are inherited one by one, unless the rule now calls another check.
+
+    Schedules are inherited too, after those that are stated, since the first that fits counts.
+    """
     rule = inherited | stated
     same_check = inherited.get("check") == rule.get("check")
     kept = inherited.get("thresholds", {}) if same_check else {}
     rule["thresholds"] = kept | stated.get("thresholds", {})
+    rule["schedules"] = stated.get("schedules", []) + inherited.get("schedules", [])
     return rule
 
 
@@ -223,7 +221,14 @@ def _require_thresholds(rule: _Fields, document: Document, index: int) -> None:
         raise document.error(["rules", index, "thresholds", name], cause, remedy)
 
 
-def _round_number(name: str | float) -> list[int]:
-    """The major and minor number, from 5, 5.0, "v5.0" or "5.0.0"."""
-    numbers = [int(digits) for digits in re.findall(r"[0-9]+", str(name))]
-    return [*numbers, 0][:2]
+def _require_schedules(
+    schedules: list[_Fields], check: str, document: Document, index: int
+) -> None:
+    for place, schedule in enumerate(schedules):
+        keys: list[str | int] = ["rules", index, "schedules", place]
+        if not CHECKS[check].takes_schedules:
+            cause = f"the check {check} takes no schedules"
+            raise document.error(keys, cause, "Give them to log.eval_interval.")
+        terms = [*schedule.get("skip", {}).values(), *schedule.get("start", {}).values()]
+        if any(map(math.isnan, [schedule["every"], *terms])):
+            raise document.error(keys, "a number of this schedule is NaN", "Give a number.")

@@ -61,8 +61,32 @@ def check(
     ] = None,
     bert_train_samples: Annotated[
         bool,
-        option("--bert-train-samples", help="Judge BERT's RCP by train_samples, for old logs."),
+        option(
+            "--bert-train-samples",
+            "--rcp-bert-train-samples",
+            help="Judge BERT's RCP by train_samples, for old logs.",
+        ),
     ] = False,
+    traces: Annotated[
+        str | None,
+        option(metavar="DIR", help="A submission's traces, in DIR/SYSTEM/BENCHMARK/."),
+    ] = None,
+    official: Annotated[
+        bool,
+        option("--official", help="Fail only on what the official checkers reject."),
+    ] = False,
+    rcp_bypass: Annotated[
+        bool,
+        option("--rcp-bypass", help="Let a failed RCP check through, with a warning."),
+    ] = False,
+    seed_checker_bypass: Annotated[
+        bool,
+        option("--seed-checker-bypass", help="Let a failed seed check through, with a warning."),
+    ] = False,
+    custom_rcps: Annotated[
+        str | None,
+        option(metavar="FILE", help="Reference convergence points to use for their benchmark."),
+    ] = None,
     require: options.Require = None,
     waivers: options.Waivers = None,
     strict: options.Strict = False,
@@ -76,7 +100,7 @@ def check(
     paths = paths or []
     eval_traces = eval_traces or []
     files = console.ReportFiles(
-        inputs=[*paths, *eval_traces, packed, source, rules, waivers],
+        inputs=[*paths, *eval_traces, packed, source, rules, waivers, traces, custom_rcps],
         html=html,
         junit=junit,
         sarif=sarif,
@@ -102,6 +126,11 @@ def check(
         require=require or (),
         waivers=waivers,
         strict=strict,
+        traces=traces,
+        official=official,
+        rcp_bypass=rcp_bypass,
+        seed_checker_bypass=seed_checker_bypass,
+        custom_rcps=custom_rcps,
     )
     files.write(report)
     console.exit_with_verdict(report, as_json=as_json)

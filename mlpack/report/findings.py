@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from mlpack.results import STATUSES, Finding, Report
@@ -37,7 +37,7 @@ class Group:
 
     @property
     def details(self) -> list[str]:
-        return waiver_lines(self.first) + advice_lines(self.first)
+        return standing_lines(self.first) + advice_lines(self.first)
 
     @property
     def places(self) -> str:
@@ -64,10 +64,14 @@ class _Likeness(NamedTuple):
 
 def grouped(report: Report) -> list[Group]:
     """Failures first. A submission's passes are left to its table of result sets."""
+    shown = [each for each in report.findings if each.status != "pass" or not report.results]
+    return groups_of(shown)
+
+
+def groups_of(findings: Iterable[Finding]) -> list[Group]:
     alike = defaultdict(list)
-    for finding in report.findings:
-        if finding.status != "pass" or not report.results:
-            alike[_likeness(finding)].append(finding)
+    for finding in findings:
+        alike[_likeness(finding)].append(finding)
     return sorted(map(Group, alike.values()), key=_urgency)
 
 
@@ -99,16 +103,12 @@ def place_of(finding: Finding) -> str:
     return f"{path}:{finding.line}" if finding.line else path
 
 
-def path_in_checkout(finding: Finding) -> str:
-    """CI systems match findings to files by their path from the checkout."""
-    path = Path(os.path.abspath(finding.path or "."))
-    if path.is_relative_to(Path.cwd()):
-        path = path.relative_to(Path.cwd())
-    return path.as_posix()
-
-
-def waiver_lines(finding: Finding) -> list[str]:
-    return [f"waived: {finding.waiver_reason}"] if finding.waived else []
+def standing_lines(finding: Finding) -> list[str]:
+    """Why a finding does not fail the verdict, or where it would."""
+    lines = [f"waived: {finding.waiver_reason}"] if finding.waived else []
+    if finding.official and not finding.blocking:
+        lines.append("note: today's official checkers reject the submission for this")
+    return lines
 
 
 def advice_lines(finding: Finding) -> list[str]:
@@ -122,7 +122,7 @@ def advice_lines(finding: Finding) -> list[str]:
 
 def full_message(finding: Finding) -> str:
     """The message and its details on one line."""
-    details = [line.rstrip(".") for line in waiver_lines(finding) + advice_lines(finding)]
+    details = [line.rstrip(".") for line in standing_lines(finding) + advice_lines(finding)]
     return ". ".join([finding.message, *details])
 
 

@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mlpack.report import drawing
 from mlpack.report.escaping import printable
-from mlpack.report.findings import grouped, tally
-from mlpack.report.tables import RESULT_HEADER, figure_rows, result_rows
-from mlpack.results import Report
+from mlpack.report.findings import groups_of, tally
+from mlpack.report.set_pages import set_pages, shared_folder
+from mlpack.report.tables import figure_rows, result_header
+from mlpack.results import Chart, Report
 
 if TYPE_CHECKING:
     import jinja2
 
-# Together these keep the page under 2 MB, whatever was checked.
+# Together these keep the page under 5 MB, or 2 MB without result sets, whatever was checked.
 _MAX_ATTENTION_BYTES = 600_000
 _MAX_CHART_BYTES = 800_000
-_MAX_RESULT_BYTES = 400_000
+_MAX_RESULT_BYTES = 500_000
+_MAX_SET_BYTES = 2_900_000
 _MAX_PASS_BYTES = 100_000
 _MAX_NOTES = 20
 _MAX_TEXT_CHARACTERS = 2000
@@ -32,21 +34,34 @@ class _Section(NamedTuple):
 def render(report: Report) -> str:
     environment = _environment()
     macros: Any = environment.get_template("pieces.html").module
-    groups = grouped(report)
-    attention = (macros.finding(group) for group in groups if group.first.status != "pass")
-    passes = (macros.finding(group) for group in groups if group.first.status == "pass")
-    charts = (macros.figure(chart, drawing.draw(chart)) for chart in report.charts)
-    results = (macros.row(cells) for cells in result_rows(report))
+
+    def figures(charts: list[Chart]) -> Iterable[str]:
+        return (macros.figure(chart, drawing.draw(chart)) for chart in charts)
+
+    pages = set_pages(report)
+    sets = _as_many_as_fit(
+        (macros.result_set(page, figures(page.charts)) for page in pages), _MAX_SET_BYTES
+    )
+    drawn = pages[: len(sets.pieces)]
+    results = (macros.row(page, index < len(drawn)) for index, page in enumerate(pages))
+    shown = {each for page in drawn for group in page.groups for each in group.findings}
+    others = groups_of(
+        each for each in report.findings if each.status != "pass" and each not in shown
+    )
+    # A submission's passes are left to its table of result sets.
+    passes = groups_of(each for each in report.findings if each.status == "pass" and not pages)
     return environment.get_template("page.html").render(
         verdict=report.verdict,
         tally=tally(report),
         rule_files=report.rule_files,
         figures=figure_rows(report.figures),
-        attention=_as_many_as_fit(attention, _MAX_ATTENTION_BYTES),
-        charts=_as_many_as_fit(charts, _MAX_CHART_BYTES),
-        result_header=RESULT_HEADER,
+        result_header=result_header(report),
         results=_as_many_as_fit(results, _MAX_RESULT_BYTES),
-        passes=_as_many_as_fit(passes, _MAX_PASS_BYTES),
+        shared_folder=shared_folder(report),
+        sets=sets,
+        attention=_as_many_as_fit(map(macros.finding, others), _MAX_ATTENTION_BYTES),
+        charts=_as_many_as_fit(figures(report.charts), _MAX_CHART_BYTES),
+        passes=_as_many_as_fit(map(macros.finding, passes), _MAX_PASS_BYTES),
         notes=report.notes[:_MAX_NOTES],
     )
 

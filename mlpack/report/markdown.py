@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mlpack.report.escaping import markdown
 from mlpack.report.findings import Group, grouped, verdict_line
 from mlpack.report.fitting import clipped, in_turns
-from mlpack.report.tables import RESULT_HEADER, Row, figure_rows, result_rows
+from mlpack.report.tables import Row, figure_rows, result_header, result_rows
 from mlpack.results import Report
 
 # GitHub drops a step summary of more than 1 MiB. The 48 kB that are left hold the lines that are
@@ -63,7 +63,7 @@ def render(report: Report) -> str:
         _notice_of_cut(findings, result_lines, figures + notes),
         _table(("figure", "value"), figures),
         _table(("status", "rule", "where", "finding"), finding_lines),
-        _table(RESULT_HEADER, result_lines),
+        _table(result_header(report), result_lines),
         *_shown(notes),
         f"Rules: {_text(', '.join(report.rule_files))}",
     ]

@@ -30,6 +30,7 @@ def explain(rule: dict[str, Any]) -> list[Row]:
         "Source": rule["source"],
         "Applies to": "; ".join(conditions),
         "Check": ", ".join([rule["check"], *thresholds]),
+        "Schedules": "; ".join(map(_schedule, rule["schedules"])),
         "Passes": rule["examples"].get("pass"),
         "Fails": rule["examples"].get("fail"),
         "Remedy": rule["remedy"],
@@ -53,3 +54,24 @@ def _condition(key: str, value: list[str] | dict[str, str]) -> str:
     else:
         listed = ", ".join(value)
     return f"{key.replace('_', ' ')}: {listed}"
+
+
+def _schedule(schedule: dict[str, Any]) -> str:
+    names = " and ".join(schedule["benchmarks"])
+    if "rounds" in schedule:
+        names += f" ({_condition('rounds', schedule['rounds'])})"
+    unit = schedule.get("unit", "samples")
+    interval = f"{schedule['every']:,} {unit}"
+    if schedule["every"] == 1:
+        interval = "step" if unit == "samples" else "epoch"
+    words = f"{names}: every {interval}"
+    if "skip" in schedule:
+        most = "up to " if schedule.get("may_skip_fewer") else ""
+        words += f", skipping {most}{_by_batch_size(schedule['skip'])}"
+    if "start" in schedule:
+        words += f", from {_by_batch_size(schedule['start'])} {unit}"
+    return words
+
+
+def _by_batch_size(terms: dict[str, float]) -> str:
+    return f"{terms.get('base', 0):,} + {terms.get('per_batch', 0):,} x batch size"

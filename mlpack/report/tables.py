@@ -2,67 +2,55 @@
 
 from __future__ import annotations
 
-import os
-from collections import Counter
 from typing import Any
 
 from mlpack.results import Report, ResultSetVerdict
 
 Row = tuple[str, ...]
 
-RESULT_HEADER = (
-    "verdict",
-    "benchmark",
-    "division",
-    "logs ok",
-    "seeds",
-    "RCP",
-    "minutes",
-    "result set",
-)
 _OFFICIAL_VERDICTS = {True: "ok", False: "no", None: "-"}
+_JOULES_PER_KILOJOULE = 1000
+
+
+def result_header(report: Report) -> Row:
+    energy = ["energy, kJ"] if _has_energy(report) else []
+    return (
+        "verdict",
+        "benchmark",
+        "division",
+        "logs ok",
+        "seeds",
+        "RCP",
+        "minutes",
+        *energy,
+        "result set",
+    )
 
 
 def result_rows(report: Report) -> list[Row]:
-    """A row under `RESULT_HEADER` for each result set."""
-    failing = _failing_paths(report)
-    compliant_logs = Counter(
-        os.path.dirname(log.path) or "." for log in report.logs if log.compliant
+    """A row under `result_header` for each result set."""
+    with_energy = _has_energy(report)
+    return [_result_row(result, with_energy=with_energy) for result in report.results]
+
+
+def _result_row(result: ResultSetVerdict, *, with_energy: bool) -> Row:
+    joules = result.energy_joules
+    energy = "-" if joules is None else f"{joules / _JOULES_PER_KILOJOULE:,.1f}"
+    return (
+        result.verdict or "?",
+        result.benchmark or "?",
+        result.division or "?",
+        f"{result.compliant_logs or 0}/{result.runs}",
+        _OFFICIAL_VERDICTS[result.seeds_ok],
+        _OFFICIAL_VERDICTS[result.rcp_ok],
+        "-" if result.minutes is None else f"{result.minutes:.3f}",
+        *([energy] if with_energy else []),
+        result.path,
     )
-    rows: list[Row] = []
-    for result in report.results:
-        fails = result.path in failing or _system_file(result) in failing
-        row = (
-            "fail" if fails else "pass",
-            result.benchmark or "?",
-            result.division or "?",
-            f"{compliant_logs[result.path]}/{result.runs}",
-            _OFFICIAL_VERDICTS[result.seeds_ok],
-            _OFFICIAL_VERDICTS[result.rcp_ok],
-            "-" if result.minutes is None else f"{result.minutes:.3f}",
-            result.path,
-        )
-        rows.append(row)
-    return rows
 
 
-def _failing_paths(report: Report) -> set[str]:
-    """Each path that has a blocking finding, and every folder above it."""
-    paths: set[str] = set()
-    for finding in report.findings:
-        path = finding.path if finding.blocking else None
-        while path and path not in paths:
-            paths.add(path)
-            path = os.path.dirname(path)
-    if paths:
-        paths.add(".")
-    return paths
-
-
-def _system_file(result: ResultSetVerdict) -> str:
-    """The system of ORG/results/SYSTEM/BENCHMARK is described in ORG/systems/SYSTEM.json."""
-    system = os.path.basename(os.path.dirname(result.path))
-    return os.path.normpath(os.path.join(result.path, "../../../systems", f"{system}.json"))
+def _has_energy(report: Report) -> bool:
+    return any(result.energy_joules is not None for result in report.results)
 
 
 def figure_rows(figures: dict[str, Any]) -> list[Row]:

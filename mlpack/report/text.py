@@ -6,8 +6,8 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
-from mlpack.report.findings import Group, advice_lines, grouped, verdict_line, waiver_lines
-from mlpack.report.tables import RESULT_HEADER, Row, figure_rows, result_rows
+from mlpack.report.findings import Group, advice_lines, grouped, standing_lines, verdict_line
+from mlpack.report.tables import Row, figure_rows, result_header, result_rows
 from mlpack.results import (
     OrderSummary,
     PackSummary,
@@ -41,7 +41,7 @@ def report_lines(report: Report) -> list[str]:
     lines += _skip_lines([group for group in groups if group.label == "skip"])
     lines += [_pass_line(group) for group in groups if group.label == "pass"]
     if report.results:
-        lines += ["", *table_lines([RESULT_HEADER, *result_rows(report)])]
+        lines += ["", *table_lines([result_header(report), *result_rows(report)])]
     lines.append("")
     lines += [f"Note: {note}" for note in report.notes]
     lines.append(f"Rules: {', '.join(report.rule_files)}")
@@ -55,7 +55,7 @@ def _fault_lines(groups: list[Group]) -> list[str]:
     advised = set()
     for group in groups:
         finding = group.first
-        body = [finding.message, *waiver_lines(finding)]
+        body = [finding.message, *standing_lines(finding)]
         if finding.rule not in advised:
             body += advice_lines(finding)
             advised.add(finding.rule)

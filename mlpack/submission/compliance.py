@@ -2,37 +2,55 @@
 
 from __future__ import annotations
 
-import re
+import ast
 from typing import Literal, NamedTuple
 
 from mlpack.errors import brief
-from mlpack.submission.events import Event, Log, as_number
+from mlpack.submission import official
+from mlpack.submission.events import TIMELINE_KEYS, Event, Log, as_number
 from mlpack.submission.official_rules import (
     KeyRule,
     Namespace,
     RuleFile,
     Snippet,
+    evaluate,
     fresh_state,
     rule_file,
 )
+from mlpack.submission.requirements import bounds, in_words, show, state_names
 
-Kind = Literal["keys", "values", "quality"]
+Kind = Literal["missing", "conflict", "value", "time_limit", "quality"]
 
-# Snippets read an event as v['value'] and their own state as s['name'].
-_EVENT_FIELD = re.compile(r"\bv\['(value|metadata)'\]")
-_STATE_FIELD = re.compile(r"\bs\['(\w+)'\]")
+_START_OF_INITIALISATION = "first_init_start"  # the state that only the time limit reads
+_ENDS_OF_SCALE = (0, 1)  # a target's check also keeps the metric between these
 
 
 class Violation(NamedTuple):
     kind: Kind
     message: str
+    keys: tuple[str, ...] = ()  # that it is about
     line: int | None = None
-    key: str | None = None  # a later file that has rules for this key replaces this verdict
+    is_replaceable: bool = True  # by a later file that has rules for its key
+    needs_earlier_event: bool = False  # so that a missing key may be its cause
 
 
-def violations_of(log: Log, ruleset: str) -> list[Violation]:
+class Target(NamedTuple):
+    """The quality that a run must reach, and its evaluations against that."""
+
+    levels: dict[str, float]  # by metric; a plain value is the metric ""
+    evaluations: list[Event]
+    first_reached: Event | None
+
+
+class Compliance(NamedTuple):
+    violations: list[Violation]
+    target: Target | None = None
+    repeats_a_key: bool = False  # with one value, which the official checker only warns of
+
+
+def check_compliance(log: Log, ruleset: str) -> Compliance:
     """Each file may queue others, by the division, benchmark or optimizer that the log names."""
-    queue = [f"training_{ruleset}/common.yaml"]
+    queue = [f"{official.folder(ruleset)}/common.yaml"]
 
     def enqueue(name: str) -> None:
         if name not in queue:
@@ -40,38 +58,51 @@ def violations_of(log: Log, ruleset: str) -> list[Violation]:
 
     events = list(log.events)  # a copy, since some snippets add events of their own
     violations: list[Violation] = []
+    target = None
+    repeated: set[str] = set()
     for name in queue:
         rules = rule_file(name)
         if rules is None:
-            message = f"the log asks for rules that round {ruleset} does not have: {brief(name)!r}"
-            violations.append(Violation("values", message))
+            # The check on the value that named this file has nearly always failed already.
+            if not any(violation.kind == "value" for violation in violations):
+                message = f"the log asks for rules that round {ruleset} lacks: {brief(name)!r}"
+                violations.append(Violation("value", message))
             continue
-        violations = [violation for violation in violations if violation.key not in rules.keys]
-        violations += _Interpreter(rules, fresh_state(enqueue)).run(events)
-    return violations
+        interpreter = _Interpreter(rules, fresh_state(enqueue), ruleset)
+        violations = [
+            violation
+            for violation in violations
+            if not (violation.is_replaceable and rules.keys.keys() & violation.keys)
+        ]
+        violations += interpreter.run(events)
+        target = interpreter.target or target
+        repeated = (repeated - rules.keys.keys()) | interpreter.repeated_keys
+    return Compliance(violations, target, bool(repeated))
 
 
 class _Interpreter:
     """Runs one rule file over one log. Each requirement is reported once, where it first fails."""
 
-    def __init__(self, rules: RuleFile, state: Namespace) -> None:
+    def __init__(self, rules: RuleFile, state: Namespace, ruleset: str) -> None:
+        self.target: Target | None = None
+        self.repeated_keys: set[str] = set()
         self._rules = rules
         self._state = state
+        self._ticks_per_minute = 60 * official.ticks_per_second(ruleset)
         self._violations: dict[tuple[str | None, str], Violation] = {}  # by key and requirement
         self._seen: dict[str, list[Event]] = {key: [] for key in rules.keys}
-        self._keys_on_target: set[str] = set()
+        self._first_on_target: dict[str, Event] = {}
 
     def run(self, events: list[Event]) -> list[Violation]:
         key_rules = self._rules.keys
         for snippet in self._rules.begin:
             self._run_on_log(snippet, {"loglines": events})
-        for event in events:
-            if event.key in key_rules and "value" in event.value:
-                self._take(event, key_rules[event.key])
+        for event in [event for event in events if event.key in key_rules]:
+            self._take(event, key_rules[event.key])
         for key, rule in key_rules.items():
             self._require_count(key, rule.requirement)
-            if rule.targets and self._seen[key] and key not in self._keys_on_target:
-                self._note_missed_target(key, rule.targets[0])
+            if rule.targets and self._seen[key]:
+                self._note_target(key, rule.targets[0])
         for snippet in self._rules.end:
             self._run_on_log(snippet)
         for snippet in self._rules.end_checks:
@@ -80,72 +111,95 @@ class _Interpreter:
 
     def _take(self, event: Event, rule: KeyRule) -> None:
         names = {"ll": event, "v": event.value}
-        is_first = not self._seen[event.key]
-        self._seen[event.key].append(event)
+        seen = self._seen[event.key]
+        is_first = not seen
+        seen.append(event)
         # Of the submission_* keys, the official checker reads only the first event.
         if is_first or "submission_" not in event.key:
             for snippet in rule.before:
-                self._run_on_event(snippet, event, names)
+                self._execute(snippet, event, names)
             for snippet in rule.checks:
-                self._run_on_event(snippet, event, names, must_hold=True)
+                self._require(snippet, event, names)
             for snippet in rule.after:
-                self._run_on_event(snippet, event, names)
+                self._execute(snippet, event, names)
         if is_first:
             for snippet in rule.first_checks:
-                self._run_on_event(snippet, event, names, must_hold=True)
+                self._require(snippet, event, names)
         for snippet in rule.targets:
-            if self._run_on_event(snippet, event, names, replaceable=False):
-                self._keys_on_target.add(event.key)
+            if self._execute(snippet, event, names, is_replaceable=False):
+                self._first_on_target.setdefault(event.key, event)
 
-    def _run_on_event(
-        self,
-        snippet: Snippet,
-        event: Event,
-        names: Namespace,
-        *,
-        must_hold: bool = False,
-        replaceable: bool = True,
-    ) -> bool:
-        """Whether the snippet holds. One that raises is always a violation."""
-        raised = ""
+    def _require(self, check: Snippet, event: Event, names: Namespace) -> None:
         try:
-            holds = bool(snippet.run(self._state, names))
-            if holds or not must_hold:
-                return holds
-        except Exception as error:  # a snippet may raise anything on a value of the wrong type
-            raised = f", which raised {type(error).__name__}"
-        if (event.key, snippet.text) not in self._violations:
-            value = _show_event(event, with_metadata="metadata" in snippet.text)
-            self._violations[event.key, snippet.text] = Violation(
-                "values",
-                f"{event.key} is {value}; required: {self._in_words(snippet)}{raised}",
-                line=_line_of(event),
-                key=event.key if replaceable else None,
-            )
-        return False
+            if check.run(self._state, names):
+                return
+        except Exception:  # a snippet may raise anything on a value of the wrong type
+            pass
+        if (event.key, check.text) not in self._violations:
+            self._violations[event.key, check.text] = self._explain(check, event, names)
+
+    def _execute(
+        self, snippet: Snippet, event: Event, names: Namespace, *, is_replaceable: bool = True
+    ) -> object:
+        """The snippet's value. One that raises is a violation."""
+        try:
+            return snippet.run(self._state, names)
+        except Exception:
+            is_reported = any(key == event.key for key, _ in self._violations)
+            if not is_reported or not is_replaceable:
+                self._violations.setdefault(
+                    (event.key, "usable"),
+                    Violation(
+                        "value",
+                        f"{_describe(event)}, which the round's official rules cannot work with",
+                        keys=(event.key,),
+                        line=_line_of(event),
+                        is_replaceable=is_replaceable,
+                        needs_earlier_event="s['" in snippet.text.partition(" = ")[2],
+                    ),
+                )
+            return None
+
+    def _explain(self, check: Snippet, event: Event, names: Namespace) -> Violation:
+        read = state_names(check.expression) if check.expression else []
+        overrun = self._overrun(check, event) if _START_OF_INITIALISATION in read else None
+        if overrun is not None:
+            return Violation("time_limit", overrun, (event.key,), _line_of(event))
+        subject = _describe(event, with_metadata="metadata" in check.text)
+        return Violation(
+            "value",
+            f"{subject}; required: {in_words(check, self._state, names)}",
+            keys=(event.key,),
+            line=_line_of(event),
+            needs_earlier_event=any(not self._state["s"].get(name) for name in read),
+        )
+
+    def _overrun(self, check: Snippet, event: Event) -> str | None:
+        """In words, if initialisation took longer than the check's comparison allows."""
+        taken = event.timestamp - self._state["s"][_START_OF_INITIALISATION]
+        for node in ast.walk(check.expression or ast.Pass()):
+            if isinstance(node, ast.Compare) and _START_OF_INITIALISATION in state_names(node):
+                limit = evaluate(node.comparators[0], self._state)
+                # The limit stays 0 in a log that names no division.
+                if 0 < limit <= taken:
+                    return (
+                        f"initialisation took {taken / self._ticks_per_minute:,.1f} minutes, "
+                        f"where the limit is {limit / self._ticks_per_minute:g} minutes"
+                    )
+        return None
 
     def _run_on_log(
         self, snippet: Snippet, names: Namespace | None = None, *, must_hold: bool = False
     ) -> None:
-        raised = ""
         try:
             if snippet.run(self._state, names) or not must_hold:
                 return
-        except Exception as error:
-            raised = f", which raised {type(error).__name__}"
-        message = f"the log as a whole needs: {self._in_words(snippet)}{raised}"
-        self._violations[None, snippet.text] = Violation("values", message)
-
-    def _in_words(self, snippet: Snippet) -> str:
-        """A snippet's text with plain names, and the values of the state that it reads."""
-        text = _EVENT_FIELD.sub(r"\1", brief(snippet.text, 300))
-        state = self._state["s"]
-        names = dict.fromkeys(_STATE_FIELD.findall(text))
-        values = [f"{name} is {_show(state[name])}" for name in names if name in state]
-        text = _STATE_FIELD.sub(r"\1", text)
-        if values:
-            text += f" (where {', '.join(values)})"
-        return text
+        except Exception:
+            pass
+        message = "the round's official rules cannot work with the events of this log"
+        if must_hold:
+            message = f"the log needs {in_words(snippet, self._state)}"
+        self._violations[None, snippet.text] = Violation("value", message, needs_earlier_event=True)
 
     def _require_count(self, key: str, requirement: str) -> None:
         kind, _, argument = requirement.strip().rstrip(")").partition("(")
@@ -155,15 +209,16 @@ class _Interpreter:
         elif kind in ("EXACTLY_ONE", "AT_LEAST_ONE", "AT_LEAST") and count < int(argument or 1):
             wanted = "exactly one" if kind == "EXACTLY_ONE" else f"at least {argument or 'one'}"
             message = f"{key} is logged {count} times; required: {wanted}"
-            self._violations[key, kind] = Violation("keys", message, key=key)
-        elif kind == "EXACTLY_ONE":
+            self._violations[key, kind] = Violation("missing", message, (key,))
+        elif kind == "EXACTLY_ONE" and count > 1:
             self._require_one_value(key)
 
     def _require_any(self, keys: set[str]) -> None:
         if not any(self._seen.get(key) for key in keys):
             listed = ", ".join(sorted(keys))
             message = f"none of {listed} is logged; required: at least one"
-            self._violations[None, listed] = Violation("keys", message)
+            violation = Violation("missing", message, tuple(sorted(keys)), is_replaceable=False)
+            self._violations[None, listed] = violation
 
     def _require_one_value(self, key: str) -> None:
         """The same value again, as from another rank, is let through."""
@@ -174,19 +229,31 @@ class _Interpreter:
             if event.logged is not first and event.logged != first:
                 message = (
                     f"{key} is logged {len(events)} times, "
-                    f"as {_show(first)} and as {_show(event.logged)}; required: exactly one"
+                    f"as {show(first)} and as {show(event.logged)}; required: exactly one"
                 )
-                self._violations[key, "EXACTLY_ONE"] = Violation("keys", message, event.lineno, key)
+                violation = Violation("conflict", message, (key,), event.lineno)
+                self._violations[key, "EXACTLY_ONE"] = violation
                 return
+        self.repeated_keys.add(key)
 
-    def _note_missed_target(self, key: str, target: Snippet) -> None:
+    def _note_target(self, key: str, check: Snippet) -> None:
         events = self._seen[key]
+        levels = {
+            metric: limit
+            for metric, limit in bounds(check, self._state)
+            if as_number(limit) is not None and limit not in _ENDS_OF_SCALE
+        }
+        self.target = Target(levels, events, self._first_on_target.get(key))
+        if self.target.first_reached is not None:
+            return
         numbers = [event.logged for event in events if as_number(event.logged) is not None]
-        message = f"{key} never meets the target: it ends at {_show(events[-1].logged)}"
+        message = f"{key} never meets the target: it ends at {show(events[-1].logged)}"
         if numbers:
             message += f" (from {min(numbers):.6g} to {max(numbers):.6g})"
-        message += f"; required: {self._in_words(target)}"
-        self._violations[key, "target"] = Violation("quality", message, _line_of(events[-1]))
+        message += f"; required: {in_words(check, self._state)}"
+        self._violations[key, "target"] = Violation(
+            "quality", message, (key,), _line_of(events[-1]), is_replaceable=False
+        )
 
 
 def _line_of(event: Event) -> int | None:
@@ -194,14 +261,9 @@ def _line_of(event: Event) -> int | None:
     return event.lineno if event.lineno > 0 else None
 
 
-def _show_event(event: Event, *, with_metadata: bool) -> str:
-    if not with_metadata:
-        return _show(event.logged)
-    metadata = {key: item for key, item in event.metadata.items() if key not in ("file", "lineno")}
-    return f"{_show(event.logged)} with metadata {_show(metadata)}"
-
-
-def _show(value: object) -> str:
-    if isinstance(value, str | list):
-        value = value[:200]  # before `repr` copies all of it
-    return brief(repr(value), 120)
+def _describe(event: Event, *, with_metadata: bool = False) -> str:
+    is_mark = event.logged is None and event.key in TIMELINE_KEYS
+    words = f"{event.key} is logged here" if is_mark else f"{event.key} is {show(event.logged)}"
+    if with_metadata:
+        words += f" with {show(event.metadata) or 'no metadata'}"
+    return words

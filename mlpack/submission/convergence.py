@@ -6,23 +6,29 @@ The official checker finds its events by words anywhere in a line, and so does t
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from mlpack.errors import brief
 from mlpack.submission import official
 from mlpack.submission.events import Event, Log, as_number
-from mlpack.submission.reference_points import reference_points, select_point
+from mlpack.submission.reference_points import Point, Reference
 
-# The other benchmarks log their progress as `samples_count`.
-_COUNTED_BY_EPOCH_NUM = {
+# The other benchmarks, and so all new ones, log their progress as `samples_count`.
+COUNTED_BY_EPOCH_NUM = {
     "bert",
+    "cosmoflow",
+    "deepcam",
     "dlrm_dcnv2",
     "gnn",
     "gpt3",
     "maskrcnn",
+    "oc20",
+    "openfold",
     "resnet",
     "retinanet",
     "rgat",
@@ -46,12 +52,29 @@ _MIN_CLIP = 0.15
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """The runs beside the reference, in the benchmark's own epochs or samples."""
+
+    lengths: list[float]  # of the runs that converged
+    mean: float  # olympic
+    point: Point
+    lowest: float  # the fastest mean that is allowed
+
+    @property
+    def ok(self) -> bool:
+        max_speedup = self.point.mean / self.lowest  # the official checker rounds this way
+        return self.mean > 0 and self.mean >= self.point.mean / max_speedup
+
+
+@dataclass(frozen=True)
 class Convergence:
     ok: bool | None  # None where the official checker raises an exception
     message: str
     scaling_factor: float | None = None
     bypassable: bool = False
     logs_at_fault: bool = True
+    unconverged: int = 0  # runs, where they are too many
+    comparison: Comparison | None = None
 
 
 class _Undecidable(Exception):
@@ -59,20 +82,27 @@ class _Undecidable(Exception):
 
 
 def judge_convergence(
-    logs: Sequence[Log], ruleset: str, *, bert_train_samples: bool
+    logs: Sequence[Log],
+    ruleset: str,
+    reference: Reference,
+    *,
+    bert_train_samples: bool,
+    damaged: Collection[Path] = (),
 ) -> Convergence:
+    """The official verdict, unless some logs are `damaged`.
+
+    The others then give the batch size, and one without a usable end has not converged.
+    """
+    sound = [log for log in logs if log.path not in damaged] or logs
     try:
-        benchmark = _common_value(logs, "submission_benchmark")
-        batch_size = _common_value(logs, "global_batch_size")
-        if not isinstance(benchmark, str):
+        benchmark = _common_value(sound, "submission_benchmark")
+        batch_size = _common_value(sound, "global_batch_size")
+        if benchmark != reference.benchmark:
             raise _Undecidable("the logs name no benchmark")
-        if benchmark in _UNKNOWN_TO_CHECKER or not reference_points(ruleset, benchmark):
+        if benchmark in _UNKNOWN_TO_CHECKER or not reference.points:
             return _without_reference(benchmark)
-        by_train_samples = bert_train_samples and benchmark == "bert"
-        lengths = [
-            _length_of_run(log, benchmark, ruleset, by_train_samples=by_train_samples)
-            for log in logs
-        ]
+        reader = _LengthReader(benchmark, ruleset, bert_train_samples and benchmark == "bert")
+        lengths = [reader.read(log, is_damaged=log.path in damaged) for log in logs]
     except _Undecidable as cause:
         consequence = "convergence cannot be judged (the official checker raises an exception)"
         return Convergence(ok=None, message=f"{cause}, so {consequence}")
@@ -82,9 +112,9 @@ def judge_convergence(
     failed = lengths.count(_NEVER)
     if failed > dropped:
         message = f"{failed} runs did not converge, where {dropped} may fail"
-        return Convergence(ok=False, message=message)
-    counted = sorted(lengths)[dropped : len(lengths) - dropped]
-    return _compare_with_reference(counted, batch_size, benchmark, ruleset)
+        return Convergence(ok=False, message=message, unconverged=failed)
+    verdict = _judge_lengths(lengths, batch_size, reference, ruleset)
+    return _with_doubt_on_pruning(verdict, lengths, batch_size, reference, ruleset)
 
 
 def _without_reference(benchmark: str) -> Convergence:
@@ -96,31 +126,58 @@ def _without_reference(benchmark: str) -> Convergence:
     return Convergence(ok=None, message=message, logs_at_fault=False)
 
 
-def _compare_with_reference(
-    lengths: list[float], batch_size: float, benchmark: str, ruleset: str
+def _judge_lengths(
+    lengths: list[float], batch_size: float, reference: Reference, ruleset: str
 ) -> Convergence:
-    point = select_point(ruleset, benchmark, batch_size)
+    point = reference.select(batch_size)
     if point is None:
         message = f"batch size {batch_size:,} is above every reference point: one must be added"
         return Convergence(ok=False, message=message, bypassable=True)
-    if not lengths:
+    dropped = official.dropped_runs(reference.benchmark)
+    counted = sorted(lengths)[dropped : len(lengths) - dropped]
+    if not counted:
         message = "there are too few runs for an olympic mean"
         return Convergence(ok=False, message=message, bypassable=True)
-    mean = fmean(lengths)
-    lowest = point.lowest_mean(official.required_runs(benchmark) or 0)
-    if benchmark == "llama31_405b" and official.version(ruleset) >= (5,):
+    lowest = point.lowest_mean(official.required_runs(reference.benchmark) or 0)
+    if reference.benchmark == "llama31_405b" and official.version(ruleset) >= (5,):
         lowest -= _LLAMA_405B_ALLOWANCE
+    comparison = Comparison(
+        lengths=[length for length in lengths if length != _NEVER],
+        mean=fmean(counted),
+        point=point,
+        lowest=lowest or point.mean,
+    )
     message = (
-        f"the runs converge at {mean:,.7g} on average; "
+        f"the runs converge at {comparison.mean:,.7g} on average; "
         f"{point.name} has a mean of {point.mean:,.7g}, and allows down to {lowest:,.7g}"
     )
-    max_speedup = point.mean / lowest  # the official checker goes by this, and rounds accordingly
-    if mean <= 0 or mean < point.mean / max_speedup:
-        return Convergence(ok=False, message=message, bypassable=True)
-    factor = max(1.0, point.mean / mean)
+    if not comparison.ok:
+        return Convergence(ok=False, message=message, bypassable=True, comparison=comparison)
+    factor = max(1.0, point.mean / comparison.mean)
     if factor > 1:
         message += f"; the score is scaled by {factor:.4f}"
-    return Convergence(ok=True, message=message, scaling_factor=factor)
+    return Convergence(ok=True, message=message, scaling_factor=factor, comparison=comparison)
+
+
+def _with_doubt_on_pruning(
+    verdict: Convergence,
+    lengths: list[float],
+    batch_size: float,
+    reference: Reference,
+    ruleset: str,
+) -> Convergence:
+    """The official verdict stands, but says when it hangs on a point that should be pruned."""
+    pruned = reference.fully_pruned()
+    other = _judge_lengths(lengths, batch_size, pruned, ruleset)
+    if other.ok == verdict.ok or other.comparison is None:
+        return verdict
+    sizes = [f"{point.batch_size:,}" for point in reference.points if point not in pruned.points]
+    doubt = (
+        f"This verdict hangs on the official pruning, which keeps points that lie above the line "
+        f"between their neighbours (at batch size {'; '.join(sizes)}): "
+        f"without them the limit is {other.comparison.lowest:,.7g}"
+    )
+    return replace(verdict, message=f"{verdict.message}. {doubt}")
 
 
 def _common_value(logs: Sequence[Log], word: str) -> Any:
@@ -142,30 +199,44 @@ def _last_value(log: Log, word: str) -> Any:
     return None
 
 
-def _length_of_run(log: Log, benchmark: str, ruleset: str, *, by_train_samples: bool) -> float:
-    """The epochs or samples that the run took to converge."""
-    for broken in log.broken:
-        if any(word in broken.text for word in _WORDS_READ):
-            raise _Undecidable(f"line {broken.line} of {log.path.name} is broken")
-    evaluations = _Evaluations(benchmark, ruleset)
-    length = _NEVER
-    try:
-        for event in log.events:
-            text = event.full_string
-            if by_train_samples:
-                if "train_samples" in text:
-                    evaluations.reached = event.logged
-            elif "eval_accuracy" in text or "eval_error" in text:
-                evaluations.add(event)
-            if event.key == "run_stop":
-                succeeded = event.metadata["status"] == "success"
-                length = evaluations.length() if succeeded else _NEVER
-    except KeyError as key:
-        raise _Undecidable(f"{log.path.name} lacks {key} at line {event.lineno}") from None
-    except (TypeError, ValueError):
-        cause = f"{log.path.name} has no usable evaluation at line {event.lineno}"
-        raise _Undecidable(cause) from None
-    return length
+@dataclass(frozen=True)
+class _LengthReader:
+    """Reads the epochs or samples that a run took to converge."""
+
+    benchmark: str
+    ruleset: str
+    by_train_samples: bool
+
+    def read(self, log: Log, *, is_damaged: bool) -> float:
+        if is_damaged:
+            with suppress(_Undecidable):
+                return self._length(log)
+            return _NEVER
+        for broken in log.broken:
+            if any(word in broken.text for word in _WORDS_READ):
+                raise _Undecidable(f"line {broken.line} of {log.path.name} is broken")
+        return self._length(log)
+
+    def _length(self, log: Log) -> float:
+        evaluations = _Evaluations(self.benchmark, self.ruleset)
+        length = _NEVER
+        try:
+            for event in log.events:
+                text = event.full_string
+                if self.by_train_samples:
+                    if "train_samples" in text:
+                        evaluations.reached = event.logged
+                elif "eval_accuracy" in text or "eval_error" in text:
+                    evaluations.add(event)
+                if event.key == "run_stop":
+                    succeeded = event.metadata["status"] == "success"
+                    length = evaluations.length() if succeeded else _NEVER
+        except KeyError as key:
+            raise _Undecidable(f"{log.path.name} lacks {key} at line {event.lineno}") from None
+        except (TypeError, ValueError):
+            cause = f"{log.path.name} has no usable evaluation at line {event.lineno}"
+            raise _Undecidable(cause) from None
+        return length
 
 
 class _Evaluations:
@@ -181,7 +252,7 @@ class _Evaluations:
         metadata = event.metadata
         if self._benchmark == "stable_diffusion":
             self._checkpoints[metadata[self._checkpoint_key]][metadata["metric"]] = event.logged
-        elif self._benchmark in _COUNTED_BY_EPOCH_NUM:
+        elif self._benchmark in COUNTED_BY_EPOCH_NUM:
             self.reached = round(metadata["epoch_num"], 3)
         else:
             self.reached = metadata["samples_count"]

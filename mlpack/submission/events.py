@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,25 +14,48 @@ from typing import Any, NamedTuple
 MAX_NUMBER = 1e18
 
 
+EVALUATION_KEYS = ("eval_accuracy", "eval_error")
+TRAINING_KEYS = ("block_start", "block_stop", "epoch_start", "epoch_stop")
+# The keys that tell how a run went, and not how it was set up.
+TIMELINE_KEYS = frozenset(
+    {
+        "init_start",
+        "init_stop",
+        "staging_start",
+        "staging_stop",
+        "run_start",
+        "run_stop",
+        "eval_start",
+        "eval_stop",
+        "eval_result",
+        "aggregated_eval_accuracy",
+        "averaged_validation_loss",
+        *TRAINING_KEYS,
+        *EVALUATION_KEYS,
+    }
+)
+
+
 @dataclass(slots=True)
 class Event:
-    """One MLLOG line. The official rule files read these fields by name."""
+    """One MLLOG line. The official rule files read `timestamp`, `key` and `value` by name."""
 
-    full_string: str
     timestamp: float
     key: str
-    value: dict[str, Any]  # {"value": ..., "metadata": ...}
+    logged: Any  # the logged value, which may be any JSON
+    metadata: dict[str, Any]
     lineno: int
+    full_string: str = ""  # kept only where the official RCP checker would find a word in it
 
     @property
-    def logged(self) -> Any:
-        """The logged value, which may be any JSON."""
-        return self.value.get("value")
+    def value(self) -> dict[str, Any]:
+        return {"value": self.logged, "metadata": self.metadata}
 
-    @property
-    def metadata(self) -> dict[str, Any]:
-        metadata = self.value.get("metadata")
-        return metadata if isinstance(metadata, dict) else {}
+    @value.setter
+    def value(self, fields: dict[str, Any]) -> None:
+        """Stable Diffusion's rule files make events of their own."""
+        self.logged = fields["value"]
+        self.metadata = fields["metadata"]
 
 
 class BrokenLine(NamedTuple):
@@ -55,7 +80,7 @@ class Log:
 
     def all(self, key: str) -> list[Event]:
         """The events with this key, in order."""
-        return self._by_key.get(key, [])
+        return self.by_key.get(key, [])
 
     def text(self, key: str) -> str | None:
         """The first text that is logged under this key."""
@@ -72,12 +97,17 @@ class Log:
                 return number
         return None
 
+    def among(self, keys: Iterable[str]) -> list[Event]:
+        """The events with any of these keys, in order."""
+        events = [event for key in keys for event in self.all(key)]
+        return sorted(events, key=attrgetter("lineno"))
+
     @cached_property
-    def _by_key(self) -> dict[str, list[Event]]:
+    def by_key(self) -> dict[str, list[Event]]:
         by_key = defaultdict(list)
         for event in self.events:
             by_key[event.key].append(event)
-        return by_key
+        return dict(by_key)
 
 
 def as_number(value: object) -> float | None:

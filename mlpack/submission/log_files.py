@@ -6,7 +6,10 @@ import codecs
 import json
 import os
 import re
+import sys
+from collections.abc import Container, Iterator
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -21,6 +24,11 @@ MAX_DEPTH = 64
 
 _OLD_TOKEN = b":::MLL"  # of round 0.6; today's token starts with it
 _OLD_LINE = re.compile(r" (?P<seconds>[\d.]+) (?P<key>\w+) ?:\s+(?P<json>.+)", re.ASCII)
+_BLOCK_BYTES = 1 << 20
+# Of the keys that no rule reads whole, such as a loss for each step, a long log keeps the first
+# and the last in each stretch of this many events, and all in its final stretch.
+_STRETCH_EVENTS = 20_000
+_MAX_BROKEN_LINES = 10_000  # past which a file is no log
 _BYTES_SEARCHED_FOR_TOKEN = 16 << 20  # a job may print much before its first event
 _BYTES_SEARCHED_FOR_NUL = 4096
 _BROKEN_TEXT_KEPT = 1000  # characters: enough to hold the event's key
@@ -29,7 +37,7 @@ _ORDINARY_EVENT_BYTES = 456
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
 _DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 _PACKING_SIGN = re.compile(
-    rb"""
+    r"""
     pack (?:
         # a switch that is on, as an argument or as an MLLOG key
         (?: ed_samples | ed_sequences? | ed_data(?:set)? | ing )
@@ -40,7 +48,7 @@ _PACKING_SIGN = re.compile(
         (?: ",\ "value )? ['"]? \ ? [=:] \ ? (?: [2-9] | 1\.\d*[1-9] )
     )
     """,
-    re.VERBOSE,
+    re.VERBOSE | re.ASCII,
 )
 
 
@@ -51,103 +59,161 @@ def looks_like_log(path: Path) -> bool:
         return _OLD_TOKEN in file.read(_BYTES_SEARCHED_FOR_TOKEN)
 
 
-def read_log(path: Path, ruleset: str) -> Log:
-    """Whatever is wrong with the file is noted in `Log.broken`, and is not raised."""
+def read_log(path: Path, ruleset: str, whole_keys: Container[str] | None = None) -> Log:
+    """Whatever is wrong with the file is noted in `Log.broken`, and is not raised.
+
+    Every event of `whole_keys` is kept. A long log keeps only some of the others.
+    """
     try:
         if not path.is_file() or path.stat().st_size > MAX_LOG_BYTES:
             cause = (
                 f"it is a broken or looping link, no plain file, or over {MAX_LOG_BYTES:,} bytes"
             )
             return _unreadable(path, cause)
-        content = path.read_bytes()
+        return _read(path, ruleset, whole_keys)
     except OSError as error:
         return _unreadable(path, str(error.strerror))
+
+
+def _read(path: Path, ruleset: str, whole_keys: Container[str] | None) -> Log:
     # Progress bars end in a bare CR, which ends an event but is not what editors count as a line.
-    newline = b"\n" if b"\n" in content else b"\r"
-    events, broken = _parse(content, newline, ruleset)
-    if not events and not broken:
-        broken.append(BrokenLine(None, _why_no_events(content)))
-    return Log(path, tuple(events), tuple(broken), _first_packing_sign(content, newline))
+    newline = "\n" if any("\n" in block for block in _blocks(path)) else "\r"
+    parser = _Parser(ruleset, newline)
+    packing_sign = None
+    thinned: list[Event] = []
+    for block in _blocks(path):
+        packing_sign = packing_sign or _first_packing_sign(block, newline, parser.line)
+        parser.feed(block)
+        if whole_keys is not None and len(parser.events) > 2 * _STRETCH_EVENTS:
+            thinned += _thin(parser.events[:-_STRETCH_EVENTS], whole_keys)
+            del parser.events[:-_STRETCH_EVENTS]
+        if len(parser.broken) > _MAX_BROKEN_LINES:
+            return _unreadable(path, f"over {_MAX_BROKEN_LINES:,} of its MLLOG lines are broken")
+    if not parser.events and not parser.broken:
+        parser.broken.append(BrokenLine(None, _why_no_events(path)))
+    return Log(path, (*thinned, *parser.events), tuple(parser.broken), packing_sign)
+
+
+def _blocks(path: Path) -> Iterator[str]:
+    """Each ends with a line, unless that is too long for an event."""
+    # The official parser reads Latin-1 too.
+    with path.open(encoding="latin-1", newline="") as file:
+        while block := file.read(_BLOCK_BYTES):
+            yield block + file.readline(2 * MAX_EVENT_BYTES)
+
+
+def _thin(events: list[Event], whole_keys: Container[str]) -> list[Event]:
+    first_lines = {event.key: event.lineno for event in reversed(events)}
+    last_lines = {event.key: event.lineno for event in events}
+    ends = {*first_lines.values(), *last_lines.values()}
+    return [
+        event
+        for event in events
+        if event.key in whole_keys or event.lineno in ends or event.full_string
+    ]
 
 
 def _unreadable(path: Path, cause: str) -> Log:
     return Log(path, broken=(BrokenLine(None, f"the log cannot be read: {cause}"),))
 
 
-def _why_no_events(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+def _why_no_events(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(_BYTES_SEARCHED_FOR_NUL)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "it has no MLLOG line: the file is UTF-16; save it as UTF-8"
-    if b"\0" in content[:_BYTES_SEARCHED_FOR_NUL]:
+    if b"\0" in head:
         return "it has no MLLOG line: the file is binary"
     return "it has no MLLOG line"
 
 
-def _first_packing_sign(content: bytes, newline: bytes) -> PackingSign | None:
-    for match in _PACKING_SIGN.finditer(content):
-        if not content.endswith(b"un", 0, match.start()):
-            line = 1 + content.count(newline, 0, match.start())
-            return PackingSign(line, match[0].decode())
+def _first_packing_sign(block: str, newline: str, first_line: int) -> PackingSign | None:
+    for match in _PACKING_SIGN.finditer(block):
+        if not block.endswith("un", 0, match.start()):
+            return PackingSign(first_line + block.count(newline, 0, match.start()), match[0])
     return None
 
 
-def _parse(content: bytes, newline: bytes, ruleset: str) -> tuple[list[Event], list[BrokenLine]]:
-    is_old = official.has_old_log_format(ruleset)
-    token = _OLD_TOKEN if is_old else TOKEN
-    parse_event = _parse_old_event if is_old else _parse_event
-    events = []
-    broken = []
-    line = 1
-    counted_to = 0
-    for match in re.finditer(token + rb"([^\r\n]*)", content):
-        line += content.count(newline, counted_to, match.start())
-        counted_to = match.end()
-        # Where ranks write into one line, the last event counts. The official parser reads Latin-1.
-        text = match[1].rpartition(token)[2].decode("latin-1")
+class _Parser:
+    """Collects the events and the broken lines of one log, a block at a time."""
+
+    def __init__(self, ruleset: str, newline: str) -> None:
+        self.events: list[Event] = []
+        self.broken: list[BrokenLine] = []
+        self.line = 1
+        self._newline = newline
+        is_old = official.has_old_log_format(ruleset)
+        self._token = (_OLD_TOKEN if is_old else TOKEN).decode()
+        self._decode = _decode_old_line if is_old else _decode_line
+
+    def feed(self, block: str) -> None:
+        before, *pieces = block.split(self._token)
+        self.line += before.count(self._newline)
+        for piece in pieces:
+            text = piece.partition("\n")[0].partition("\r")[0]
+            # Where ranks write into one line, the last event counts.
+            if len(text) < len(piece) or piece is pieces[-1]:
+                self._add(text)
+            self.line += piece.count(self._newline)
+
+    def _add(self, text: str) -> None:
         try:
             if len(text) > _ORDINARY_EVENT_BYTES or text.count("[") > MAX_DEPTH // 2:
                 _require_within_limits(text)
-            events.append(parse_event(text, line))
+            self.events.append(_event_of(self._decode(text), text, self.line))
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             detail = error.msg if isinstance(error, json.JSONDecodeError) else error
-            cause = f"the MLLOG line cannot be read: {brief(detail)}"
-            broken.append(BrokenLine(line, cause, text[:_BROKEN_TEXT_KEPT]))
+            self._note(f"the MLLOG line cannot be read: {brief(detail)}", text)
         except KeyError as error:
-            broken.append(BrokenLine(line, f"the MLLOG line has no field {error}"))
-    return events, broken
+            self._note(f"the MLLOG line has no field {error}", text)
+
+    def _note(self, cause: str, text: str) -> None:
+        self.broken.append(BrokenLine(self.line, cause, text[:_BROKEN_TEXT_KEPT]))
 
 
-def _parse_event(text: str, line: int) -> Event:
+def _event_of(fields: dict[str, Any], text: str, line: int) -> Event:
+    key = sys.intern(str(fields["key"]))
+    metadata = fields["metadata"]
+    if not isinstance(metadata, dict):
+        metadata = {}
+    elif key != "seed":  # only the seed rule asks where an event was logged, and paths are large
+        metadata.pop("file", None)
+        metadata.pop("lineno", None)
+    has_rcp_word = (
+        "eval_accuracy" in text
+        or "eval_error" in text
+        or "train_samples" in text
+        or "global_batch_size" in text
+        or "submission_benchmark" in text
+    )
+    kept_text = text if has_rcp_word else ""
+    return Event(float(fields["time_ms"]), key, fields["value"], metadata, line, kept_text)
+
+
+def _decode_line(text: str) -> dict[str, Any]:
     try:
         fields = orjson.loads(text)
-        if fields["key"] == "seed":  # orjson rounds integers past 64 bits
-            fields = json.loads(text)
     except orjson.JSONDecodeError:
-        fields = json.loads(text.strip())  # it takes NaN and Infinity, as the official parser does
-    value = {"value": fields["value"], "metadata": fields["metadata"]}
-    return Event(
-        full_string=text,
-        timestamp=float(fields["time_ms"]),
-        key=str(fields["key"]),
-        value=value,
-        lineno=line,
-    )
+        return json.loads(text.strip())  # it takes NaN and Infinity, as the official parser does
+    if fields["key"] == "seed":  # orjson rounds integers past 64 bits
+        return json.loads(text)
+    return fields
 
 
-def _parse_old_event(text: str, line: int) -> Event:
+def _decode_old_line(text: str) -> dict[str, Any]:
     """Round 0.6 wrote the time in seconds, the key, and then JSON."""
-    fields = _OLD_LINE.fullmatch(text.rstrip())
-    if fields is None:
+    parts = _OLD_LINE.fullmatch(text.rstrip())
+    if parts is None:
         raise ValueError("it is not a time, a key and a value")
-    value = json.loads(fields["json"])
-    if not isinstance(value, dict):
-        value = {}
-    return Event(
-        full_string=text,
-        timestamp=float(fields["seconds"]),
-        key=fields["key"],
-        value=value,
-        lineno=line,
-    )
+    stated = json.loads(parts["json"])
+    if not isinstance(stated, dict):
+        stated = {}
+    return {
+        "time_ms": parts["seconds"],
+        "key": parts["key"],
+        "value": stated.get("value"),
+        "metadata": stated.get("metadata"),
+    }
 
 
 def _require_within_limits(text: str) -> None:

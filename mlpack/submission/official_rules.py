@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from types import CodeType
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ import yaml
 from mlpack.submission import official
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_FILE_NAME = "<mlperf-logging>"
 _INTEGER_TOLERANCE = 1e-5  # as in the official `is_integer`
 _FILES_CACHED = 1024  # more than the package has; logs may ask for any number of unknown names
 
@@ -29,6 +31,14 @@ class Snippet:
         if self.code is None:
             raise SyntaxError(self.text)
         return eval(self.code, state, names)
+
+    @cached_property
+    def expression(self) -> ast.expr | None:
+        """None for a snippet that is not one expression."""
+        try:
+            return ast.parse(self.text, mode="eval").body
+        except SyntaxError:
+            return None
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,11 @@ def fresh_state(enqueue: Callable[[str], None]) -> Namespace:
         "is_integer": lambda value: abs(round(value) - value) < _INTEGER_TOLERANCE,
         "print": lambda *_: None,  # old snippets print, which must not reach our output
     }
+
+
+def evaluate(part: ast.expr, state: Namespace, names: Namespace | None = None) -> Any:
+    """The value of a part of a snippet's expression. It may raise anything."""
+    return eval(compile(ast.Expression(part), _FILE_NAME, "eval"), state, names)
 
 
 @lru_cache(maxsize=_FILES_CACHED)
@@ -106,6 +121,6 @@ def _snippets(source: str | list[str] | None, mode: Literal["exec", "eval"]) -> 
 @cache
 def _compile(text: str, mode: str) -> Snippet:
     try:
-        return Snippet(text, compile(text, "<mlperf-logging>", mode))
+        return Snippet(text, compile(text, _FILE_NAME, mode))
     except SyntaxError:
         return Snippet(text, None)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from mlpack.submission.events import Event, Log, as_number
+from mlpack.submission.events import EVALUATION_KEYS, Event, Log, as_number
 
 # BERT's `epoch_num` counts samples, but in early rounds it counted epochs, which stay below this.
 _MIN_SAMPLE_COUNT = 10_000
 # A count below this share of the last evaluation's is of epochs, or of something else.
 _MIN_SHARE_OF_RUN = 0.5
+# What an evaluation's metadata may count, with the most telling first.
+POSITION_FIELDS = ("samples_count", "epoch_num", "step_num")
 
 
 class EvaluationMark(NamedTuple):
-    samples: float
+    position: float  # in samples or epochs
     line: int
+    timestamp: float
 
 
 class Progress(NamedTuple):
@@ -26,16 +29,32 @@ class Progress(NamedTuple):
     line: int
 
 
-def evaluation_marks(log: Log) -> list[EvaluationMark]:
-    """The evaluations, in order. Empty where `epoch_num` counts epochs."""
-    lines: dict[float, int] = {}
-    for event in log.all("eval_accuracy"):
-        samples = as_number(event.metadata.get("epoch_num"))
-        if samples is not None and samples > 0:
-            lines.setdefault(samples, event.lineno)
-    if max(lines, default=0) < _MIN_SAMPLE_COUNT:
-        return []
-    return [EvaluationMark(samples, line) for samples, line in sorted(lines.items())]
+def position_of(evaluation: Event) -> float | None:
+    """How far the run had got, in whatever the log counts."""
+    fields = fields_of(evaluation)
+    positions = (as_number(fields.get(name)) for name in POSITION_FIELDS)
+    return next((position for position in positions if position is not None), None)
+
+
+def fields_of(event: Event) -> dict[str, Any]:
+    """Trainers put their counts in the metadata, or in the value."""
+    return event.logged | event.metadata if isinstance(event.logged, dict) else event.metadata
+
+
+def evaluation_marks(log: Log, field: str) -> list[EvaluationMark]:
+    """The evaluations after the start, ascending by that field of their metadata."""
+    marks: dict[float, EvaluationMark] = {}
+    for event in log.among(EVALUATION_KEYS):
+        position = as_number(event.metadata.get(field))
+        if position is not None and position > 0:
+            marks.setdefault(position, EvaluationMark(position, event.lineno, event.timestamp))
+    return sorted(marks.values())
+
+
+def bert_marks(log: Log) -> list[EvaluationMark]:
+    """In samples. Empty where `epoch_num` counts epochs."""
+    marks = evaluation_marks(log, "epoch_num")
+    return marks if marks and marks[-1].position >= _MIN_SAMPLE_COUNT else []
 
 
 def accumulation_steps(log: Log) -> float:
@@ -44,7 +63,7 @@ def accumulation_steps(log: Log) -> float:
 
 def final_progress(log: Log) -> Progress | None:
     """From the last event that counts both samples and steps, if there is one."""
-    marks = evaluation_marks(log)
+    marks = bert_marks(log)
     if not marks:
         return None
     for event in reversed(log.events):
@@ -52,7 +71,8 @@ def final_progress(log: Log) -> Progress | None:
         if steps is None:
             continue
         samples = _samples_of(event, marks[-1])
-        if samples is not None and samples >= _MIN_SHARE_OF_RUN * marks[-1].samples:
+        if samples is not None and samples >= _MIN_SHARE_OF_RUN * marks[-1].position:
+            samples = _samples_by_the_clock(event, samples, marks)
             return Progress(samples, steps, _samples_per_step(log, samples / steps), event.lineno)
     return None
 
@@ -66,14 +86,22 @@ def _steps_of(event: Event) -> float | None:
 
 
 def _samples_of(event: Event, last_mark: EvaluationMark) -> float | None:
-    fields = event.metadata
-    if isinstance(event.logged, dict):
-        fields = event.logged | fields
-    samples = as_number(fields.get("epoch_num"))
+    samples = as_number(fields_of(event).get("epoch_num"))
     if samples is None and event.key == "tracked_stats" and event.lineno > last_mark.line:
         # The closing statistics follow the evaluation that ended the run.
-        return last_mark.samples
+        return last_mark.position
     return samples
+
+
+def _samples_by_the_clock(event: Event, samples: float, marks: list[EvaluationMark]) -> float:
+    """An event that is stamped before earlier evaluations counts the steps of its own time.
+
+    The stamps are the fault then, and not the batch size.
+    """
+    stamped_before = [mark for mark in marks if mark.timestamp <= event.timestamp]
+    if event.lineno < marks[-1].line or not stamped_before or stamped_before[-1] is marks[-1]:
+        return samples
+    return min(samples, stamped_before[-1].position)
 
 
 def _samples_per_step(log: Log, per_counted_step: float) -> float:

@@ -7,7 +7,8 @@ interpolated, and the sample sizes of its t-test.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from statistics import fmean, pstdev
@@ -45,31 +46,48 @@ class Point:
         return (exact // cell + 0.5) * cell
 
 
+@dataclass(frozen=True)
+class Reference:
+    """One benchmark's points that count, by ascending batch size."""
+
+    benchmark: str
+    points: tuple[Point, ...]
+
+    def select(self, batch_size: float) -> Point | None:
+        """A batch size below every point is held to the smallest. Above all, there is none."""
+        smaller = [point for point in self.points if point.batch_size < batch_size]
+        if len(smaller) == len(self.points):
+            return None
+        above = self.points[len(smaller)]
+        if not smaller or above.batch_size == batch_size:
+            return above
+        below = max(smaller, key=lambda point: point.batch_size)
+        runs = 2 * (official.required_runs(self.benchmark) or 0)
+        return _between(below, above, batch_size, runs)
+
+    def fully_pruned(self) -> Reference:
+        """The official pruning makes one pass, which can leave a point above its neighbours."""
+        pruned = replace(self, points=_pruned(self.points))
+        return self if pruned == self else pruned.fully_pruned()
+
+
 @cache
-def reference_points(ruleset: str, benchmark: str) -> list[Point]:
-    """The points that count, by ascending batch size."""
-    records = official.reference_table(ruleset, benchmark).values()
+def official_reference(ruleset: str, benchmark: str) -> Reference:
+    return reference_from(benchmark, official.reference_table(ruleset, benchmark).values())
+
+
+def reference_from(benchmark: str, records: Iterable[dict[str, Any]]) -> Reference:
     points = [_point_of(record, official.dropped_runs(benchmark)) for record in records]
     points.sort(key=lambda point: point.batch_size)
-    return _pruned(points) if points else []
+    return Reference(benchmark, _pruned(points))
 
 
-def select_point(ruleset: str, benchmark: str, batch_size: float) -> Point | None:
-    """A batch size below every point is held to the smallest. Above every point, there is none."""
-    points = reference_points(ruleset, benchmark)
-    smaller = [point for point in points if point.batch_size < batch_size]
-    if len(smaller) == len(points):
-        return None
-    above = points[len(smaller)]
-    if not smaller or above.batch_size == batch_size:
-        return above
-    below = max(smaller, key=lambda point: point.batch_size)
-    runs = 2 * (official.required_runs(benchmark) or 0)
-    return _between(below, above, batch_size, runs)
+def lengths_of(record: dict[str, Any]) -> Any:
+    return record.get("samples to converge") or record.get("Epochs to converge")
 
 
 def _point_of(record: dict[str, Any], dropped: int) -> Point:
-    lengths = sorted(record.get("samples to converge") or record["Epochs to converge"])
+    lengths = sorted(lengths_of(record))
     middle = lengths[dropped : len(lengths) - dropped]
     return Point(
         batch_size=record["BS"],
@@ -80,8 +98,10 @@ def _point_of(record: dict[str, Any], dropped: int) -> Point:
     )
 
 
-def _pruned(points: list[Point]) -> list[Point]:
+def _pruned(points: Sequence[Point]) -> tuple[Point, ...]:
     """From the fastest point on, without those above the line between their neighbours."""
+    if not points:
+        return ()
     fastest = min(points, key=lambda point: point.mean)
     candidates = [point for point in points if point.batch_size >= fastest.batch_size]
     kept = [candidates[0]]
@@ -90,7 +110,7 @@ def _pruned(points: list[Point]) -> list[Point]:
             kept.append(point)
     kept.append(candidates[-1])
     kept_sizes = {point.batch_size for point in kept}
-    return [point for point in points if point.batch_size in kept_sizes]
+    return tuple(point for point in points if point.batch_size in kept_sizes)
 
 
 def _between(low: Point, high: Point, batch_size: float, runs: int) -> Point:

@@ -1,4 +1,4 @@
-"""The files beside a result set's logs: bypasses, the scaling factor and power readings."""
+"""The small files beside a result set's logs: the checker's switches, and the scaling factor."""
 
 from __future__ import annotations
 
@@ -9,63 +9,68 @@ from typing import NamedTuple
 
 from mlpack.files import read_small
 from mlpack.submission.events import as_number
-from mlpack.submission.tree import POWER_FOLDER, Location
+from mlpack.submission.tree import Location
 
 PARAMS_FILE = "package_checker_params"
 SCALING_FILE = "scaling.json"
 RCP_BYPASS = "rcp-bypass"
 SEED_BYPASS = "seed-checker-bypass"
+BERT_TRAIN_SAMPLES = "rcp-bert-train-samples"
+WARNINGS_AS_ERRORS = "werror"
+BYPASSES = (RCP_BYPASS, SEED_BYPASS)
+# Each line of an organisation's own file becomes one of the package checker's flags.
+PACKAGE_FLAGS = (*BYPASSES, BERT_TRAIN_SAMPLES, WARNINGS_AS_ERRORS, "quiet", "log_output")
 _MAX_BYTES = 1 << 16  # either file is a line or two
 
 
-class PowerFiles(NamedTuple):
-    """How many files of each kind one run's folder has."""
+class Switch(NamedTuple):
+    """A flag of the package checker, and where it was set."""
 
-    nodes: int
-    switches: int
-
-
-def read_bypasses(location: Location) -> dict[str, Path]:
-    """Each bypass that is set for the set or for its system, with the file that sets it."""
-    folders = [location.folder]
-    if location.system_path:
-        folders.append(location.folder / "..")
-    bypasses = {}
-    for folder in folders:
-        path = Path(os.path.normpath(folder / PARAMS_FILE))
-        if not os.path.isfile(path):
-            continue
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            lines = {line.strip() for line in file.read(_MAX_BYTES).split("\n")}
-        for bypass in (RCP_BYPASS, SEED_BYPASS):
-            if bypass in lines:
-                bypasses[bypass] = path
-    return bypasses
+    name: str
+    path: Path | None = None  # None for an argument of `check`
+    line: int | None = None
+    # In a set's or a system's folder, the official checker misses a line that has a line break.
+    is_official: bool = True
 
 
-def read_scaling(location: Location) -> float | None:
-    """The factor in `scaling.json`: 1 without that file, and None if it is unusable."""
+class Scaling(NamedTuple):
+    factor: float | None  # None if the file is unusable
+    is_stored: bool
+
+
+def read_switches(location: Location) -> list[Switch]:
+    """Those that are set for the set, for its system or for its organisation."""
+    switches = []
+    for folder in filter(None, (location.folder, location.system_folder)):
+        switches += [switch for switch in _read_params(folder) if switch.name in BYPASSES]
+    if location.organisation is not None:
+        switches += read_organisation_switches(location.organisation)
+    return switches
+
+
+def read_organisation_switches(folder: Path) -> list[Switch]:
+    return [switch._replace(is_official=True) for switch in _read_params(folder)]
+
+
+def _read_params(folder: Path) -> list[Switch]:
+    path = Path(os.path.normpath(folder / PARAMS_FILE))
+    if not os.path.isfile(path):
+        return []
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = file.read(_MAX_BYTES).splitlines(keepends=True)
+    return [
+        Switch(line.strip(), path, number, is_official=line == line.strip())
+        for number, line in enumerate(lines, start=1)
+        if line.strip()
+    ]
+
+
+def read_scaling(location: Location) -> Scaling:
     path = location.folder / SCALING_FILE
     try:
         if not path.exists():
-            return 1.0
+            return Scaling(1.0, is_stored=False)
         factor = as_number(json.loads(read_small(path, _MAX_BYTES))["scaling_factor"])
     except (ValueError, KeyError, TypeError, RecursionError, OSError):
-        return None
-    return factor if factor is not None and factor > 0 else None
-
-
-def count_power_files(location: Location) -> dict[str, PowerFiles] | None:
-    """By the stem of each log that has a folder of readings. None if power was not measured."""
-    power = location.folder / POWER_FOLDER
-    if not location.whole or not os.path.isdir(power):
-        return None
-    counts = {}
-    for log in location.logs:
-        if os.path.isdir(power / log.stem):
-            names = os.listdir(power / log.stem)
-            counts[log.stem] = PowerFiles(
-                nodes=sum(name.startswith("node") for name in names),
-                switches=sum(name.startswith("sw") for name in names),
-            )
-    return counts
+        factor = None
+    return Scaling(factor if factor is not None and factor > 0 else None, is_stored=True)

@@ -58,7 +58,19 @@ STATUSES = (
     "Research, Development, or Internal (RDI)",
     "Preview",
 )
-FIRST_ROUND_WITH_STATUSES = (4,)
+# The official checker holds round 4.0 to these too, though that round accepted other words.
+FIRST_ROUND_CHECKED_FOR_STATUS = (4, 0)
+FIRST_ROUND_WITH_STATUSES = (4, 1)
+# The official checker joins these as text, and raises an exception on anything else.
+TEXT_FIELDS = (
+    "submitter",
+    "system_name",
+    "host_processor_model_name",
+    "host_processor_core_count",
+    "accelerator_model_name",
+    "accelerators_per_node",
+    "framework",
+)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 v5.0/<organisation>/results/<system>/<benchmark>/result_0.txt
 v5.0/<organisation>/systems/<system>.json
+hpc_v3.0/<organisation>/results/<system>/<strong or weak>/<benchmark>/result_0.txt
 """
 
 from __future__ import annotations
@@ -15,13 +16,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlpack.errors import MlpackError
-from mlpack.files import walk
+from mlpack.files import is_within, walk
 from mlpack.submission import official
 from mlpack.submission.log_files import looks_like_log
 
 TRACES_FOLDER = "traces"
 POWER_FOLDER = "power"
-_ROUND_FOLDER = re.compile(r"(?:training_results_)?v(\d+\.\d+)")
+WEAK_SCALING = "weak"
+_SCALINGS = ("strong", WEAK_SCALING)
+_ROUND_FOLDER = re.compile(
+    r"(?:training_results_|(?P<hpc>hpc_)(?:results_)?)?v(?P<number>\d+\.\d+)"
+)
+# An organisation's code and systems, and the runs that an HPC submission sets aside.
+_BESIDE_RESULTS = ("benchmarks", "systems", "pruned_results")
 
 
 @dataclass(frozen=True)
@@ -34,15 +41,34 @@ class Location:
     whole: bool = True  # false where only some of the folder's logs were named
 
     @property
-    def system_path(self) -> Path | None:
-        """None for a set that does not lie in `results/<system>/<benchmark>`."""
+    def scaling(self) -> str | None:
+        """MLPerf HPC's "strong" or "weak"."""
+        parent = Path(os.path.abspath(self.folder)).parent
+        is_system = parent.parent.name == "results"
+        return parent.name if parent.name in _SCALINGS and not is_system else None
+
+    @property
+    def system_folder(self) -> Path | None:
+        """None for a set that does not lie in `results/<system>/`."""
         # The path as it was given comes first, so that findings keep its spelling.
         for spelling in (os.path.normpath(self.folder), os.path.abspath(self.folder)):
-            system = Path(spelling).parent
+            parent = Path(spelling).parent
+            system = parent.parent if self.scaling else parent
             if system.parent.name == "results":
-                organisation = system.parent.parent
-                return organisation / "systems" / f"{system.name}.json"
+                return system
         return None
+
+    @property
+    def organisation(self) -> Path | None:
+        system = self.system_folder
+        return None if system is None else system.parent.parent
+
+    @property
+    def system_path(self) -> Path | None:
+        system = self.system_folder
+        if system is None:
+            return None
+        return system.parent.parent / "systems" / f"{system.name}.json"
 
     @property
     def path(self) -> Path:
@@ -55,6 +81,7 @@ class Location:
 class Tree(NamedTuple):
     sets: list[Location]
     systems: list[Path]  # the descriptions of every organisation that lies wholly in the tree
+    organisations: list[Path]  # the folders of those that have results
 
 
 def is_result_name(path: Path) -> bool:
@@ -78,7 +105,9 @@ def find_result_sets(root: Path) -> Tree:
         location = _whole_set(folder, logs, files)
         if logs or _should_hold_results(location):
             sets[folder] = location
-    return Tree(list(sets.values()), systems)
+    organisations = dict.fromkeys(location.organisation for location in sets.values())
+    inside = [folder for folder in organisations if folder and is_within(folder, root)]
+    return Tree(list(sets.values()), systems, inside)
 
 
 def locate_logs(logs: list[Path]) -> list[Location]:
@@ -96,25 +125,29 @@ def locate_logs(logs: list[Path]) -> list[Location]:
     return locations
 
 
-def ruleset_for(path: Path, given: str | None) -> str:
-    """The round as "5.0.0": the one that was given, or else the one that the path names."""
-    wanted = given or _round_in(path)
-    known = f"Known are {', '.join(official.rulesets())}."
+def ruleset_for(path: Path, given: str | None, *, hpc: bool = False) -> str:
+    """The round as "5.0.0" or "hpc_3.0.0": the one that was given, or that the path names."""
+    named = _round_in(path)
+    wanted = given or named
+    known = f"Known are {', '.join(official.rulesets() + official.rulesets(hpc=True))}."
     if wanted is None:
         cause = "the round is unknown: no folder in the path is named like v5.0"
         raise MlpackError(cause, f"Give `ruleset`. {known}", path)
-    for ruleset in official.rulesets():
-        major_and_minor = ruleset.rpartition(".")[0]
-        if wanted.removeprefix("v") in (ruleset, major_and_minor):
+    hpc = hpc or official.is_hpc(wanted) or official.is_hpc(named or "")
+    number = wanted.removeprefix(official.HPC_PREFIX).removeprefix("v")
+    for ruleset in official.rulesets(hpc=hpc):
+        full_number = ruleset.removeprefix(official.HPC_PREFIX)
+        if number in (full_number, full_number.rpartition(".")[0]):
             return ruleset
-    cause = f"mlperf-logging has no rules for round {wanted!r}"
+    suite = "MLPerf HPC " if hpc else ""
+    cause = f"mlperf-logging has no rules for {suite}round {wanted!r}"
     raise MlpackError(cause, f"Upgrade it, or give `ruleset`. {known}", path)
 
 
 def _round_in(path: Path) -> str | None:
     for name in reversed(Path(os.path.abspath(path)).parts):
         if match := _ROUND_FOLDER.fullmatch(name):
-            return match[1]
+            return (match["hpc"] or "") + match["number"]
     return None
 
 
@@ -127,15 +160,15 @@ def _whole_set(folder: Path, logs: list[Path], files: list[Path]) -> Location:
 def _should_hold_results(location: Location) -> bool:
     """A benchmark's folder is a result set even when it is empty, so that it gets reported."""
     system_path = location.system_path
-    if system_path is None or location.folder.name == POWER_FOLDER:
+    if system_path is None or location.folder.name in (POWER_FOLDER, *_SCALINGS):
         return False
     return os.path.isdir(system_path.parent) or location.folder.name in official.benchmarks()
 
 
 def _is_beside_results(folder: Path, root: Path) -> bool:
-    """An organisation's code and systems hold no results, whatever their files are called."""
+    """These hold no results, whatever their files are called."""
     return (
-        folder.name in ("benchmarks", "systems")
+        folder.name in _BESIDE_RESULTS
         and folder != root
         and folder.is_relative_to(root)
         and os.path.isdir(folder.parent / "results")

@@ -15,6 +15,10 @@ class Outcome(NamedTuple):
     message: str
     path: str | None = None  # None stands for the evidence as a whole
     line: int | None = None
+    official: bool = False  # whether the official checkers reject the submission for this
+
+    def rejected_if(self, condition: bool) -> Outcome:
+        return self._replace(official=condition)
 
 
 Outcomes = Iterator[Outcome]

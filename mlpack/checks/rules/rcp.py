@@ -5,21 +5,33 @@ from __future__ import annotations
 from mlpack.checks.rules.for_sets import needs_whole_set, unless_bypassed
 from mlpack.checks.rules.outcome import Outcomes, broken, passed, skipped
 from mlpack.checks.rules.registry import check
+from mlpack.submission.rejections import rejections_of
 from mlpack.submission.result_set import ResultSet
-from mlpack.submission.side_files import RCP_BYPASS
+from mlpack.submission.side_files import BERT_TRAIN_SAMPLES, RCP_BYPASS
 
 
-@check("convergence")
+@check("convergence", official=True)
 @needs_whole_set
 def not_faster_than_reference(results: ResultSet) -> Outcomes:
     convergence = results.convergence
     if convergence is None:
         return
+    rejections = rejections_of(results)
+    message = convergence.message
+    if results.benchmark == "bert" and results.has_switch(BERT_TRAIN_SAMPLES):
+        message += f" (counted by train_samples, as {BERT_TRAIN_SAMPLES} asks)"
+    has_too_few_runs = len(results.runs) <= 2 * results.allowance and rejections.run_count
+    is_reported = has_too_few_runs or (
+        convergence.unconverged and results.failed_runs > results.allowance
+    )
     if convergence.ok:
-        yield passed(convergence.message)
+        yield passed(message)
+    elif is_reported:
+        yield skipped("there are too few runs that count to judge their convergence")
     elif not convergence.logs_at_fault:
-        yield skipped(convergence.message)
+        yield skipped(message).rejected_if(rejections.convergence)
     elif convergence.bypassable:
-        yield unless_bypassed(results, broken(convergence.message), RCP_BYPASS)
+        fault = unless_bypassed(results, broken(message), RCP_BYPASS)
+        yield fault.rejected_if(rejections.convergence)
     else:
-        yield broken(convergence.message)
+        yield broken(message).rejected_if(rejections.convergence)

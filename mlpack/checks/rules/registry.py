@@ -20,20 +20,25 @@ class Check:
     function: Callable[..., Outcomes]
     evidence_class: type
     thresholds: frozenset[str]
+    takes_schedules: bool
+    is_official: bool
 
 
 # Filled as the rule modules are imported. `mlpack.checks.catalogue` imports them all.
 REGISTERED: dict[str, Check] = {}
 
 
-def check(name: str) -> Callable[[CheckFunction], CheckFunction]:
+def check(name: str, *, official: bool = False) -> Callable[[CheckFunction], CheckFunction]:
     """Register a check. Users' rule files hold `name`, so it never changes once released.
 
         @check("claimed_ratio")
         def claim_is_measured(audit: Audit, *, tolerance: float) -> Outcomes: ...
 
     The check runs on evidence of the class that its first parameter is annotated with. Its
-    keyword-only parameters are its thresholds, whose values come from the rule file.
+    keyword-only parameters are its thresholds, whose values come from the rule file. One that is
+    named `schedules` gets the rule's evaluation schedules instead.
+
+    An `official` check is part of what the official checkers decide.
     """
 
     def register(function: CheckFunction) -> CheckFunction:
@@ -43,7 +48,9 @@ def check(name: str) -> Callable[[CheckFunction], CheckFunction]:
         REGISTERED[name] = Check(
             function,
             evidence_class=get_type_hints(function)[evidence],
-            thresholds=frozenset(thresholds),
+            thresholds=frozenset(thresholds) - {"schedules"},
+            takes_schedules="schedules" in thresholds,
+            is_official=official,
         )
         return function
 

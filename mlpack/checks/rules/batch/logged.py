@@ -11,8 +11,7 @@ from mlpack.checks.rules.outcome import Outcomes, broken, passed, skipped, warne
 from mlpack.checks.rules.registry import check
 from mlpack.evidence.runs.experiment import PackedFacts
 from mlpack.submission.events import Log
-from mlpack.submission.progress import accumulation_steps, final_progress
-from mlpack.submission.reference_points import select_point
+from mlpack.submission.progress import Progress, accumulation_steps
 from mlpack.submission.result_set import ResultSet
 
 _ROUNDING = 1e-9  # so that a factor of exactly the cap is not over it
@@ -44,10 +43,9 @@ def samples_per_step(batch: LoggedBatch, *, tolerance: float, slack_steps: float
     results = batch.results
     sizes = []
     faults = []
-    for log in results.logs:
-        progress = final_progress(log)
+    for log, progress in _counts(results):
         logged = log.number("global_batch_size")
-        if progress is None or not logged:
+        if not logged:
             continue
         size = progress.samples_per_step
         sizes.append(size)
@@ -112,12 +110,18 @@ def logged_factor_of_two(batch: LoggedBatch, *, tolerance: float) -> Outcomes:
         yield from claim_of_two(factor.value, batch.packing.algorithm, tolerance)
 
 
+def _counts(results: ResultSet) -> list[tuple[Log, Progress]]:
+    """A run that gave up may pair its last step with the samples of its last evaluation."""
+    runs = [run for run in results.measured_runs if not run.gave_up]
+    return [(run.log, run.progress) for run in runs if run.progress is not None]
+
+
 def _logged_factor(results: ResultSet) -> _Factor | None:
     """From the first log that gives both of its batch sizes."""
     accelerators = results.system.accelerators
     if accelerators is None:
         return None
-    for log in results.logs:
+    for log in [run.log for run in results.measured_runs] or results.logs:
         device_rows = log.number("d_batch_size") or 0
         samples = log.number("global_batch_size") or 0
         if device_rows > 0 and samples > 0:
@@ -128,8 +132,7 @@ def _logged_factor(results: ResultSet) -> _Factor | None:
 
 def _counted_factor(results: ResultSet, rows_per_step: float) -> float | None:
     """The samples per row by the logs' counts of samples and steps, if they have any."""
-    counts = [final_progress(log) for log in results.logs]
-    sizes = [progress.samples_per_step for progress in counts if progress is not None]
+    sizes = [progress.samples_per_step for _, progress in _counts(results)]
     return median(sizes) / rows_per_step if sizes else None
 
 
@@ -145,7 +148,7 @@ def _describe(factor: _Factor, counted_factor: float | None) -> str:
 
 def _consequences(results: ResultSet, log: Log, batch_size: float) -> str:
     """What else changes if this is the true batch size."""
-    point = select_point(results.ruleset, results.benchmark or "", round(batch_size))
+    point = results.reference.select(round(batch_size))
     parts = [f"A batch size of {batch_size:,.0f} selects {point.name if point else 'no RCP'}"]
     for name, keys in _SCHEDULE_KEYS.items():
         for key in keys:

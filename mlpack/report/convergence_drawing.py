@@ -1,0 +1,78 @@
+"""Lay out a result set's two charts: its convergence curves, and its runs beside the RCP."""
+
+from __future__ import annotations
+
+from collections import Counter
+from statistics import median
+
+from mlpack.report.canvas import BOTTOM, LEFT, TOP, Drawing, Label, Outline, across, upwards
+from mlpack.results import Chart
+
+# The first evaluations lie far from the target and would flatten the rest. So the plot reaches
+# this many times as far from the target as a typical evaluation does.
+_REACH = 4
+_MARGIN = 0.08  # on each side, as a share of the values' range
+_SPREAD_MARGIN = 0.2  # wider, to leave room for the labels
+_MIN_SPREAD = 0.05  # as a share of the values, where they are all alike
+_LABEL_SPACING = 18
+_MAX_DOT_SPACING = 10
+
+
+def curves(chart: Chart, drawing: Drawing) -> None:
+    """`x` and `y` have a list for each run, and `level` is the target."""
+    low, high = _range_near([value for run in chart.y for value in run], chart.level)
+    margin = (high - low) * _MARGIN or abs(high) * _MIN_SPREAD or 1
+    x = across(0, max(max(run, default=0) for run in chart.x), is_whole=False)
+    y = upwards(low - margin, high + margin, is_whole=False)
+    drawing.add_x_axis(x, chart.x_label)
+    drawing.add_y_axis(y, chart.y_label)
+    ends = []
+    for positions, values, is_faded in zip(chart.x, chart.y, chart.faded, strict=True):
+        if not values:
+            continue
+        # What lies beyond the plot runs along its edge.
+        heights = [min(max(y(value), TOP), BOTTOM) for value in values]
+        pixels = zip(map(x, positions), heights, strict=True)
+        points = [f"{at:.0f},{height:.0f} " for at, height in pixels]
+        drawing.paths.append(Outline("faded" if is_faded else "curve", ["M", *points]))
+        if not is_faded:
+            ends.append(f"M{points[-1]}h0")
+    if chart.level is not None:
+        drawing.add_line_across("level", y(chart.level))
+    drawing.paths.append(Outline("ends", ends))
+
+
+def _range_near(values: list[float], target: float | None) -> tuple[float, float]:
+    if target is None:
+        return min(values), max(values)
+    reach = _REACH * median(abs(value - target) for value in values)
+    near = [target, *(value for value in values if abs(value - target) <= reach)]
+    return min(near), max(near)
+
+
+def spread(chart: Chart, drawing: Drawing) -> None:
+    """`x` has each run's length, `level` is the shortest allowed mean, and `marks` the means."""
+    limit = max(chart.level or 0, 0)
+    values = [*chart.x, limit, *chart.marks.values()]
+    margin = max((max(values) - min(values)) * _SPREAD_MARGIN, max(values) * _MIN_SPREAD)
+    x = across(min(values) - margin, max(values) + margin, is_whole=False)
+    drawing.add_x_axis(x, chart.x_label)
+    drawing.add_line_across("grid", BOTTOM)
+    drawing.add_box("refused", left=LEFT, right=x(limit), top=TOP, bottom=BOTTOM)
+
+    top: float = TOP
+    for name, value in {"limit": limit, **chart.marks}.items():
+        top += _LABEL_SPACING
+        style = "level" if name == "limit" else "mark"
+        drawing.paths.append(Outline(style, [f"M{x(value)} {top}V{BOTTOM}"]))
+        drawing.labels.append(Label(name, x=x(value), y=top - 4))
+
+    # Runs that converged at the same evaluation are stacked.
+    stacks = Counter(round(x(length)) for length in chart.x)
+    spacing = min((BOTTOM - top) / (max(stacks.values(), default=0) + 1), _MAX_DOT_SPACING)
+    dots = [
+        f"M{at} {BOTTOM - spacing * height:.0f}h0"
+        for at, runs in stacks.items()
+        for height in range(1, runs + 1)
+    ]
+    drawing.paths.append(Outline("ends", dots))

@@ -1,0 +1,58 @@
+"""A submission's result sets as the HTML report lists them: those that need attention first."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import PurePath
+
+from mlpack.report.findings import Group, groups_of, needs_attention
+from mlpack.report.tables import Row, result_rows
+from mlpack.results import Chart, Report, findings_by_result_set
+
+# With more, only those that fail start unfolded.
+_MAX_SETS_UNFOLDED = 12
+
+
+@dataclass(frozen=True)
+class SetPage:
+    anchor: str
+    name: str  # its path, less the folders that all sets share
+    verdict: str
+    cells: Row  # of the table, between the verdict and the path
+    groups: list[Group]
+    charts: list[Chart]
+    is_unfolded: bool
+
+    @property
+    def rules(self) -> str:
+        return ", ".join(dict.fromkeys(group.first.rule for group in self.groups))
+
+
+def set_pages(report: Report) -> list[SetPage]:
+    faults = list(filter(needs_attention, report.findings))
+    findings = findings_by_result_set(report.results, faults)
+    shared = shared_folder(report)
+    pages = []
+    for index, (result, row) in enumerate(zip(report.results, result_rows(report), strict=True)):
+        verdict, *cells, _ = row
+        page = SetPage(
+            anchor=f"set-{index}",
+            name=result.path.removeprefix(shared),
+            verdict=verdict,
+            cells=tuple(cells),
+            groups=groups_of(findings[result.path]),
+            charts=report.result_charts.get(result.path, []),
+            is_unfolded=verdict == "fail" or len(report.results) <= _MAX_SETS_UNFOLDED,
+        )
+        pages.append(page)
+    return sorted(pages, key=lambda page: (page.verdict != "fail", not page.groups))
+
+
+def shared_folder(report: Report) -> str:
+    """With its last slash. It leaves each set at least its system and its benchmark."""
+    lineages = [PurePath(result.path).parent.parent.parts for result in report.results]
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*lineages, strict=False))
+    shared = [names[0] for names in levels]
+    return os.path.join(*shared, "") if shared else ""
