@@ -11,7 +11,7 @@ from typing import Any
 
 from mlpack.checks.catalogue import CHECKS
 from mlpack.checks.rules.scope import official_spelling, spans_round
-from mlpack.checks.yaml_files import SHIPPED, Document, load_document
+from mlpack.checks.yaml_files import SHIPPED, Document, load_document, load_shipped
 from mlpack.choices import Division
 from mlpack.errors import brief
 from mlpack.files import PathLike, explaining_os_errors
@@ -131,7 +131,8 @@ def _shipped_rules(path: Path) -> dict[str, _Fields]:
 
 
 def _parse_rules(path: Path, chain: list[Path]) -> dict[str, _Fields]:
-    document = load_document(path, "rules.schema.json")
+    is_shipped = path.parent == SHIPPED
+    document = load_shipped(path) if is_shipped else load_document(path, "rules.schema.json")
     chain.append(path.resolve())
     rules = _inherited_rules(document, chain)
     seen = set()
@@ -142,7 +143,7 @@ def _parse_rules(path: Path, chain: list[Path]) -> dict[str, _Fields]:
         seen.add(rule_id)
         rule = _override(rules.get(rule_id, {}), stated)
         _require_whole_rule(rule, document, index)
-        if path.parent != SHIPPED:
+        if not is_shipped:
             rule["thresholds"] = _shipped_thresholds()[rule["check"]] | rule["thresholds"]
         _require_thresholds(rule, document, index)
         _require_schedules(stated.get("schedules", []), rule["check"], document, index)

@@ -7,14 +7,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
-from jsonschema import Draft202012Validator, ValidationError
-from jsonschema.exceptions import best_match
 
 from mlpack.errors import MlpackError, brief
 from mlpack.files import read_small
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the folder inside the package; a checkout has it beside.
@@ -24,6 +25,8 @@ SHIPPED = _PACKAGE / "_rules" if (_PACKAGE / "_rules").is_dir() else _PACKAGE.pa
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_NODES = 100_000
+
+_FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class _Loader(yaml.SafeLoader):
@@ -61,7 +64,15 @@ class Document:
         return MlpackError(cause, remedy, self.path, place)
 
 
+def load_shipped(path: Path) -> Document:
+    """Tests hold these files to their schema, which spares every command a tenth of a second."""
+    return Document(path, yaml.load(path.read_bytes(), _FAST_LOADER), root=None)
+
+
 def load_document(path: Path, schema_name: str) -> Document:
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+
     document = _parse(path)
     schema = json.loads((SHIPPED / schema_name).read_text())
     fault = best_match(Draft202012Validator(schema).iter_errors(document.content))

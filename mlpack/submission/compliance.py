@@ -110,7 +110,7 @@ class _Interpreter:
         return list(self._violations.values())
 
     def _take(self, event: Event, rule: KeyRule) -> None:
-        names = {"ll": event, "v": event.value}
+        names = {"ll": event, "v": {"value": event.logged, "metadata": event.metadata}}
         seen = self._seen[event.key]
         is_first = not seen
         seen.append(event)
@@ -118,8 +118,9 @@ class _Interpreter:
         if is_first or "submission_" not in event.key:
             for snippet in rule.before:
                 self._execute(snippet, event, names)
-            for snippet in rule.checks:
-                self._require(snippet, event, names)
+            if not rule.all_checks.holds(self._state, names):
+                for snippet in rule.checks:
+                    self._require(snippet, event, names)
             for snippet in rule.after:
                 self._execute(snippet, event, names)
         if is_first:
@@ -130,12 +131,7 @@ class _Interpreter:
                 self._first_on_target.setdefault(event.key, event)
 
     def _require(self, check: Snippet, event: Event, names: Namespace) -> None:
-        try:
-            if check.run(self._state, names):
-                return
-        except Exception:  # a snippet may raise anything on a value of the wrong type
-            pass
-        if (event.key, check.text) not in self._violations:
+        if (event.key, check.text) not in self._violations and not check.holds(self._state, names):
             self._violations[event.key, check.text] = self._explain(check, event, names)
 
     def _execute(

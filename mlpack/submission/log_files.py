@@ -7,7 +7,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from mlpack.submission.events import BrokenLine, Event, Log, PackingSign
 TOKEN = b":::MLLOG "
 MAX_LOG_BYTES = 2 << 30
 MAX_EVENT_BYTES = 4 << 20
-MAX_DEPTH = 64
+MAX_DEPTH = 256
 
 _OLD_TOKEN = b":::MLL"  # of round 0.6; today's token starts with it
 _OLD_LINE = re.compile(r" (?P<seconds>[\d.]+) (?P<key>\w+) ?:\s+(?P<json>.+)", re.ASCII)
@@ -32,8 +32,8 @@ _MAX_BROKEN_LINES = 10_000  # past which a file is no log
 _BYTES_SEARCHED_FOR_TOKEN = 16 << 20  # a job may print much before its first event
 _BYTES_SEARCHED_FOR_NUL = 4096
 _BROKEN_TEXT_KEPT = 1000  # characters: enough to hold the event's key
-# Nearly every event is shorter than this, and is spared the test of its size and depth.
-_ORDINARY_EVENT_BYTES = 456
+# Nearly every event is too short to nest that deep, and is spared the test of its size and depth.
+_ORDINARY_EVENT_BYTES = 2 * MAX_DEPTH
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]')
 _DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 _PACKING_SIGN = re.compile(
@@ -144,60 +144,60 @@ class _Parser:
         self._newline = newline
         is_old = official.has_old_log_format(ruleset)
         self._token = (_OLD_TOKEN if is_old else TOKEN).decode()
-        self._decode = _decode_old_line if is_old else _decode_line
+        self._decode: Callable[[str], Any] = _decode_old_line if is_old else orjson.loads
 
     def feed(self, block: str) -> None:
         before, *pieces = block.split(self._token)
-        self.line += before.count(self._newline)
+        line = self.line + before.count(self._newline)
         for piece in pieces:
-            text = piece.partition("\n")[0].partition("\r")[0]
-            # Where ranks write into one line, the last event counts.
-            if len(text) < len(piece) or piece is pieces[-1]:
-                self._add(text)
-            self.line += piece.count(self._newline)
+            text, line_feed, rest = piece.partition("\n")
+            if "\r" in text:
+                self._add(text.partition("\r")[0], line)
+                line += piece.count(self._newline)
+            elif line_feed:
+                self._add(text, line)
+                line += 1 + rest.count("\n")
+            elif piece is pieces[-1]:  # where ranks write into one line, the last event counts
+                self._add(text, line)
+        self.line = line
 
-    def _add(self, text: str) -> None:
+    def _add(self, text: str, line: int) -> None:
         try:
-            if len(text) > _ORDINARY_EVENT_BYTES or text.count("[") > MAX_DEPTH // 2:
-                _require_within_limits(text)
-            self.events.append(_event_of(self._decode(text), text, self.line))
+            self.events.append(self._parse(text, line))
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             detail = error.msg if isinstance(error, json.JSONDecodeError) else error
-            self._note(f"the MLLOG line cannot be read: {brief(detail)}", text)
+            cause = f"the MLLOG line cannot be read: {brief(detail)}"
+            self.broken.append(BrokenLine(line, cause, text[:_BROKEN_TEXT_KEPT]))
         except KeyError as error:
-            self._note(f"the MLLOG line has no field {error}", text)
+            cause = f"the MLLOG line has no field {error}"
+            self.broken.append(BrokenLine(line, cause, text[:_BROKEN_TEXT_KEPT]))
 
-    def _note(self, cause: str, text: str) -> None:
-        self.broken.append(BrokenLine(self.line, cause, text[:_BROKEN_TEXT_KEPT]))
-
-
-def _event_of(fields: dict[str, Any], text: str, line: int) -> Event:
-    key = sys.intern(str(fields["key"]))
-    metadata = fields["metadata"]
-    if not isinstance(metadata, dict):
-        metadata = {}
-    elif key != "seed":  # only the seed rule asks where an event was logged, and paths are large
-        metadata.pop("file", None)
-        metadata.pop("lineno", None)
-    has_rcp_word = (
-        "eval_accuracy" in text
-        or "eval_error" in text
-        or "train_samples" in text
-        or "global_batch_size" in text
-        or "submission_benchmark" in text
-    )
-    kept_text = text if has_rcp_word else ""
-    return Event(float(fields["time_ms"]), key, fields["value"], metadata, line, kept_text)
-
-
-def _decode_line(text: str) -> dict[str, Any]:
-    try:
-        fields = orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return json.loads(text.strip())  # it takes NaN and Infinity, as the official parser does
-    if fields["key"] == "seed":  # orjson rounds integers past 64 bits
-        return json.loads(text)
-    return fields
+    def _parse(self, text: str, line: int) -> Event:
+        """This runs for every event, so it makes few calls."""
+        if len(text) > _ORDINARY_EVENT_BYTES:
+            _require_within_limits(text)
+        try:
+            fields = self._decode(text)
+        except orjson.JSONDecodeError:
+            fields = json.loads(text.strip())  # it takes NaN, as the official parser does
+        key = sys.intern(str(fields["key"]))
+        metadata = fields["metadata"]
+        if not isinstance(metadata, dict):
+            metadata = {}
+        if key != "seed":  # only the seed rule asks where an event was logged, and paths are large
+            metadata.pop("file", None)
+            metadata.pop("lineno", None)
+        elif self._decode is orjson.loads:
+            fields = json.loads(text.strip())  # orjson rounds integers past 64 bits
+        has_rcp_word = (
+            "eval_accuracy" in text
+            or "eval_error" in text
+            or "train_samples" in text
+            or "global_batch_size" in text
+            or "submission_benchmark" in text
+        )
+        kept_text = text if has_rcp_word else ""
+        return Event(float(fields["time_ms"]), key, fields["value"], metadata, line, kept_text)
 
 
 def _decode_old_line(text: str) -> dict[str, Any]:

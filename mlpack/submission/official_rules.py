@@ -32,6 +32,12 @@ class Snippet:
             raise SyntaxError(self.text)
         return eval(self.code, state, names)
 
+    def holds(self, state: Namespace, names: Namespace | None = None) -> bool:
+        try:
+            return self.code is not None and bool(eval(self.code, state, names))
+        except Exception:  # a snippet may raise anything on a value of the wrong type
+            return False
+
     @cached_property
     def expression(self) -> ast.expr | None:
         """None for a snippet that is not one expression."""
@@ -48,6 +54,7 @@ class KeyRule:
     requirement: str  # how often it is logged, such as "EXACTLY_ONE" or "AT_LEAST(2)"
     before: list[Snippet]
     checks: list[Snippet]
+    all_checks: Snippet  # in one expression, which is quicker while they hold
     after: list[Snippet]
     first_checks: list[Snippet]  # for the first event only
     targets: list[Snippet]  # at least one event must meet one
@@ -102,10 +109,12 @@ def rule_file(name: str) -> RuleFile | None:
 
 
 def _key_rule(body: dict[str, Any]) -> KeyRule:
+    checks = _snippets(body.get("CHECK"), "eval")
     return KeyRule(
         requirement=body.get("REQ", "OPTIONAL"),
         before=_snippets(body.get("PRE"), "exec"),
-        checks=_snippets(body.get("CHECK"), "eval"),
+        checks=checks,
+        all_checks=_compile(" and ".join(f"({each.text}\n)" for each in checks) or "True", "eval"),
         after=_snippets(body.get("POST"), "exec"),
         first_checks=_snippets(body.get("FIRST_CHECK"), "eval"),
         targets=_snippets(body.get("ATLEAST_ONE_CHECK"), "eval"),

@@ -7,7 +7,8 @@ A check is a Python expression. It reads the event as `v['value']`, `v['metadata
 from __future__ import annotations
 
 import ast
-from itertools import pairwise
+from functools import cache
+from itertools import islice, pairwise
 from typing import Any
 
 from mlpack.errors import brief
@@ -16,6 +17,8 @@ from mlpack.submission.official_rules import Namespace, Snippet, evaluate
 UNKNOWN_REQUIREMENT = "what the round's official rule file says of it"
 
 _MAX_ITEMS_SHOWN = 16
+_MAX_DEPTH_SHOWN = 3
+_MAX_BITS_SHOWN = 128
 _MAX_TENSORS_SHOWN = 3
 _RELATIONS = {
     ast.Eq: "",
@@ -56,19 +59,23 @@ def in_words(snippet: Snippet, state: Namespace, names: Namespace | None = None)
         return UNKNOWN_REQUIREMENT
 
 
-def show(value: object) -> str:
+def show(value: object, depth: int = _MAX_DEPTH_SHOWN) -> str:
     """A logged value, as a reader would write it."""
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     if isinstance(value, int):
-        return f"{value:,}" if value.bit_length() < 128 else "a huge number"
+        return f"{value:,}" if value.bit_length() < _MAX_BITS_SHOWN else "a huge number"
     if isinstance(value, float):
         return f"{value:,.10g}"
+    if isinstance(value, dict | list) and not depth:
+        return "..."
     if isinstance(value, dict):
-        fields = list(value.items())[:_MAX_ITEMS_SHOWN]
-        return brief(", ".join(f"{brief(name, 40)} {show(item)}" for name, item in fields), 120)
+        fields = islice(value.items(), _MAX_ITEMS_SHOWN)
+        parts = [f"{brief(name, 40)} {show(item, depth - 1)}" for name, item in fields]
+        return brief(", ".join(parts), 120)
     if isinstance(value, list):
-        return brief(f"[{', '.join(map(show, value[:_MAX_ITEMS_SHOWN]))}]", 120)
+        parts = [show(item, depth - 1) for item in value[:_MAX_ITEMS_SHOWN]]
+        return brief(f"[{', '.join(parts)}]", 120)
     return f"'{brief(value, 80)}'"
 
 
@@ -80,6 +87,11 @@ def state_names(node: ast.AST) -> list[str]:
 
 def bounds(snippet: Snippet, state: Namespace) -> list[tuple[str, Any]]:
     """What a target compares each metric with. A plain value is the metric ""."""
+    return [(metric, _value_of(limit, state)) for metric, limit in _limits(snippet)]
+
+
+@cache
+def _limits(snippet: Snippet) -> list[tuple[str, ast.expr]]:
     found = []
     for node in ast.walk(snippet.expression or ast.Pass()):
         if not isinstance(node, ast.Compare):
@@ -87,7 +99,7 @@ def bounds(snippet: Snippet, state: Namespace) -> list[tuple[str, Any]]:
         for pair in pairwise([node.left, *node.comparators]):
             limit, metric = sorted(pair, key=_reads_event)
             if _reads_event(metric) and not _reads_event(limit):
-                found.append((_field_name(metric) or "", _value_of(limit, state)))
+                found.append((_field_name(metric) or "", limit))
     return found
 
 

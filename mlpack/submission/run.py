@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
@@ -88,6 +91,19 @@ class Run:
         return bool(stops) and stops[-1].metadata.get("status", "success") != "success"
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Events hold no cycles, and looking through them for some takes a sixth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def read_run(path: Path, ruleset: str) -> Run:
     whole_keys = official.ruled_keys(ruleset) | TIMELINE_KEYS | _KEPT_KEYS
     log = read_log(path, ruleset, whole_keys)
@@ -98,6 +114,7 @@ def read_run(path: Path, ruleset: str) -> Run:
     loss = None if has_restart else _loss(log, compliance.violations)
     broken = [line for line in log.broken if not (loss and _is_cut_off(line, log))]
     on_target = compliance.target.first_reached if compliance.target else None
+    reversal = clock.largest_reversal(log, ticks, with_evaluations=True)
     return Run(
         log=_without_bulk(log),
         is_compliant=not log.broken and not compliance.violations,
@@ -110,8 +127,9 @@ def read_run(path: Path, ruleset: str) -> Run:
         settings=logged_settings(log, ruleset),
         progress=final_progress(log),
         early_stop=clock.early_stop(log, on_target, ticks),
-        reversal=clock.largest_reversal(log, ticks, with_evaluations=True),
-        training_reversal=clock.largest_reversal(log, ticks, with_evaluations=False),
+        reversal=reversal,
+        # With fewer events there can be none that is new.
+        training_reversal=reversal and clock.largest_reversal(log, ticks, with_evaluations=False),
         fingerprint=_fingerprint(log),
         span=_span(log),
     )

@@ -10,6 +10,7 @@ from mlpack import MlpackError
 from mlpack.checks.catalogue import CHECKS
 from mlpack.checks.rule_files import Scope
 from mlpack.checks.rules.registry import check
+from mlpack.checks.yaml_files import SHIPPED, load_document, load_shipped
 from mlpack.report.rule_pages import page
 
 ONE_RULE = "extends: general\nrules:\n  - id: batch.size\n"
@@ -124,3 +125,9 @@ def test_faults_in_a_rule_file_have_a_line(text, expected):
     Path("mine.yaml").write_text(text)
     with pytest.raises(MlpackError, match=f"^mine.yaml.*{expected}"):
         mlpack.load_rules("mine.yaml")
+
+
+@pytest.mark.parametrize("name", ["general", "mlperf-training", "mlperf-bert-closed"])
+def test_a_shipped_file_meets_the_schema_and_reads_as_a_users_would(name):
+    path = SHIPPED / f"{name}.yaml"
+    assert load_shipped(path).content == load_document(path, "rules.schema.json").content
