@@ -76,7 +76,7 @@ rules:
     severity: fail
     source: mlpack
     standing: practice
-    remedy: Hand in one whole run a file.
+    remedy: Hand in one whole run per file.
     examples:
       pass: One run_start is followed by one run_stop.
       fail: A restart is appended to the same file, or two logs of a set are cut off.

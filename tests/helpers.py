@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,18 @@ def failed(report):
 
 def message(report, rule):
     return " ".join(finding.message for finding in report.findings if finding.rule == rule)
+
+
+def faults(report):
+    """The rule and the status of each finding that fails or warns."""
+    return [(each.rule, each.status) for each in report.findings if each.status in ("fail", "warn")]
+
+
+def event(key, value, time_ms, **metadata):
+    """An MLLOG line."""
+    metadata = {"file": "train.py", "lineno": 1} | metadata
+    fields = {"time_ms": time_ms, "key": key, "value": value, "metadata": metadata}
+    return f":::MLLOG {json.dumps(fields)}\n"
 
 
 def round_trip(source, **options):

@@ -14,6 +14,7 @@ _REACH = 4
 _MARGIN = 0.08  # on each side, as a share of the values' range
 _SPREAD_MARGIN = 0.2  # wider, to leave room for the labels
 _MIN_SPREAD = 0.05  # as a share of the values, where they are all alike
+_FAR = 9999  # pixels
 _LABEL_SPACING = 18
 _MAX_DOT_SPACING = 10
 
@@ -26,20 +27,20 @@ def curves(chart: Chart, drawing: Drawing) -> None:
     y = upwards(low - margin, high + margin, is_whole=False)
     drawing.add_x_axis(x, chart.x_label)
     drawing.add_y_axis(y, chart.y_label)
-    ends = []
+    ends: dict[bool, list[str]] = {False: [], True: []}
     for positions, values, is_faded in zip(chart.x, chart.y, chart.faded, strict=True):
         if not values:
             continue
-        # What lies beyond the plot runs along its edge.
-        heights = [min(max(y(value), TOP), BOTTOM) for value in values]
+        # The style sheet hides what lies beyond the plot, but an end stays in sight, at the edge.
+        heights = [min(max(y(value), -_FAR), _FAR) for value in values]
         pixels = zip(map(x, positions), heights, strict=True)
         points = [f"{at:.0f},{height:.0f} " for at, height in pixels]
-        drawing.paths.append(Outline("faded" if is_faded else "curve", ["M", *points]))
-        if not is_faded:
-            ends.append(f"M{points[-1]}h0")
+        drawing.paths.append(Outline("curve faded" if is_faded else "curve", ["M", *points]))
+        ends[is_faded].append(f"M{x(positions[-1])} {min(max(heights[-1], TOP), BOTTOM)}h0")
     if chart.level is not None:
         drawing.add_line_across("level", y(chart.level))
-    drawing.paths.append(Outline("ends", ends))
+    drawing.paths.append(Outline("ends", ends[False]))
+    drawing.paths.append(Outline("ends faded", ends[True]))
 
 
 def _range_near(values: list[float], target: float | None) -> tuple[float, float]:

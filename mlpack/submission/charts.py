@@ -4,18 +4,13 @@ from __future__ import annotations
 
 from mlpack.choices import Division
 from mlpack.results import Chart
-from mlpack.submission.convergence import COUNTED_BY_EPOCH_NUM
 from mlpack.submission.events import Event, as_number
-from mlpack.submission.progress import POSITION_FIELDS, fields_of
+from mlpack.submission.progress import POSITION_FIELDS, fields_of, unit_of
 from mlpack.submission.result_set import ResultSet
 from mlpack.submission.run import Run
 
 _MAX_POINTS = 300  # in one chart, shared among its runs
 _MAX_CURVES = 50
-# `epoch_num` holds samples, or tokens, in the benchmarks where it grows past this.
-_MAX_EPOCHS = 10_000
-_UNITS = {"samples_count": "samples", "epoch_num": "epochs", "step_num": "steps"}
-_COUNTED_IN_TOKENS = ("gpt3",)
 
 
 def charts_of_result_set(results: ResultSet) -> list[Chart]:
@@ -37,14 +32,16 @@ def _curves(results: ResultSet, runs: list[Run], metric: str, level: float | Non
         return None
     name = metric or first.key
     faded = [not run.is_measured for run in runs]
-    caption = "The rules give no target." if level is None else f"The dashed target is {level:g}."
+    caption = (
+        "The rules give no target." if level is None else f"Near the target of {level:g}, dashed."
+    )
     if any(faded):
         caption += " Runs that do not count are grey."
     return Chart(
         kind="curves",
         title=f"{name} in each run",
         caption=caption,
-        x_label=_unit(results, field, max(curve[-1][0] for curve in curves if curve)),
+        x_label=unit_of(results.benchmark, field, max(curve[-1][0] for curve in curves if curve)),
         x=[[position for position, _ in curve] for curve in curves],
         y=[[value for _, value in curve] for curve in curves],
         level=level,
@@ -69,21 +66,13 @@ def _spread(results: ResultSet) -> Chart | None:
     comparison = results.convergence.comparison if results.convergence else None
     if comparison is None or results.division == Division.OPEN:
         return None
-    field = "epoch_num" if results.benchmark in COUNTED_BY_EPOCH_NUM else "samples_count"
     side = "within" if comparison.ok else "faster than"
     return Chart(
         kind="spread",
         title="Where the runs converged",
         caption=f"Their olympic mean is {side} the limit of {comparison.point.name}.",
-        x_label=_unit(results, field, max(comparison.point.mean, comparison.mean)),
+        x_label=comparison.unit,
         x=sorted(comparison.lengths),
         level=comparison.lowest,
         marks={"reference": comparison.point.mean, "olympic mean": comparison.mean},
     )
-
-
-def _unit(results: ResultSet, field: str, largest: float) -> str:
-    if results.benchmark in _COUNTED_IN_TOKENS:
-        return "tokens"
-    counts_samples = field == "epoch_num" and largest > _MAX_EPOCHS
-    return "samples" if counts_samples else _UNITS[field]

@@ -16,10 +16,11 @@ from typing import Any
 from mlpack.errors import brief
 from mlpack.submission import official
 from mlpack.submission.events import Event, Log, as_number
+from mlpack.submission.progress import unit_of
 from mlpack.submission.reference_points import Point, Reference
 
 # The other benchmarks, and so all new ones, log their progress as `samples_count`.
-COUNTED_BY_EPOCH_NUM = {
+_COUNTED_BY_EPOCH_NUM = {
     "bert",
     "cosmoflow",
     "deepcam",
@@ -59,6 +60,7 @@ class Comparison:
     mean: float  # olympic
     point: Point
     lowest: float  # the fastest mean that is allowed
+    unit: str
 
     @property
     def ok(self) -> bool:
@@ -141,14 +143,18 @@ def _judge_lengths(
     lowest = point.lowest_mean(official.required_runs(reference.benchmark) or 0)
     if reference.benchmark == "llama31_405b" and official.version(ruleset) >= (5,):
         lowest -= _LLAMA_405B_ALLOWANCE
+    field = "epoch_num" if reference.benchmark in _COUNTED_BY_EPOCH_NUM else "samples_count"
+    if reference.benchmark == "stable_diffusion":
+        field = _checkpoint_key(ruleset)
     comparison = Comparison(
         lengths=[length for length in lengths if length != _NEVER],
         mean=fmean(counted),
         point=point,
         lowest=lowest or point.mean,
+        unit=unit_of(reference.benchmark, field, point.mean),
     )
     message = (
-        f"the runs converge at {comparison.mean:,.7g} on average; "
+        f"the runs converge at {comparison.mean:,.7g} {comparison.unit} on average; "
         f"{point.name} has a mean of {point.mean:,.7g}, and allows down to {lowest:,.7g}"
     )
     if not comparison.ok:
@@ -239,20 +245,24 @@ class _LengthReader:
         return length
 
 
+def _checkpoint_key(ruleset: str) -> str:
+    return "step_num" if ruleset == "3.1.0" else "samples_count"
+
+
 class _Evaluations:
     """Follows how far a run has got, in its benchmark's own unit."""
 
     def __init__(self, benchmark: str, ruleset: str) -> None:
         self.reached: Any = None
         self._benchmark = benchmark
-        self._checkpoint_key = "step_num" if ruleset == "3.1.0" else "samples_count"
+        self._checkpoint_key = _checkpoint_key(ruleset)
         self._checkpoints: dict[Any, dict[str, float]] = defaultdict(dict)
 
     def add(self, event: Event) -> None:
         metadata = event.metadata
         if self._benchmark == "stable_diffusion":
             self._checkpoints[metadata[self._checkpoint_key]][metadata["metric"]] = event.logged
-        elif self._benchmark in COUNTED_BY_EPOCH_NUM:
+        elif self._benchmark in _COUNTED_BY_EPOCH_NUM:
             self.reached = round(metadata["epoch_num"], 3)
         else:
             self.reached = metadata["samples_count"]

@@ -11,7 +11,7 @@ _MIN_SAMPLE_COUNT = 10_000
 # A count below this share of the last evaluation's is of epochs, or of something else.
 _MIN_SHARE_OF_RUN = 0.5
 # What an evaluation's metadata may count, with the most telling first.
-POSITION_FIELDS = ("samples_count", "epoch_num", "step_num")
+POSITION_FIELDS = {"samples_count": "samples", "epoch_num": "epochs", "step_num": "steps"}
 
 
 class EvaluationMark(NamedTuple):
@@ -34,6 +34,14 @@ def position_of(evaluation: Event) -> float | None:
     fields = fields_of(evaluation)
     positions = (as_number(fields.get(name)) for name in POSITION_FIELDS)
     return next((position for position in positions if position is not None), None)
+
+
+def unit_of(benchmark: str | None, field: str, largest: float) -> str:
+    """What one of the `POSITION_FIELDS` counts, given how large it gets."""
+    if benchmark == "gpt3":
+        return "tokens"
+    counts_samples = field == "epoch_num" and largest >= _MIN_SAMPLE_COUNT
+    return "samples" if counts_samples else POSITION_FIELDS[field]
 
 
 def fields_of(event: Event) -> dict[str, Any]:

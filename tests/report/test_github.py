@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -222,6 +223,7 @@ def test_a_summary_fits_and_keeps_what_matters(letter):
 @pytest.mark.slow
 def test_a_table_of_too_many_result_sets_keeps_those_that_fail():
     results = [result_set(f"set{number}/" + "x" * 500) for number in range(3000)]
+    results[-1] = replace(results[-1], verdict="fail")
     page = written("markdown", [failure(path=results[-1].path)], results=results)
     assert len(page) <= SUMMARY_BYTES
     rows = [row for row in table_rows(page) if "bert" in row]

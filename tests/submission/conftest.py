@@ -1,10 +1,11 @@
 import json
 import re
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import FIXTURES
+from helpers import FIXTURES, event
 
 import mlpack
 
@@ -38,8 +39,46 @@ class EditableSet:
         with self.log(0).open("ab") as file:
             file.write(content)
 
-    def check(self):
-        return mlpack.check(self.organisation.parent)
+    def lines(self, run):
+        return self.log(run).read_text("latin-1").splitlines(keepends=True)
+
+    def until(self, key, run):
+        """A log's text as far as the first event of a key, with that."""
+        lines = self.lines(run)
+        last = next(index for index, line in enumerate(lines) if f'"{key}"' in line)
+        return "".join(lines[: last + 1])
+
+    def cut_after(self, key, run):
+        self.log(run).write_text(self.until(key, run))
+
+    def shift(self, seconds, *, run, start, only=False):
+        """Move the time stamps from the first line that has `start`."""
+        lines = self.lines(run)
+        first = next(index for index, line in enumerate(lines) if start in line)
+        for index in range(first, first + 1 if only else len(lines)):
+            lines[index] = re.sub(
+                r'(?<="time_ms": )\d+', lambda ms: str(int(ms[0]) + 1000 * seconds), lines[index]
+            )
+        self.log(run).write_text("".join(lines))
+
+    def add_power(self, first_node=0, runs=range(10)):
+        """Two nodes and a switch for each run, whose readings differ by run."""
+        for run in runs:
+            folder = self.folder / f"power/result_{run}"
+            folder.mkdir(parents=True, exist_ok=True)
+            readings = [event("power_reading", 500 + run * time, 1000 * time) for time in (1, 2, 5)]
+            node = [
+                event("power_measurement_start", None, 0),
+                event("conversion_eff", 0.9, 0),
+                *readings,
+                event("power_measurement_stop", None, 6000),
+            ]
+            for number in (first_node, first_node + 1):
+                (folder / f"node_{number}.txt").write_text("".join(node))
+            (folder / "sw_0.txt").write_text(event("interconnect_power_est", 120, 0))
+
+    def check(self, **options):
+        return mlpack.check(self.organisation.parent, **options)
 
 
 def replace_in(path, pattern, replacement):
@@ -63,3 +102,12 @@ def published(archive):
     copy.system.parent.mkdir()
     shutil.copy(archive / copy.system, copy.system)
     return copy
+
+
+@pytest.fixture(scope="session")
+def review(data, tmp_path_factory):
+    """A published result set for each kind of case that whole rounds show."""
+    folder = tmp_path_factory.mktemp("review")
+    with tarfile.open(data / "review_cases.tar.xz") as tar:
+        tar.extractall(folder, filter="data")
+    return folder / "review"

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import pytest
+from helpers import event
 
 import mlpack
 
@@ -17,7 +18,7 @@ def test_a_finding_has_the_key_the_true_line_the_value_and_the_requirement(gener
     generated.append(b':::MLLOG {"time_ms": 1, "key": "loss", "value": NaN, "metadata": {}}\n')
 
     (finding,) = [finding for finding in mlpack.check(log).findings if finding.status == "fail"]
-    assert finding.message == "gradient_accumulation_steps is 0; required: value > 0"
+    assert finding.message == "gradient_accumulation_steps is 0; required: above 0"
     assert b"gradient_accumulation_steps" in log.read_bytes().split(b"\n")[finding.line - 1]
 
 
@@ -57,3 +58,24 @@ def test_a_broken_log_is_a_finding_about_that_log(generated, damage):
     assert [log.compliant for log in report.logs] == [False] + [True] * 9
     unreadable = {finding.path for finding in report.findings if finding.rule == "log.readable"}
     assert unreadable == {str(generated.log(0))}
+
+
+def test_a_long_log_keeps_its_lines_and_its_verdict(generated):
+    """It is read in blocks, and most events of keys that no rule reads are let go."""
+    before = mlpack.check(generated.folder).results
+    head = generated.until("run_start", 0)
+    tail = generated.log(0).read_text().removeprefix(head)
+    filler = event("train_loss", 2.5, 1000300000) + "a line of other output\n"
+    generated.log(0).write_text(head + filler * 60_000 + tail)
+    assert mlpack.check(generated.folder).results == before
+
+    generated.append(event("gradient_accumulation_steps", 2, 1000900000).encode())
+    (finding,) = [each for each in generated.check().findings if each.status == "fail"]
+    assert finding.line == len(generated.lines(0))
+
+
+def test_a_log_with_only_carriage_returns_reads_the_same(generated):
+    generated.set_value("gradient_accumulation_steps", 0, runs="0")
+    before = generated.check().findings
+    generated.log(0).write_bytes(generated.log(0).read_bytes().replace(b"\n", b"\r"))
+    assert generated.check().findings == before

@@ -1,6 +1,7 @@
 """mlpack beside mlperf-logging, mostly on published result sets."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -54,9 +55,47 @@ def test_our_own_rules_fail_only_the_known_sets(archive, report):
     assert failures == {
         ("log.eval_schedule", "v3.0", "Dell"),
         ("log.eval_schedule", "v4.1", "Lambda"),
-        ("log.one_run", "v2.1", "ASUSTeK"),
-        ("log.one_run", "v5.0", "tinycorp"),
     }
+
+
+def test_the_reviewers_rules_warn_of_only_the_known_sets(archive, report):
+    rules = (
+        "log.eval_interval",
+        "log.stop_time",
+        "log.clock",
+        "log.hyperparameters",
+        "seed.shared",
+    )
+    warnings = {
+        (finding.rule, *Path(finding.path).relative_to(archive).parts[:2])
+        for finding in report.findings
+        if finding.status == "warn" and finding.rule in rules
+    }
+    assert warnings == {
+        ("log.eval_interval", "v5.1", "University-of-Florida"),
+        ("log.hyperparameters", "v1.1", "Intel-HabanaLabs"),
+        ("log.hyperparameters", "v4.1", "Google"),
+    }
+
+
+def test_a_verdict_that_hangs_on_the_official_pruning_says_so(archive, report):
+    failures = [finding for finding in report.findings if finding.status == "fail"]
+    (finding,) = [finding for finding in failures if "pruning" in finding.message]
+    assert Path(finding.path).is_relative_to(archive / "v2.0/Graphcore")
+    assert "6,912" in finding.message
+
+
+def test_no_finding_on_a_published_log_holds_python(report):
+    python = re.compile(r"[=!<>]=|\w\[|\w\(|\bNone\b|\bll\.|Error\b")
+    assert [each.message for each in report.findings if python.search(each.message)] == []
+
+
+def test_the_page_for_all_sets_draws_each_and_stays_small(report):
+    mlpack.write_report(report, "report.html", "html")
+    page = Path("report.html").read_text()
+    assert page.count("<details") == page.count('<a href="#set-') == 128
+    assert page.count("in each run<") >= 128
+    assert len(page) < 5e6 * 128 / 400  # so a round of 400 sets fits too
 
 
 @pytest.mark.parametrize(
