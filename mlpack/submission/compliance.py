@@ -234,11 +234,11 @@ class _Interpreter:
 
     def _note_target(self, key: str, check: Snippet) -> None:
         events = self._seen[key]
-        levels = {
-            metric: limit
-            for metric, limit in bounds(check, self._state)
-            if as_number(limit) is not None and limit not in _ENDS_OF_SCALE
-        }
+        levels: dict[str, float] = {}
+        for metric, limit in bounds(check, self._state):
+            # The target comes first. A second bound only keeps out what is too good to be true.
+            if as_number(limit) is not None and limit not in _ENDS_OF_SCALE:
+                levels.setdefault(metric, limit)
         self.target = Target(levels, events, self._first_on_target.get(key))
         if self.target.first_reached is not None:
             return

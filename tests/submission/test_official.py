@@ -160,3 +160,14 @@ def test_every_round_of_the_package_can_be_run(ruleset):
     except FileNotFoundError:  # the round has no BERT
         official = False
     assert mlpack.check(log, ruleset=ruleset).logs[0].compliant == official
+
+
+def test_the_target_that_is_drawn_is_the_one_that_ended_the_runs(report):
+    """In a set whose logs all comply, the curves touch or cross it."""
+    sound = [result for result in report.results if result.compliant_logs == result.runs]
+    charts = [chart for result in sound for chart in report.result_charts[result.path]]
+    curves = [chart for chart in charts if chart.kind == "curves" and chart.level]
+    assert len(curves) > 80
+    for chart in curves:
+        values = [value for run in chart.y for value in run]
+        assert min(values) <= chart.level <= max(values), chart.title
