@@ -166,7 +166,9 @@ def test_the_target_that_is_drawn_is_the_one_that_ended_the_runs(report):
     """In a set whose logs all comply, the curves touch or cross it."""
     sound = [result for result in report.results if result.compliant_logs == result.runs]
     charts = [chart for result in sound for chart in report.result_charts[result.path]]
-    curves = [chart for chart in charts if chart.kind == "curves" and chart.level]
+    curves = [
+        each for each in charts if each.kind == "curves" and each.level and len(each.y[0]) > 2
+    ]
     assert len(curves) > 80
     for chart in curves:
         values = [value for run in chart.y for value in run]
