@@ -86,7 +86,8 @@ def sha256(path: Path) -> str:
 def read_small(path: Path, max_bytes: int) -> bytes:
     """The content of a file that has no reason to be large."""
     if not os.path.isfile(path):
-        raise MlpackError("no such file", "Check the path.", path)
+        cause = "this is a folder, not a file" if os.path.isdir(path) else "no such file"
+        raise MlpackError(cause, "Check the path.", path)
     if path.stat().st_size > max_bytes:
         cause = f"the file is over the limit of {max_bytes:,} bytes"
         raise MlpackError(cause, "Check that it is the right one.", path)

@@ -233,3 +233,8 @@ def _require_schedules(
         terms = [*schedule.get("skip", {}).values(), *schedule.get("start", {}).values()]
         if any(map(math.isnan, [schedule["every"], *terms])):
             raise document.error(keys, "a number of this schedule is NaN", "Give a number.")
+        if "skip" in schedule and "start" in schedule:
+            raise document.error(keys, "this schedule has both skip and start", "Keep one.")
+        rounds = schedule.get("rounds", {})
+        if "from" in rounds and not spans_round(rounds, str(rounds["from"])):
+            raise document.error(keys, "its rounds end before they begin", "Swap from and to.")

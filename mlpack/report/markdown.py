@@ -109,7 +109,8 @@ def _notice_of_cut(
 
 def _finding_row(group: Group) -> _Line:
     # Each part is clipped alone, so that a long message cannot push out a waiver.
-    message = ". ".join(map(_text, [group.first.message, *group.details]))
+    parts = [group.first.message, *group.details]
+    message = ". ".join(_text(part.rstrip(".")) for part in parts)
     cells = map(_text, (group.label, group.first.rule, group.places))
     return _Line(_joined([*cells, message]))
 

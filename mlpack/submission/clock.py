@@ -61,10 +61,19 @@ def _while_training(log: Log, *, with_evaluations: bool) -> list[Event]:
     last_result = max((event.lineno for event in log.among(EVALUATION_KEYS)), default=0)
     lines = (event.lineno for event in log.among(TRAINING_KEYS))
     end = max((line for line in lines if line < last_result), default=0)
-    keys = ["run_start", *TRAINING_KEYS]
-    if with_evaluations:
-        keys += _EVALUATING_KEYS
-    return [event for event in log.among(keys) if event.lineno <= end]
+    keys = ["run_start", *TRAINING_KEYS, *_EVALUATING_KEYS]
+    events = [event for event in log.among(keys) if event.lineno <= end]
+    return events if with_evaluations else list(_outside_evaluations(events))
+
+
+def _outside_evaluations(events: list[Event]) -> Iterator[Event]:
+    """An evaluation may have blocks of its own."""
+    is_evaluating = False
+    for event in events:
+        if event.key in ("eval_start", "eval_stop"):
+            is_evaluating = event.key == "eval_start"
+        elif not is_evaluating and event.key not in EVALUATION_KEYS:
+            yield event
 
 
 def _evaluations(log: Log) -> list[Event]:

@@ -17,7 +17,7 @@ from mlpack.submission.official_rules import (
     fresh_state,
     rule_file,
 )
-from mlpack.submission.requirements import bounds, in_words, show, state_names
+from mlpack.submission.requirements import UNKNOWN_REQUIREMENT, bounds, in_words, show, state_names
 
 Kind = Literal["missing", "conflict", "value", "time_limit", "quality"]
 
@@ -46,6 +46,7 @@ class Compliance(NamedTuple):
     violations: list[Violation]
     target: Target | None = None
     repeats_a_key: bool = False  # with one value, which the official checker only warns of
+    stops_the_checker: bool = False  # which raises an exception on this log
 
 
 def check_compliance(log: Log, ruleset: str) -> Compliance:
@@ -60,9 +61,11 @@ def check_compliance(log: Log, ruleset: str) -> Compliance:
     violations: list[Violation] = []
     target = None
     repeated: set[str] = set()
+    stops_the_checker = False
     for name in queue:
         rules = rule_file(name)
         if rules is None:
+            stops_the_checker = True
             # The check on the value that named this file has nearly always failed already.
             if not any(violation.kind == "value" for violation in violations):
                 message = f"the log asks for rules that round {ruleset} lacks: {brief(name)!r}"
@@ -77,7 +80,8 @@ def check_compliance(log: Log, ruleset: str) -> Compliance:
         violations += interpreter.run(events)
         target = interpreter.target or target
         repeated = (repeated - rules.keys.keys()) | interpreter.repeated_keys
-    return Compliance(violations, target, bool(repeated))
+        stops_the_checker |= interpreter.cannot_test_target
+    return Compliance(violations, target, bool(repeated), stops_the_checker)
 
 
 class _Interpreter:
@@ -86,6 +90,7 @@ class _Interpreter:
     def __init__(self, rules: RuleFile, state: Namespace, ruleset: str) -> None:
         self.target: Target | None = None
         self.repeated_keys: set[str] = set()
+        self.cannot_test_target = False
         self._rules = rules
         self._state = state
         self._ticks_per_minute = 60 * official.ticks_per_second(ruleset)
@@ -127,7 +132,7 @@ class _Interpreter:
             for snippet in rule.first_checks:
                 self._require(snippet, event, names)
         for snippet in rule.targets:
-            if self._execute(snippet, event, names, is_replaceable=False):
+            if self._execute(snippet, event, names, is_target=True):
                 self._first_on_target.setdefault(event.key, event)
 
     def _require(self, check: Snippet, event: Event, names: Namespace) -> None:
@@ -135,26 +140,26 @@ class _Interpreter:
             self._violations[event.key, check.text] = self._explain(check, event, names)
 
     def _execute(
-        self, snippet: Snippet, event: Event, names: Namespace, *, is_replaceable: bool = True
+        self, snippet: Snippet, event: Event, names: Namespace, *, is_target: bool = False
     ) -> object:
         """The snippet's value. One that raises is a violation."""
         try:
             return snippet.run(self._state, names)
-        except Exception:
-            is_reported = any(key == event.key for key, _ in self._violations)
-            if not is_reported or not is_replaceable:
-                self._violations.setdefault(
-                    (event.key, "usable"),
-                    Violation(
-                        "value",
-                        f"{_describe(event)}, which the round's official rules cannot work with",
-                        keys=(event.key,),
-                        line=_line_of(event),
-                        is_replaceable=is_replaceable,
-                        needs_earlier_event="s['" in snippet.text.partition(" = ")[2],
-                    ),
-                )
-            return None
+        except Exception as error:
+            lacks_state = isinstance(error, KeyError)
+        self.cannot_test_target |= is_target
+        is_reported = any(key == event.key for key, _ in self._violations)
+        if is_target or not is_reported:
+            violation = Violation(
+                "value",
+                f"{_describe(event)}, which the round's official rules cannot work with",
+                keys=(event.key,),
+                line=_line_of(event),
+                is_replaceable=not is_target,
+                needs_earlier_event=lacks_state,
+            )
+            self._violations.setdefault((event.key, "usable"), violation)
+        return None
 
     def _explain(self, check: Snippet, event: Event, names: Namespace) -> Violation:
         read = state_names(check.expression) if check.expression else []
@@ -162,9 +167,12 @@ class _Interpreter:
         if overrun is not None:
             return Violation("time_limit", overrun, (event.key,), _line_of(event))
         subject = _describe(event, with_metadata="metadata" in check.text)
+        required = in_words(check, self._state, names)
+        if _START_OF_INITIALISATION in read and required == UNKNOWN_REQUIREMENT:
+            required = "a time within the limit for initialisation, which the division sets"
         return Violation(
             "value",
-            f"{subject}; required: {in_words(check, self._state, names)}",
+            f"{subject}; required: {required}",
             keys=(event.key,),
             line=_line_of(event),
             needs_earlier_event=any(not self._state["s"].get(name) for name in read),
@@ -261,5 +269,5 @@ def _describe(event: Event, *, with_metadata: bool = False) -> str:
     is_mark = event.logged is None and event.key in TIMELINE_KEYS
     words = f"{event.key} is logged here" if is_mark else f"{event.key} is {show(event.logged)}"
     if with_metadata:
-        words += f" with {show(event.metadata) or 'no metadata'}"
+        words += f" with {show(event.metadata) if event.metadata else 'no metadata'}"
     return words

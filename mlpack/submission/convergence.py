@@ -18,6 +18,7 @@ from mlpack.submission import official
 from mlpack.submission.events import Event, Log, as_number
 from mlpack.submission.progress import unit_of
 from mlpack.submission.reference_points import Point, Reference
+from mlpack.submission.requirements import show
 
 # The other benchmarks, and so all new ones, log their progress as `samples_count`.
 _COUNTED_BY_EPOCH_NUM = {
@@ -113,7 +114,9 @@ def judge_convergence(
     dropped = official.dropped_runs(benchmark)
     failed = lengths.count(_NEVER)
     if failed > dropped:
-        message = f"{failed} runs did not converge, where {dropped} may fail"
+        names = [log.path.name for log, at in zip(logs, lengths, strict=True) if at == _NEVER]
+        listed = brief(", ".join(names), 80)
+        message = f"{failed} runs do not end in success ({listed}), where {dropped} may fail"
         return Convergence(ok=False, message=message, unconverged=failed)
     verdict = _judge_lengths(lengths, batch_size, reference, ruleset)
     return _with_doubt_on_pruning(verdict, lengths, batch_size, reference, ruleset)
@@ -192,10 +195,14 @@ def _common_value(logs: Sequence[Log], word: str) -> Any:
         value = _last_value(log, word)
         if value != first:
             raise _Undecidable(
-                f"{word} is {brief(first, 40)} in {logs[0].path.name} "
-                f"but {brief(value, 40)} in {log.path.name}"
+                f"{word} is {_stated(first)} in {logs[0].path.name} "
+                f"but {_stated(value)} in {log.path.name}"
             )
     return first
+
+
+def _stated(value: object) -> str:
+    return "not given" if value is None else show(value)
 
 
 def _last_value(log: Log, word: str) -> Any:

@@ -13,7 +13,6 @@ from typing import Any
 
 import orjson
 
-from mlpack.errors import brief
 from mlpack.submission import official
 from mlpack.submission.events import BrokenLine, Event, Log, PackingSign
 
@@ -50,6 +49,10 @@ _PACKING_SIGN = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
+
+
+class _NoEvent(ValueError):
+    """Says in words why a line is none."""
 
 
 def looks_like_log(path: Path) -> bool:
@@ -165,8 +168,7 @@ class _Parser:
         try:
             self.events.append(self._parse(text, line))
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
-            detail = error.msg if isinstance(error, json.JSONDecodeError) else error
-            cause = f"the MLLOG line cannot be read: {brief(detail)}"
+            cause = f"the MLLOG line cannot be read: {_detail(error)}"
             self.broken.append(BrokenLine(line, cause, text[:_BROKEN_TEXT_KEPT]))
         except KeyError as error:
             cause = f"the MLLOG line has no field {error}"
@@ -200,11 +202,19 @@ class _Parser:
         return Event(float(fields["time_ms"]), key, fields["value"], metadata, line, kept_text)
 
 
+def _detail(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return error.msg
+    if isinstance(error, _NoEvent):
+        return str(error)
+    return "it is not a JSON object with a number as its time_ms"
+
+
 def _decode_old_line(text: str) -> dict[str, Any]:
     """Round 0.6 wrote the time in seconds, the key, and then JSON."""
     parts = _OLD_LINE.fullmatch(text.rstrip())
     if parts is None:
-        raise ValueError("it is not a time, a key and a value")
+        raise _NoEvent("it is not a time, a key and a value")
     stated = json.loads(parts["json"])
     if not isinstance(stated, dict):
         stated = {}
@@ -218,11 +228,11 @@ def _decode_old_line(text: str) -> dict[str, Any]:
 
 def _require_within_limits(text: str) -> None:
     if len(text) > MAX_EVENT_BYTES:
-        raise ValueError(f"it is over the limit of {MAX_EVENT_BYTES:,} bytes")
+        raise _NoEvent(f"it is over the limit of {MAX_EVENT_BYTES:,} bytes")
     if text.count("[") + text.count("{") <= MAX_DEPTH:
         return
     depth = 0
     for piece in _STRING_OR_BRACKET.finditer(text):
         depth += _DEPTH_CHANGE.get(piece[0], 0)
         if depth > MAX_DEPTH:
-            raise ValueError(f"it nests deeper than the limit of {MAX_DEPTH} levels")
+            raise _NoEvent(f"it nests deeper than the limit of {MAX_DEPTH} levels")

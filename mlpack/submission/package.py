@@ -17,7 +17,7 @@ _VERSION_CONTROL = ".git"  # which is never handed in
 
 
 class BadFile(NamedTuple):
-    kind: Literal["hidden", "space", "large", "broken_link"]
+    kind: Literal["hidden", "space", "large", "broken_link", "relative_link"]
     path: Path
     size: int = 0
 
@@ -57,5 +57,7 @@ def _faults_of(path: Path) -> Iterator[BadFile]:
         yield BadFile("space", path)
     if not os.path.exists(path):
         yield BadFile("broken_link", path)
+    elif path.is_symlink() and path.is_file() and not path.readlink().is_absolute():
+        yield BadFile("relative_link", path)
     elif (size := path.lstat().st_size) > MAX_FILE_MEGABYTES * MEGABYTE:
         yield BadFile("large", path, size)

@@ -11,17 +11,22 @@ from statistics import mode
 from typing import NamedTuple
 
 from mlpack.files import natural_key
-from mlpack.submission.events import Log, as_number
+from mlpack.submission.events import Event, Log, as_number
 from mlpack.submission.log_files import read_log
+from mlpack.submission.requirements import show
 from mlpack.submission.tree import POWER_FOLDER, Location
 
 _NODE = "node"
 _SWITCH = "sw"
 
 
-class UnusableFile(NamedTuple):
-    path: Path
-    cause: str
+class UnusableFile(Exception):
+    """One that gives no true energy."""
+
+    def __init__(self, cause: str, path: Path, line: int | None = None) -> None:
+        self.cause = cause
+        self.path = path
+        self.line = line
 
 
 class RunPower(NamedTuple):
@@ -69,14 +74,19 @@ def _read_run(folder: Path, ruleset: str) -> RunPower | None:
     paths = sorted(folder.iterdir(), key=natural_key)
     nodes = [path for path in paths if path.name.startswith(_NODE)]
     switches = [path for path in paths if path.name.startswith(_SWITCH)]
-    watts = _total_watts(folder, nodes, switches, ruleset)
+    watts = None
+    unusable = None
+    try:
+        watts = _total_watts(folder, nodes, switches, ruleset)
+    except UnusableFile as fault:
+        unusable = fault.with_traceback(None)  # or it would keep the file's readings
     return RunPower(
         nodes=len(nodes),
         switches=len(switches),
         is_numbered=_counts_from_zero(nodes) and _counts_from_zero(switches),
         has_numbers=all(_number_of(path) is not None for path in nodes + switches),
-        watts=None if isinstance(watts, UnusableFile) else watts,
-        unusable=watts if isinstance(watts, UnusableFile) else None,
+        watts=watts,
+        unusable=unusable,
     )
 
 
@@ -90,27 +100,17 @@ def _counts_from_zero(paths: Sequence[Path]) -> bool:
     return all(_number_of(path) in numbers for path in paths)
 
 
-def _total_watts(
-    folder: Path, nodes: list[Path], switches: list[Path], ruleset: str
-) -> float | UnusableFile:
+def _total_watts(folder: Path, nodes: list[Path], switches: list[Path], ruleset: str) -> float:
     # The summariser reads only these.
     nodes = [path for path in nodes if path.match(f"{_NODE}_*.txt")]
     switches = [path for path in switches if path.match(f"{_SWITCH}_*.txt")]
     if not nodes:
-        return UnusableFile(folder, f"it has no {_NODE}_0.txt")
-    total = 0.0
-    for path in nodes:
-        watts = _node_watts(read_log(path, ruleset))
-        if watts is None:
-            return UnusableFile(path, "it has no readings after a power_measurement_start")
-        total += watts
-    for path in switches:
-        log = read_log(path, ruleset)
-        total += _efficiency(log) * (log.number("interconnect_power_est") or 0)
-    return total
+        raise UnusableFile(f"it has no {_NODE}_0.txt", folder)
+    node_watts = sum(_node_watts(read_log(path, ruleset)) for path in nodes)
+    return node_watts + sum(_switch_watts(read_log(path, ruleset)) for path in switches)
 
 
-def _node_watts(log: Log) -> float | None:
+def _node_watts(log: Log) -> float:
     """Each reading holds for the time since the one before."""
     keys = ["power_measurement_start", "power_reading", "power_measurement_stop"]
     start = None
@@ -123,17 +123,29 @@ def _node_watts(log: Log) -> float | None:
         elif event.key == "power_measurement_stop":
             stop = event.timestamp
         elif start is not None and stop is None:
-            watts = as_number(event.logged)
-            if watts is None:
-                return None
-            energy += watts * (event.timestamp - previous)
+            energy += _amount(event, log) * (event.timestamp - previous)
             previous = event.timestamp
     end = previous if stop is None else stop
-    if start is None or not end > start or not energy:
-        return None
-    return as_number(_efficiency(log) * energy / (end - start))
+    if start is None or not end > start or not as_number(energy):
+        raise UnusableFile("it has no readings after a power_measurement_start", log.path)
+    return _efficiency(log) * energy / (end - start)
+
+
+def _switch_watts(log: Log) -> float:
+    estimates = log.all("interconnect_power_est")
+    if not estimates:
+        raise UnusableFile("it has no interconnect_power_est", log.path)
+    return _efficiency(log) * _amount(estimates[0], log)
 
 
 def _efficiency(log: Log) -> float:
-    efficiency = log.number("conversion_eff")
-    return 1.0 if efficiency is None else efficiency
+    stated = log.all("conversion_eff")
+    return _amount(stated[-1], log) if stated else 1.0
+
+
+def _amount(event: Event, log: Log) -> float:
+    number = as_number(event.logged)
+    if number is None or number < 0:
+        cause = f"{event.key} is {show(event.logged)}, and not a number of 0 or more"
+        raise UnusableFile(cause, log.path, event.lineno)
+    return number

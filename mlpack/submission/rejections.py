@@ -24,7 +24,9 @@ class Rejections:
 
 
 def is_passed_over(results: ResultSet) -> bool:
-    """The package checker looks only into folders that are named for a benchmark of the round."""
+    """The package checker looks only under `results/`, into the round's benchmarks."""
+    if results.location.is_beside_results:
+        return True
     is_in_package = results.location.whole and results.system.path is not None
     return is_in_package and results.folder_name not in official.benchmarks_of(results.ruleset)
 
@@ -45,13 +47,14 @@ def rejections_of(results: ResultSet) -> Rejections:
 def is_rejected_for(results: ResultSet, run: Run) -> bool:
     """Whether a fault of this log is more than the package checker overlooks."""
     rejections = rejections_of(results)
+    if run.stops_the_checker and not is_passed_over(results):
+        return True
     if rejections.too_many_faults and not run.is_compliant:
         return True
     seed_faults = results.seeds.unusable + results.seeds.repeated
     if rejections.seeds and any(run.explains(fault) for fault in seed_faults):
         return True
-    stops_rcp_check = results.convergence is not results.official_convergence
-    return rejections.convergence and stops_rcp_check and run.is_damaged
+    return rejections.convergence and results.stops_rcp_check and run.is_damaged
 
 
 def fails_by_werror(results: ResultSet, run: Run) -> bool:

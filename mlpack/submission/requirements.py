@@ -20,6 +20,8 @@ _MAX_ITEMS_SHOWN = 16
 _MAX_DEPTH_SHOWN = 3
 _MAX_BITS_SHOWN = 128
 _MAX_TENSORS_SHOWN = 3
+_DIGITS = 8  # so that the slack for rounding in a limit does not show
+_WORKED_OUT = ("lr_min", "lr_max")  # fields of the state that no log holds
 _RELATIONS = {
     ast.Eq: "",
     ast.NotEq: "other than",
@@ -72,7 +74,7 @@ def show(value: object, depth: int = _MAX_DEPTH_SHOWN) -> str:
     if isinstance(value, dict):
         fields = islice(value.items(), _MAX_ITEMS_SHOWN)
         parts = [f"{brief(name, 40)} {show(item, depth - 1)}" for name, item in fields]
-        return brief(", ".join(parts), 120)
+        return brief(", ".join(parts), 120) or "{}"
     if isinstance(value, list):
         parts = [show(item, depth - 1) for item in value[:_MAX_ITEMS_SHOWN]]
         return brief(f"[{', '.join(parts)}]", 120)
@@ -201,8 +203,9 @@ class _Wording:
         value = None if _reads_event(node) else _value_of(node, self._state)
         if value is None:
             return self._quantity(node)
-        words = show(value)
-        if _state_name(node) is None and (names := state_names(node)):
+        words = show(float(f"{value:.{_DIGITS}g}") if isinstance(value, float) else value)
+        names = [name for name in state_names(node) if name not in _WORKED_OUT]
+        if _state_name(node) is None and names:
             settings = [f"{name} {show(self._state['s'].get(name))}" for name in names]
             words += f" at {' and '.join(settings)}"
         return words

@@ -119,10 +119,14 @@ class ResultSet:
     def convergence(self) -> Convergence | None:
         """The official verdict or, where a damaged log stops that check, the verdict despite it."""
         damaged = [run.path for run in self.runs if run.is_damaged]
-        verdict = self.official_convergence
-        if verdict is not None and verdict.ok is None and damaged:
+        if self.stops_rcp_check and damaged:
             return self._judge_convergence(damaged)
-        return verdict
+        return self.official_convergence
+
+    @property
+    def stops_rcp_check(self) -> bool:
+        """Whether the official RCP checker raises an exception."""
+        return self.official_convergence is not None and self.official_convergence.ok is None
 
     def _judge_convergence(self, damaged: list[Path]) -> Convergence:
         return judge_convergence(
@@ -148,7 +152,8 @@ class ResultSet:
     @property
     def required_scaling(self) -> float | None:
         is_scaled = self.division != Division.OPEN and not self.is_weak_scaling
-        return self.rcp_scaling if is_scaled else None
+        has_all_runs = len(self.runs) == official.required_runs(self.benchmark)
+        return self.rcp_scaling if is_scaled and has_all_runs else None
 
     @property
     def scaling_differs(self) -> bool:

@@ -23,8 +23,7 @@ LossKind = Literal["unfinished", "quality", "time_limit"]
 
 # A set keeps all events of these keys, and the first of each other one.
 _KEPT_KEYS = frozenset({"seed", "run_start", "run_stop", *EVALUATION_KEYS})
-# A run that gives up may not get as far as logging these.
-_LATE_KEYS = TIMELINE_KEYS | {"train_samples", "eval_samples"}
+_START_KEYS = frozenset({"init_start", "init_stop", "run_start"})
 
 
 class Loss(NamedTuple):
@@ -40,6 +39,7 @@ class Run:
     log: Log  # without the bulk of its events
     is_compliant: bool  # by the official checker
     repeats_a_key: bool
+    stops_the_checker: bool  # with an exception
     restart: Restart | None
     loss: Loss | None
     # These two leave out what only follows from the restart, the loss or each other.
@@ -72,8 +72,18 @@ class Run:
         return bool(self.log.events) and self.loss is None and not has_restart
 
     @property
+    def refused_keys(self) -> set[str]:
+        return {key for violation in self.violations for key in violation.keys}
+
+    @property
     def is_damaged(self) -> bool:
-        return bool(self.log.broken) or not self.is_measured
+        """Whether a finding of its own explains why the RCP check cannot use this log."""
+        is_unnamed = not self.refused_keys.isdisjoint(["global_batch_size", "submission_benchmark"])
+        return bool(self.log.broken) or not self.is_measured or is_unnamed
+
+    @property
+    def timeline(self) -> list[tuple[float, object]]:
+        return _timeline(self.log)
 
     def explains(self, fault: SeedFault) -> bool:
         """Whether a fault of the seeds only follows from one of this log's own."""
@@ -119,6 +129,7 @@ def read_run(path: Path, ruleset: str) -> Run:
         log=_without_bulk(log),
         is_compliant=not log.broken and not compliance.violations,
         repeats_a_key=compliance.repeats_a_key,
+        stops_the_checker=compliance.stops_the_checker,
         restart=restart,
         loss=loss,
         broken=broken,
@@ -178,18 +189,21 @@ def _own_faults(
             return violation.kind == "conflict" or _is_about(violation, TIMELINE_KEYS)
         return loss is not None and _follows_from(violation, loss)
 
-    return [violation for violation in violations if not follows(violation)]
+    own = [violation for violation in violations if not follows(violation)]
+    # Two events in the wrong order break a check on each of them.
+    misplaced = [each for each in own if each.kind == "value" and _is_about(each, _START_KEYS)]
+    return [violation for violation in own if violation not in misplaced[1:]]
 
 
 def _follows_from(violation: Violation, loss: Loss) -> bool:
     """A forbidden hyperparameter never does."""
     if violation.kind in ("quality", "time_limit"):
         return True
-    if loss.kind == "time_limit":
+    if loss.kind == "time_limit":  # such a run is whole, so its other faults are its own
         return False
-    if loss.kind == "unfinished" and (violation.kind == "missing" or not violation.keys):
-        return True
-    return _is_about(violation, _LATE_KEYS if violation.kind == "missing" else TIMELINE_KEYS)
+    # A run may stop before it has logged any given key, or all that the log as a whole needs.
+    is_incomplete = violation.kind == "missing" or not violation.keys
+    return is_incomplete or _is_about(violation, TIMELINE_KEYS)
 
 
 def _is_about(violation: Violation, keys: frozenset[str]) -> bool:
@@ -207,10 +221,14 @@ def _without_bulk(log: Log) -> Log:
     return replace(log, events=tuple(kept))
 
 
+def _timeline(log: Log) -> list[tuple[float, object]]:
+    events = log.among(["run_start", "run_stop", *EVALUATION_KEYS])
+    return [(event.timestamp, event.logged) for event in events]
+
+
 def _fingerprint(log: Log) -> bytes | None:
     """Two runs never log the same evaluations at the same times, whatever else was edited."""
-    events = log.among(["run_start", "run_stop", *EVALUATION_KEYS])
-    timeline = [(event.timestamp, event.logged) for event in events]
+    timeline = _timeline(log)
     return sha256(ascii(timeline).encode()).digest() if timeline else None
 
 

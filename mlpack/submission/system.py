@@ -80,6 +80,7 @@ class System:
     fields: Mapping[str, Any] = field(default_factory=dict)
     fault: str | None = None  # why the file could not be read
     fault_line: int | None = None
+    is_plain_utf8: bool = True  # the official checker reads no byte order mark
 
     @property
     def division(self) -> str | None:
@@ -104,7 +105,8 @@ def read_system(path: Path | None, ruleset: str) -> System:
     if not os.path.isfile(path):
         return System(path, ruleset, fault="the system description is missing")
     try:
-        fields = json.loads(read_small(path, _MAX_BYTES))
+        content = read_small(path, _MAX_BYTES)
+        fields = json.loads(content)
     except json.JSONDecodeError as error:
         return _not_json(path, ruleset, error.msg, error.lineno)
     except MlpackError as error:
@@ -113,7 +115,7 @@ def read_system(path: Path | None, ruleset: str) -> System:
         return _not_json(path, ruleset, str(error))
     if not isinstance(fields, dict):
         return System(path, ruleset, fault="it is not a JSON object")
-    return System(path, ruleset, fields)
+    return System(path, ruleset, fields, is_plain_utf8=json.detect_encoding(content) == "utf-8")
 
 
 def _not_json(path: Path, ruleset: str, cause: str, line: int | None = None) -> System:

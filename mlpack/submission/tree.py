@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +39,7 @@ class Location:
     logs: tuple[Path, ...]
     other_files: tuple[Path, ...] = ()
     whole: bool = True  # false where only some of the folder's logs were named
+    is_beside_results: bool = False  # in an organisation's folder, but not in its `results/`
 
     @property
     def scaling(self) -> str | None:
@@ -107,6 +108,9 @@ def find_result_sets(root: Path) -> Tree:
             sets[folder] = location
     organisations = dict.fromkeys(location.organisation for location in sets.values())
     inside = [folder for folder in organisations if folder and is_within(folder, root)]
+    for folder, location in sets.items():
+        if location.organisation is None and any(is_within(folder, each) for each in inside):
+            sets[folder] = replace(location, is_beside_results=True)
     return Tree(list(sets.values()), systems, inside)
 
 

@@ -125,3 +125,56 @@ def test_a_systems_fault_fails_each_of_its_sets_and_no_other(generated):
     shutil.copytree(generated.organisation, "v5.0/other")
     generated.edit_system("cooling", "heating")
     assert [result.verdict for result in generated.check().results] == ["fail", "pass"]
+
+
+def restart_after(generated, seconds, seed):
+    """Run 2 gets the head of its own log in front, that much earlier."""
+    whole = generated.log(2).read_text()
+    generated.cut_after("global_batch_size", 2)
+    generated.shift(-seconds, run=2, start="MLLOG")
+    generated.set_value("seed", seed, runs="2")
+    generated.log(2).write_text(generated.log(2).read_text() + whole)
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(10, "warn"), (60, "fail"), (3600, "fail")])
+def test_a_quick_restart_with_a_new_seed_is_found(generated, seconds, status):
+    restart_after(generated, seconds, seed=77)
+    assert ("log.one_run", status) in faults(generated.check())
+
+
+def test_a_node_that_logs_its_header_late_does_not_fail(generated):
+    whole = generated.log(2).read_text()
+    generated.cut_after("init_start", 2)
+    generated.shift(-45, run=2, start="MLLOG")
+    generated.log(2).write_text(generated.log(2).read_text() + whole)
+    assert faults(generated.check()) == [("log.one_run", "warn")]
+
+
+def test_a_run_that_aborts_before_it_logs_its_settings_is_one_warning(generated):
+    stop = event("run_stop", None, 4_000_100_000, status="aborted")
+    generated.log(3).write_text(generated.until("seed", 3) + stop)
+    assert faults(generated.check()) == [("log.quality", "warn")]
+
+
+def test_the_head_of_another_run_is_no_run_to_drop(generated):
+    generated.log(3).write_text(generated.until("block_stop", 4))
+    generated.set_value("seed", 77, runs="3")
+    assert ("submission.duplicates", "fail") in faults(generated.check())
+
+
+def test_an_aborted_run_that_reached_the_target_warns(generated):
+    generated.edit('"success"', '"aborted"', runs="3")
+    assert faults(generated.check()) == [("log.quality", "warn")]
+
+
+@pytest.mark.parametrize(
+    ("damage", "rule"),
+    [
+        (lambda results: results.remove_lines('"global_batch_size"', runs="3"), "log.keys"),
+        (lambda results: results.set_value("submission_division", "Closed", "3"), "log.values"),
+        (lambda results: results.log(3).unlink(), "submission.runs"),
+    ],
+)
+def test_one_fault_stops_no_other_rule_with_a_finding(generated, damage, rule):
+    damage(generated)
+    assert faults(generated.check()) == [(rule, "fail")]

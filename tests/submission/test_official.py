@@ -63,6 +63,7 @@ def test_the_reviewers_rules_warn_of_only_the_known_sets(archive, report):
         "log.eval_interval",
         "log.stop_time",
         "log.clock",
+        "log.training_clock",
         "log.hyperparameters",
         "seed.shared",
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -125,6 +126,22 @@ CASES = {
     ),
     "a number in the description": (
         [lambda results: results.edit_system(r'(_per_node": )"(\d+)"', r"\1\2")],
+        "pass",
+    ),
+    "a byte order mark": (
+        [lambda results: results.system.write_text(results.system.read_text(), "utf-8-sig")],
+        "pass",
+    ),
+    "an unknown division": (
+        [lambda results: results.set_value("submission_division", "Closed", runs="3")],
+        "fail",
+    ),
+    "a log outside results": (
+        [lambda results: writes("backup/result_0.txt", results.log(0).read_text())(results)],
+        "fail",
+    ),
+    "a relative link": (
+        [writes("README.md"), lambda results: (results.organisation / "a").symlink_to("README.md")],
         "pass",
     ),
     "no description": ([lambda results: results.system.unlink()], "fail"),
@@ -251,10 +268,19 @@ def test_the_energy_score_is_the_official_summarisers(generated, cli):
     assert f"{joules / 1000:,.1f}" in cli("check", "v5.0").out
 
 
-def test_empty_power_files_warn_and_give_no_energy(generated):
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("node_*", "(?s).+", ""),
+        ("sw_*", "(?s).+", ""),
+        ("node_*", r"0\.9", '"0.9"'),
+        ("node_*", '"value": 5', '"value": -5'),
+    ],
+)
+def test_unusable_power_files_warn_and_give_no_energy(generated, name, old, new):
     generated.add_power()
-    for path in generated.folder.glob("power/*/*"):
-        path.write_text("")
+    for path in generated.folder.glob(f"power/*/{name}"):
+        path.write_text(re.sub(old, new, path.read_text()))
     report = generated.check()
     assert faults(report) == [("submission.power", "warn")]
     assert report.results[0].energy_joules is None

@@ -163,3 +163,11 @@ def test_logs_may_be_handed_in_again_with_the_same_description(generated):
     generated.edit_system(r'"cooling": "[^"]*"', '"cooling": "liquid"')
     report = mlpack.check(["v4.1", "v5.0"])
     assert "differs in cooling" in message(report, "submission.reused_logs")
+
+
+def test_the_evaluation_that_ends_a_run_may_not_come_early(archive):
+    folder = shutil.copytree(next(archive.glob("v5.1/AMD/results/*/llama31_8b")), "llama31_8b")
+    assert statuses(mlpack.check(folder, ruleset="5.1"), "log.eval_interval") == {"pass"}
+    log = Path(folder, "result_0.txt")
+    log.write_text(log.read_text("latin-1").replace(": 172000", ": 168928"), "latin-1")
+    assert statuses(mlpack.check(folder, ruleset="5.1"), "log.eval_interval") == {"warn"}

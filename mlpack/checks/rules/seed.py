@@ -58,7 +58,7 @@ def _report(results: ResultSet, faults: Iterable[SeedFault]) -> list[Outcome]:
         first = accepted[0]
         message = (
             f"{first.message} (in {len(accepted)} of {counted(len(runs), 'log')}). "
-            "The round accepted that, since the rule dates from v4.1"
+            "The rule on logging seeds is newer than this round: it dates from Training v4.1"
         )
         outcomes.append(warned(message, first.path, first.line))
     return [outcome.rejected_if(rejections_of(results).seeds) for outcome in outcomes]
@@ -66,7 +66,7 @@ def _report(results: ResultSet, faults: Iterable[SeedFault]) -> list[Outcome]:
 
 @check("seed_values_differ")
 def seed_values_differ(results: ResultSet) -> Outcomes:
-    logs = [run.log for run in results.measured_runs]
+    logs = results.logs
     if sum(bool(log.all("seed")) for log in logs) < 2:
         return
     reported = {fault.path for fault in results.seeds.repeated if fault.kind == "shared"}
@@ -81,7 +81,7 @@ def seed_values_differ(results: ResultSet) -> Outcomes:
             message += f". In all, {len(shared):,} seeds are shared"
         yield broken(message, paths[1], line)
     elif not reported:
-        yield from for_measured_logs(results, [], "no two runs have one seed")
+        yield from for_all_logs(results, [], "no two runs have one seed")
 
 
 @check("one_seed_per_run")

@@ -40,6 +40,8 @@ def _faults(system: System) -> Outcomes:
             "and raises an exception otherwise"
         )
         yield warned(message, system.path)
+    if not system.is_plain_utf8:
+        yield warned("the official checker needs UTF-8 without a byte order mark", system.path)
     yield from _wrong_status(system)
 
 

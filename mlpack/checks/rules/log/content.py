@@ -23,7 +23,7 @@ def same_hyperparameters(results: ResultSet) -> Outcomes:
         return
     logs_by_value: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        refused = {key for violation in run.violations for key in violation.keys}
+        refused = run.refused_keys
         for key, value in run.settings.items():
             if key not in refused:
                 logs_by_value[key][value].append(run.path)

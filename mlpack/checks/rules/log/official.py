@@ -41,7 +41,7 @@ def allowed_values(results: ResultSet) -> Outcomes:
 
 @check("target_quality", official=True)
 def target_quality(results: ResultSet) -> Outcomes:
-    faults = [*_violations(results, "quality"), *_losses(results, "quality")]
+    faults = [*_violations(results, "quality"), *_losses(results, "quality"), *_aborted(results)]
     finished = sum(run.loss is None for run in results.runs)
     success = "the target quality is reached"
     if finished < len(results.runs):
@@ -55,6 +55,19 @@ def one_whole_run(results: ResultSet) -> Outcomes:
     return for_all_logs(results, faults, "there is one run, with an end,")
 
 
+def _aborted(results: ResultSet) -> Outcomes:
+    """Runs that reach the target but say that they failed. The RCP check reports too many."""
+    if results.convergence is not None and results.convergence.unconverged:
+        return
+    for run in results.measured_runs:
+        if run.gave_up:
+            message = (
+                "the run reaches the target, but the status of run_stop is not 'success', so it "
+                "counts in the score, and as not converged for the RCP"
+            )
+            yield warned(message, run.path, run.log.all("run_stop")[-1].lineno)
+
+
 def _restarts(results: ResultSet) -> Outcomes:
     for run in results.runs:
         if run.restart is None:
@@ -65,8 +78,8 @@ def _restarts(results: ResultSet) -> Outcomes:
             yield _about(results, run, broken(message, run.path, line))
         else:
             message = (
-                f"initialisation starts again here, long after it did at line {first_line}: "
-                "this is a second run, or a rank that came very late"
+                f"initialisation starts again here, well after it did at line {first_line}: "
+                "this is a second run, or a node that came late"
             )
             yield warned(message, run.path, line)
 

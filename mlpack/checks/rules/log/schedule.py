@@ -11,6 +11,7 @@ from mlpack.checks.rules.schedules import Schedule
 from mlpack.submission.events import Log
 from mlpack.submission.progress import bert_marks, evaluation_marks
 from mlpack.submission.result_set import ResultSet
+from mlpack.submission.run import Run
 
 # The MLPerf Training rules, under Quality measure, give BERT's evaluation interval as a share of
 # the samples that a batch size is expected to need, rounded down.
@@ -29,26 +30,23 @@ def evaluation_interval(
     own = [each for each in schedules if each.is_for(results.benchmark)]
     schedule = next((each for each in own if each.holds_in(results.ruleset)), None)
     # Where the official rules have already refused a log's evaluations, that is the finding.
-    logs = [
-        run.log
-        for run in results.measured_runs
-        if not any("eval_accuracy" in violation.keys for violation in run.violations)
-    ]
-    if schedule is None or not logs:
+    runs = [run for run in results.measured_runs if "eval_accuracy" not in run.refused_keys]
+    if schedule is None or not runs:
         return
-    outcomes = [_judge(log, schedule, tolerance) for log in logs]
+    outcomes = [_judge(run, schedule, tolerance) for run in runs]
     failures = [outcome for outcome in outcomes if outcome.status == "fail"]
     if not failures:
         yield next((outcome for outcome in outcomes if outcome.status == "skip"), outcomes[0])
         return
-    message = f"{failures[0].message} (off schedule: {len(failures)} of {len(logs)} runs)"
+    message = f"{failures[0].message} (off schedule: {len(failures)} of {len(runs)} runs)"
     earlier = [each for each in own if each.ends_before(results.ruleset)]
-    if any(all(_judge(log, each, tolerance).status == "pass" for log in logs) for each in earlier):
+    if any(all(_judge(run, each, tolerance).status == "pass" for run in runs) for each in earlier):
         message += ". That is an earlier round's schedule, whose logs may be handed in again"
     yield failures[0]._replace(message=message)
 
 
-def _judge(log: Log, schedule: Schedule, tolerance: float) -> Outcome:
+def _judge(run: Run, schedule: Schedule, tolerance: float) -> Outcome:
+    log = run.log
     unit = schedule.unit
     marks = evaluation_marks(log, _COUNTED_IN[unit])
     batch_size = log.number("global_batch_size") or 0
@@ -60,10 +58,12 @@ def _judge(log: Log, schedule: Schedule, tolerance: float) -> Outcome:
     slack = max(step, tolerance * schedule.every)
     required = f"the rule is every {interval:,.10g}"
 
+    reached = run.target.first_reached if run.target else None
     for before, mark in pairwise(marks):
         gap = mark.position - before.position
-        ends_training = mark is marks[-1] and gap < schedule.every
-        if abs(gap - schedule.every) >= slack and gap != interval and not ends_training:
+        # A last look after the target was reached changes no score.
+        is_extra = mark is marks[-1] and reached is not None and 0 < reached.lineno <= before.line
+        if abs(gap - schedule.every) >= slack and gap != interval and not is_extra:
             figure = f"evaluations come {gap:,.7g} {unit} apart"
             return broken(f"{figure}, where {required}", log.path, mark.line)
 

@@ -10,6 +10,7 @@ from mlpack.checks.rules.registry import check
 from mlpack.errors import brief
 from mlpack.submission.result_set import ResultSet
 from mlpack.submission.reuse import Entry, Reuse
+from mlpack.submission.run import Run
 
 _MAX_FIELDS_NAMED = 4
 
@@ -23,7 +24,20 @@ def different_runs(results: ResultSet) -> Outcomes:
         first = first_paths.setdefault(run.fingerprint, run.path)
         if run.fingerprint and first != run.path:
             faults.append(broken(f"this is the same run as {first.name}", run.path))
+        elif whole := _whole_run_of(run, results):
+            faults.append(broken(f"this is the first part of the run in {whole.name}", run.path))
     return for_all_logs(results, faults, "no run is handed in twice")
+
+
+def _whole_run_of(run: Run, results: ResultSet) -> Path | None:
+    """For a run that is cut short. A start alone may be that of two runs."""
+    if run.loss is None or run.loss.kind != "unfinished":
+        return None
+    part = run.timeline
+    for other in results.measured_runs:
+        if len(part) > 1 and other.timeline[: len(part)] == part:
+            return other.path
+    return None
 
 
 @check("runs_of_one_system")

@@ -14,6 +14,7 @@ _FAULTS = {
     "space": "its name has a space",
     "large": "it has {megabytes:,.1f} MB, where the limit is {limit} MB",
     "broken_link": "it is a link to nothing",
+    "relative_link": "it is a relative link, which the official checker takes for a broken one",
 }
 
 

@@ -54,7 +54,7 @@ def one_benchmark(results: ResultSet) -> Outcomes:
 
 
 def _logs_that_differ(results: ResultSet, key: str, usual: str | None) -> Outcomes:
-    for log in results.logs:
+    for log in [run.log for run in results.runs if key not in run.refused_keys]:
         value = log.text(key)
         if value not in (None, usual):
             message = f"{key} is {_quoted(value)} here, but {_quoted(usual)} in the others"
@@ -65,7 +65,9 @@ def _folder_that_differs(results: ResultSet) -> Outcomes:
     """A copy may lie in a folder of any name, but not in that of another benchmark."""
     folder = results.folder_name
     unchecked = ""
-    if is_passed_over(results):
+    if results.location.is_beside_results:
+        unchecked = "it is not in results/<system>/<benchmark>, so the official tools skip it"
+    elif is_passed_over(results):
         unchecked = (
             f"{_quoted(folder)} is no benchmark of this round, so the official checker skips it"
         )

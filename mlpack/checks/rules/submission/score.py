@@ -92,10 +92,10 @@ def _power_faults(results: ResultSet, power: Power) -> Outcomes:
     unusable = [each.unusable for each in readings if each and each.unusable]
     if unusable:
         message = (
-            f"{unusable[0].cause}, so the official summariser gives no energy score "
+            f"{unusable[0].cause}, so there is no energy score "
             f"({len(unusable)} of {len(readings)} runs have such a file)"
         )
-        yield warned(message, unusable[0].path)
+        yield warned(message, unusable[0].path, unusable[0].line)
 
 
 def _named(runs: list[str]) -> str:
