@@ -23,7 +23,7 @@ class MlpackError(ValueError):
         super().__init__(cause, remedy, path, place)
         self.cause = cause
         self.remedy = remedy
-        self.path = None if path is None else os.fspath(path)
+        self.path = None if path is None else str(path)
         self.place = place
 
     def __str__(self) -> str:

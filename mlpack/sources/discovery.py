@@ -121,7 +121,7 @@ def _container_of(path: Path) -> Container | None:
         cause = "this is a broken link, or not a plain file"
         raise MlpackError(cause, "Remove or repair it.", path)
     container = reading.recognise(str(path))
-    if container is None or container.is_metadata(path):
+    if container is None or container.is_metadata(path, TOKENS):
         return None
     return container
 

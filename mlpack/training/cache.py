@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
 
-from mlpack.files import PathLike, explaining_os_errors
+from mlpack.files import PathLike, cache_folder, explaining_os_errors
+from mlpack.places import local_path
 
 _VERSION = 2  # raise it when what is cached changes, so that older folders are passed over
 
 
 def cache_root(chosen: PathLike | None) -> Path:
-    if chosen:
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mlpack"
+    return local_path(chosen, "`cache_dir`") if chosen else cache_folder()
 
 
 def built_once(root: Path, key: object, build: Callable[[Path], None]) -> Path:

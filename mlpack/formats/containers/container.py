@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mlpack.formats.part import Part, whole_file
 from mlpack.sequences.ragged import Batch
@@ -12,11 +13,11 @@ from mlpack.sequences.ragged import Batch
 RESTORE = "The file is damaged: copy or generate it again."
 
 
-def _never(_: object) -> bool:
+def _never(*_: object) -> bool:
     return False
 
 
-def _no_companions(_: Path) -> list[Path]:
+def _nothing(_: Path) -> list[Any]:
     return []
 
 
@@ -29,13 +30,19 @@ class Container:
     has_signature: Callable[[bytes], bool] = _never
     resembles: Callable[[bytes], bool] = _never
     # Whether a file that looks like this container holds settings or statistics, and not rows.
-    is_metadata: Callable[[Path], bool] = _never
+    # It also takes the name of the column of tokens.
+    is_metadata: Callable[[Path, str], bool] = _never
     # The other files that are read with a given one.
-    companions: Callable[[Path], list[Path]] = _no_companions
+    companions: Callable[[Path], list[Path]] = _nothing
     # Cuts a file into parts for several workers. Without it, a file is one part.
     split: Callable[[str], list[Part]] | None = None
     # Reads only some columns, where that is cheaper than reading all.
     read_columns: Callable[[Part, Sequence[str]], Iterator[Batch]] | None = None
+    # What the user should know of a file that is read, each as a sentence.
+    notes: Callable[[Path], list[str]] = _nothing
+    # Reads the same files with each whole document as one sequence.
+    by_document: Container | None = None
+    may_be_empty: bool = False  # whether a shard without rows is a file without bytes
     has_tokens: bool = True
     is_records: bool = False  # its rows are called records, and BERT's are always padded
     has_schema: bool = True  # without one, a column may first appear in any row

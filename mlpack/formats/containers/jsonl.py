@@ -27,7 +27,7 @@ def recognises(head: bytes) -> bool:
     return decode_head(head).lstrip().startswith("{")
 
 
-def is_metadata(path: Path) -> bool:
+def is_metadata(path: Path, tokens: str) -> bool:
     """A `.json` file holds settings or statistics unless its first line has a list of numbers."""
     if path.suffix.lower() != ".json":
         return False
@@ -119,5 +119,6 @@ CONTAINER = Container(
     resembles=recognises,
     is_metadata=is_metadata,
     read=read,
+    may_be_empty=True,
     has_schema=False,
 )

@@ -38,5 +38,6 @@ CONTAINER = Container(
     title="OFRecord",
     resembles=recognises,
     read=read,
+    may_be_empty=True,
     is_records=True,
 )

@@ -130,5 +130,6 @@ CONTAINER = Container(
     has_signature=has_sound_header,
     resembles=looks_like_example,
     read=read,
+    may_be_empty=True,
     is_records=True,
 )
