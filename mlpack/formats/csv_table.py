@@ -14,6 +14,7 @@ from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
 from mlpack.formats import numbers
 from mlpack.formats.text import line_blocks
+from mlpack.places import PathLike, locate
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 
@@ -23,6 +24,8 @@ _MAX_HEADER_CHARACTERS = 1 << 15  # a longer line is data of some other kind
 _SPACES = " \t\u00a0\u202f"
 _DOS_END_OF_FILE = "\x1a"
 _CELL_WIDTH_SHOWN = 40
+_PROSE_NAME = re.compile(r".*\.(md|rst)|readme(\.txt)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[0-9][-+0-9.,e\s]*", re.IGNORECASE)
 _REMEDY = "Correct or remove that row; write numbers as plain digits."
 
 
@@ -39,22 +42,45 @@ def tidy_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", bare.lower())
 
 
+def is_named_like_prose(path: PathLike) -> bool:
+    return _PROSE_NAME.fullmatch(locate(path).name) is not None
+
+
 def find_header(
     text: str, required: Collection[str], rename: Callable[[str], str] = tidy_name
 ) -> Header | None:
     """The first line that names all the `required` columns. Titles may stand above it."""
-    lines = re.split(r"\r\n|\r|\n", text, maxsplit=_MAX_TITLE_LINES)[:_MAX_TITLE_LINES]
+    lines = re.split(r"\r\n|\r|\n", text, maxsplit=2 * _MAX_TITLE_LINES)[: 2 * _MAX_TITLE_LINES]
     found = []
-    for number, line in enumerate(lines, start=1):
-        if len(line) >= _MAX_HEADER_CHARACTERS or "\0" in line:
-            continue
+    for number, line in enumerate(lines[:_MAX_TITLE_LINES], start=1):
         for delimiter in _DELIMITERS:
-            (cells,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-            names = [rename(cell) for cell in cells]
-            if set(required) <= set(names):
-                found.append(Header(number, delimiter, names))
+            header = Header(number, delimiter, [rename(cell) for cell in _cells(line, delimiter)])
+            if set(required) <= set(header.names) and _heads_a_table(header, required, lines):
+                found.append(header)
     # A title can use the same words with spaces between them.
     return min(found, key=lambda header: header.delimiter == " ", default=None)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    if len(line) >= _MAX_HEADER_CHARACTERS or "\0" in line:
+        return []
+    (cells,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+    return cells
+
+
+def _heads_a_table(header: Header, required: Collection[str], lines: list[str]) -> bool:
+    """A sentence can use the columns' names too, but has no numbers below them."""
+    if header.line == 1 and header.delimiter != " ":
+        return True
+    if len(header.names) == len(required) > 1:
+        return True
+    places = [header.names.index(name) for name in required]
+    for line in lines[header.line :]:
+        cells = _cells(line, header.delimiter)
+        is_row = max(places) < len(cells) and not any(cells[len(header.names) :])
+        if is_row and any(_NUMBER.fullmatch(cells[place].strip()) for place in places):
+            return True
+    return False
 
 
 def read_rows(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from mlpack.arrays import Array
+from mlpack.places import size_of
 from mlpack.sequences.ragged import BATCH_VALUES
 
 PART_BYTES = 64 << 20  # small enough to share a large file among workers
@@ -23,6 +23,8 @@ class Part:
     start: int = 0  # in rows, or in the container's own unit
     stop: int | None = None
     first_row: int = 0
+    # The number of its file's first document, if the rows are to say which they belong to.
+    first_document: int | None = None
 
 
 def even_ranges(units: int, file_bytes: int) -> list[tuple[int, int]]:
@@ -32,7 +34,7 @@ def even_ranges(units: int, file_bytes: int) -> list[tuple[int, int]]:
 
 
 def whole_file(path: str, container: str) -> list[Part]:
-    return [Part(path, container, size=os.path.getsize(path))]
+    return [Part(path, container, size=size_of(path))]
 
 
 def parts_by_rows(path: str, container: str, *, rows: int, file_bytes: int) -> list[Part]:

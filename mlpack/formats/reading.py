@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import lzma
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,8 @@ import pyarrow as pa
 
 from mlpack.errors import MlpackError, brief
 from mlpack.files import explaining_os_errors
-from mlpack.formats.compression import read_head
+from mlpack.formats.batches import bounded, without_empty_objects
+from mlpack.formats.compression import is_compressed, read_head
 from mlpack.formats.containers import (
     arrow_ipc,
     generated,
@@ -18,12 +20,15 @@ from mlpack.formats.containers import (
     jsonl,
     lengths,
     megatron,
+    npy,
     ofrecord,
     parquet,
     tfrecord,
 )
 from mlpack.formats.containers.container import RESTORE, Container
+from mlpack.formats.csv_table import is_named_like_prose
 from mlpack.formats.part import Part
+from mlpack.places import PathLike
 from mlpack.sequences.ragged import Batch
 
 # Where a file resembles several, the first wins.
@@ -32,17 +37,22 @@ CONTAINERS = (
     hdf5.CONTAINER,
     arrow_ipc.CONTAINER,
     megatron.CONTAINER,
+    npy.CONTAINER,
     ofrecord.CONTAINER,
     tfrecord.CONTAINER,
     jsonl.CONTAINER,
     lengths.CONTAINER,
 )
 KNOWN = ", ".join(container.title for container in CONTAINERS)
-_BY_NAME = {container.name: container for container in (*CONTAINERS, generated.CONTAINER)}
+_BY_NAME = {
+    container.name: container
+    for container in (*CONTAINERS, megatron.BY_DOCUMENT, generated.CONTAINER)
+}
 
 # Libraries report a damaged file with all kinds of exceptions.
 _DAMAGE_ERRORS = (
     pa.ArrowException,
+    lzma.LZMAError,
     zlib.error,
     EOFError,
     LookupError,
@@ -54,16 +64,30 @@ _DAMAGE_ERRORS = (
 )
 
 
-def recognise(path: str) -> Container | None:
-    with explaining_os_errors(path):
-        head, _ = read_head(path)
+def recognise(path: PathLike) -> Container | None:
+    head = _head_of(path)
     for container in CONTAINERS:
         if container.has_signature(head):
             return container
+    if is_named_like_prose(path):  # it may quote a table or a row
+        return None
     for container in CONTAINERS:
         if container.resembles(head):
             return container
     return None
+
+
+def explain_unknown(path: PathLike) -> str | None:
+    """Why a file that is nearly in a known format is not, as the cause of an error."""
+    return lengths.explain_missing_column(_head_of(path))
+
+
+def _head_of(path: PathLike) -> bytes:
+    with explaining_os_errors(path):
+        if not is_compressed(path):
+            return read_head(path)[0]
+    with explaining_damage(str(path), "byte 0"):
+        return read_head(path)[0]
 
 
 def container_of(part: Part) -> Container:
@@ -72,19 +96,29 @@ def container_of(part: Part) -> Container:
 
 def parts(path: str, container: Container) -> list[Part]:
     with explaining_damage(path):
+        is_file = container is not generated.CONTAINER
+        if is_file and not container.may_be_compressed and is_compressed(path):
+            cause = f"{container.title} is read by ranges, but this file is compressed as a whole"
+            raise MlpackError(cause, "Decompress it first.", path)
         return container.parts(path)
 
 
-def read(part: Part, columns: Sequence[str] | None = None) -> Iterator[tuple[int, Batch]]:
-    """The batches as they are stored, none empty, each with the number of its first row.
+def read(
+    part: Part, columns: Sequence[str] | None = None, *, outline: bool = False
+) -> Iterator[tuple[int, Batch]]:
+    """Decoded batches of a bounded size, none empty, each with the number of its first row.
 
-    `columns` is only a hint, which lets a columnar file leave the others unread.
+    `columns` is only a hint, which lets a columnar file leave the others unread. So is `outline`,
+    which says that the caller needs the tokens' lengths and not their values.
     """
     container = container_of(part)
-    if columns is not None and container.read_columns is not None:
-        batches = container.read_columns(part, columns)
+    if outline and container.read_outline is not None:
+        stored = container.read_outline(part)
+    elif columns is not None and container.read_columns is not None:
+        stored = container.read_columns(part, columns)
     else:
-        batches = container.read(part)
+        stored = container.read(part)
+    batches = (piece for batch in stored for piece in bounded(without_empty_objects(batch)))
     row = part.first_row
     while True:
         with explaining_damage(part.path, f"from row {row}"):

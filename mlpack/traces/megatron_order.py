@@ -8,12 +8,12 @@ so each of Megatron's samples is a step of its own. It is also a pack, of pieces
 from __future__ import annotations
 
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
 from mlpack.arrays import Array, offsets_from, place_in_row, ranges, run_offsets
 from mlpack.errors import MlpackError, brief
+from mlpack.formats.containers import npy
 from mlpack.traces.megatron_cache import REBUILD, IndexCache, find_cache
 from mlpack.traces.trace import Trace
 
@@ -87,9 +87,10 @@ def _load(file: Path, row_shape: tuple[int, ...]) -> Array:
     if not file.is_file():
         raise MlpackError("this part of Megatron's cache is missing", REBUILD, file)
     try:
-        values = np.lib.format.open_memmap(file, mode="r")  # which never unpickles
-    except (ValueError, EOFError, TokenError) as error:
-        cause = f"this is not a whole .npy file of numbers ({brief(error)})"
+        values = npy.load(file)
+    except (ValueError, EOFError) as error:
+        detail = error.cause if isinstance(error, MlpackError) else brief(error)
+        cause = f"this is not a whole .npy file of numbers ({detail})"
         raise MlpackError(cause, REBUILD, file) from None
     has_shape = values.size > 0 and values.ndim > 0 and values.shape[1:] == row_shape
     if values.dtype.kind not in "iu" or not has_shape:

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from mlpack.errors import MlpackError, brief
 from mlpack.formats import csv_table
@@ -110,7 +109,7 @@ def _stored_batches(path: str, end: int | None, wanted: set[str]) -> Iterator[Ba
 
 
 def _parquet_batches(path: str, wanted: set[str]) -> Iterator[Batch]:
-    with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+    with parquet.open_file(path) as file:
         schema = file.schema_arrow
         names = [name for name in schema.names if tidy_name(name) in wanted]
         if "step" not in map(tidy_name, names):
@@ -120,5 +119,5 @@ def _parquet_batches(path: str, wanted: set[str]) -> Iterator[Batch]:
             raise MlpackError(_listed(schema.names), remedy, path)
         metadata = schema.metadata or {}
         needs_mark = metadata.get(b"mlpack.trace") == PLANNED.encode() and PLANNED not in names
-        for batch in file.iter_batches(_ROWS_PER_BATCH, columns=names):
+        for batch in file.iter_batches(_ROWS_PER_BATCH, columns=names, use_threads=False):
             yield marked_as_planned(batch) if needs_mark else batch

@@ -1,56 +1,82 @@
-"""Arrow files and streams, as Hugging Face's `save_to_disk` writes them. Memory-mapped."""
+"""Arrow files and streams, as Hugging Face's `save_to_disk` writes them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array
+from mlpack.formats.batches import BATCH_BYTES
+from mlpack.formats.containers import arrow_messages, arrow_slices
+from mlpack.formats.containers.arrow_messages import Columns, Kind, Message
 from mlpack.formats.containers.container import Container
-from mlpack.formats.mapping import Mapped, map_file, release_pages
-from mlpack.formats.part import Part, batch_bounds
-from mlpack.sequences import ragged
-from mlpack.sequences.ragged import Batch
-
-_FILE_MAGIC = b"ARROW1"
-_STREAM_MAGIC = b"\xff\xff\xff\xff"
-_ROWS_CHECKED_AT_ONCE = 1 << 16  # a stored batch can be the whole file
+from mlpack.formats.input_file import InputFile
+from mlpack.formats.part import Part
+from mlpack.sequences.ragged import Batch, Column
 
 
 def recognises(head: bytes) -> bool:
-    return head.startswith((_FILE_MAGIC, _STREAM_MAGIC))
+    return head.startswith((arrow_messages.FILE_MAGIC, arrow_messages.CONTINUATION))
 
 
 def read(part: Part) -> Iterator[Batch]:
-    mapped = map_file(part.path)
-    for stored in _stored_batches(mapped):
-        stored.validate()
-        for first in range(0, stored.num_rows, _ROWS_CHECKED_AT_ONCE):
-            rows = stored.slice(first, _ROWS_CHECKED_AT_ONCE)
-            rows.validate(full=True)  # offsets come straight from the file
-            for start, stop in batch_bounds(_value_offsets(rows)):
-                yield rows.slice(start, stop - start)
-                release_pages(mapped)
+    with InputFile(part.path) as file:
+        for found in arrow_messages.read_messages(file):
+            if isinstance(found, Columns):
+                decoder = _Decoder(file, found)
+            elif found.kind is Kind.DICTIONARY:
+                decoder.add_dictionary(found)
+            else:
+                for batch in decoder.batches(found):
+                    batch.validate(full=True)  # offsets come straight from the file
+                    yield batch
 
 
-def _stored_batches(mapped: Mapped) -> Iterator[Batch]:
-    content = pa.py_buffer(mapped)
-    if mapped[: len(_FILE_MAGIC)] == _FILE_MAGIC:
-        reader = pa.ipc.open_file(content)
-        return map(reader.get_batch, range(reader.num_record_batches))
-    return iter(pa.ipc.open_stream(content))
+def notes(path: Path) -> list[str]:
+    """The format lets a writer leave the marker out, so its absence is no proof of damage."""
+    with InputFile(path) as file:
+        if not arrow_messages.lacks_end_marker(file):
+            return []
+    return [
+        f"Warning: {path.name} has no end marker, so it may be cut off. "
+        "Check that its writer finished, and that it was copied whole."
+    ]
 
 
-def _value_offsets(rows: Batch) -> Array:
-    """Offsets in which a row counts one, plus the values in all its lists."""
-    total = np.arange(rows.num_rows + 1)
-    for column in rows.columns:
-        if ragged.is_list(column.type):
-            _, offsets = ragged.split(column)
-            total += offsets
-    return total
+class _Decoder:
+    """For the messages of one stream."""
+
+    def __init__(self, file: InputFile, columns: Columns) -> None:
+        self._file = file
+        self._schema = columns.schema
+        self._can_slice = all(map(arrow_slices.can_slice, columns.schema.types))
+        self._ids = columns.dictionary_ids
+        value_types = arrow_slices.dictionary_types(columns.schema.types)
+        self._value_types = dict(zip(self._ids, value_types, strict=True))
+        self._dictionaries: dict[int, Column] = {
+            key: pa.nulls(0, kind) for key, kind in self._value_types.items()
+        }
+
+    def add_dictionary(self, message: Message) -> None:
+        key = message.dictionary_id
+        values = arrow_slices.read_dictionary(self._file, message.body(), self._value_types[key])
+        if message.extends_dictionary:
+            values = pa.concat_arrays([self._dictionaries[key], values])
+        self._dictionaries[key] = values
+
+    def batches(self, message: Message) -> Iterator[Batch]:
+        body = message.body()
+        is_large = arrow_slices.decoded_bytes(self._file, body) > 2 * BATCH_BYTES
+        # Arrow's function for a single message cannot be given dictionaries.
+        if self._can_slice and (is_large or self._ids):
+            dictionaries = [self._dictionaries[key] for key in self._ids]
+            yield from arrow_slices.read_slices(self._file, body, self._schema, dictionaries)
+        else:
+            content = self._file.array_at(message.start, message.end - message.start)
+            yield pa.ipc.read_record_batch(pa.py_buffer(content), self._schema)
 
 
-CONTAINER = Container(name="arrow_ipc", title="Arrow", has_signature=recognises, read=read)
+CONTAINER = Container(
+    name="arrow_ipc", title="Arrow", has_signature=recognises, read=read, notes=notes
+)

@@ -38,11 +38,14 @@ class Container:
     split: Callable[[str], list[Part]] | None = None
     # Reads only some columns, where that is cheaper than reading all.
     read_columns: Callable[[Part, Sequence[str]], Iterator[Batch]] | None = None
+    # Reads the same batches with meaningless token ids, where lengths alone are cheaper to find.
+    read_outline: Callable[[Part], Iterator[Batch]] | None = None
     # What the user should know of a file that is read, each as a sentence.
     notes: Callable[[Path], list[str]] = _nothing
     # Reads the same files with each whole document as one sequence.
     by_document: Container | None = None
     may_be_empty: bool = False  # whether a shard without rows is a file without bytes
+    may_be_compressed: bool = False  # as a whole, which suits only what is read front to back
     has_tokens: bool = True
     is_records: bool = False  # its rows are called records, and BERT's are always padded
     has_schema: bool = True  # without one, a column may first appear in any row

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-import os
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mlpack.arrays import offsets_from
+from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError, brief
+from mlpack.formats.batches import BATCH_BYTES
+from mlpack.formats.containers import hdf5_storage
 from mlpack.formats.containers.container import Container
-from mlpack.formats.mapping import Mapped, map_file, release_pages
-from mlpack.formats.part import Part, parts_by_rows
+from mlpack.formats.input_file import InputFile
+from mlpack.formats.part import Part, batch_bounds, parts_by_rows
+from mlpack.places import PathLike
 from mlpack.sequences import ragged
-from mlpack.sequences.ragged import BATCH_VALUES, Batch, Column
+from mlpack.sequences.ragged import Batch, Column
 
 # h5py ships no types, and is imported only when needed, since that takes time.
 File = Any
 Dataset = Any
 
-_FIRST_BATCH_ROWS = 256  # before the size of a row is known
+_FIRST_BATCH_ROWS = 16  # before the size of a row is known
+_MAX_GROWTH = 4  # from one batch to the next, in case rows get longer
 _MAX_BATCH_ROWS = 1 << 14
 _ROW_IN_MEMORY = np.dtype([("count", np.uintp), ("address", np.uintp)])  # HDF5's hvl_t
 _REMEDY = "Give a file with one data set of numbers per column at its root, all with the same rows."
@@ -32,28 +37,30 @@ def recognises(head: bytes) -> bool:
 
 
 def parts(path: str) -> list[Part]:
-    with _open(path) as file:
-        _, rows = _datasets_and_rows(file, path)
-    return parts_by_rows(path, CONTAINER.name, rows=rows, file_bytes=os.path.getsize(path))
+    with _open(path) as (file, stored):
+        hdf5_storage.require_nothing_appended(stored)
+        datasets, rows = _datasets_and_rows(file, path)
+        hdf5_storage.require_written(datasets, path)
+    return parts_by_rows(path, CONTAINER.name, rows=rows, file_bytes=stored.size)
 
 
 def read(part: Part) -> Iterator[Batch]:
-    with _open(part.path) as file:
+    with _open(part.path) as (file, stored):
         datasets, rows = _datasets_and_rows(file, part.path)
-        mapped = map_file(part.path)
-        end = rows if part.stop is None else part.stop
-        start = part.start
-        batch_rows = _FIRST_BATCH_ROWS
-        while start < end:
-            stop = min(end, start + batch_rows)
-            columns = {
-                name: _read_column(dataset, mapped, start, stop)
-                for name, dataset in datasets.items()
-            }
-            release_pages(mapped)
-            yield ragged.batch_of(columns)
-            batch_rows = _next_batch_rows(columns.values(), batch_rows)
-            start = stop
+        yield from _batches(datasets, stored, part.start, rows if part.stop is None else part.stop)
+
+
+def notes(path: Path) -> list[str]:
+    """Space that was set aside but never written reads like rows of the fill value."""
+    with _open(path) as (file, _):
+        datasets, rows = _datasets_and_rows(file, str(path))
+        blank = hdf5_storage.blank_last_rows(datasets, rows)
+    if not blank:
+        return []
+    return [
+        f"Warning: the last {blank:,} of the {rows:,} rows in {path.name} hold only the fill "
+        "value, so they may never have been written. Check that its writer finished."
+    ]
 
 
 def write(
@@ -89,13 +96,12 @@ def _write_rows(dataset: Dataset, start: int, column: Column, dtype: np.dtype) -
     dataset.id.write(in_memory, in_file, rows, h5t.vlen_create(h5t.py_create(dtype)))
 
 
-def _open(path: str) -> File:
+@contextmanager
+def _open(path: PathLike) -> Iterator[tuple[File, InputFile]]:
     import h5py
 
-    try:
-        return h5py.File(path, "r")
-    except OSError:  # some shared file systems refuse locks
-        return h5py.File(path, "r", locking=False)
+    with InputFile(path) as stored, h5py.File(stored, "r") as file:
+        yield file, stored
 
 
 def _datasets_and_rows(file: File, path: str) -> tuple[dict[str, Dataset], int]:
@@ -117,7 +123,7 @@ def _checked_dataset(file: File, name: str, path: str) -> Dataset:
     dataset = file[name] if is_local else None
     if not isinstance(dataset, h5py.Dataset) or dataset.is_virtual or dataset.external:
         raise refusal("it is not a data set stored in this file")
-    variable_type = h5py.check_vlen_dtype(dataset.dtype)
+    variable_type = _variable_type(dataset)
     holds_numbers = np.dtype(variable_type or dataset.dtype).kind in "biuf"
     max_dimensions = 1 if variable_type else 2
     if not holds_numbers or not 1 <= dataset.ndim <= max_dimensions:
@@ -127,29 +133,58 @@ def _checked_dataset(file: File, name: str, path: str) -> Dataset:
     return dataset
 
 
-def _read_column(dataset: Dataset, mapped: Mapped, start: int, stop: int) -> Column:
+def _batches(
+    datasets: dict[str, Dataset], stored: InputFile, start: int, end: int
+) -> Iterator[Batch]:
+    """The heap's references give the rows' sizes. What only h5py can read is sized by trial."""
+    variable = [name for name, dataset in datasets.items() if _variable_type(dataset) is not None]
+    in_heap: dict[str, np.dtype] = {}
+    if variable:
+        from mlpack.formats.containers.hdf5_heap import Heap, is_readable
+
+        heap = Heap(stored)
+        readable = [name for name in variable if is_readable(datasets[name])]
+        in_heap = {name: np.dtype(_variable_type(datasets[name])) for name in readable}
+    fixed_bytes = sum(each.dtype.itemsize * math.prod(each.shape[1:]) for each in datasets.values())
+    is_sized = len(in_heap) == len(variable)
+    rows = _MAX_BATCH_ROWS if is_sized else _FIRST_BATCH_ROWS
+    while start < end:
+        stop = min(end, start + rows)
+        references = {name: heap.references(datasets[name], start, stop) for name in in_heap}
+        sizes = np.full(stop - start, fixed_bytes)
+        for name, dtype in in_heap.items():
+            sizes += references[name]["count"].astype(np.int64) * dtype.itemsize
+        batch_bytes = 1
+        for first, last in batch_bounds(offsets_from(sizes), BATCH_BYTES // 2):
+            columns = {}
+            for name, dataset in datasets.items():
+                if name in in_heap:
+                    own = references[name][first:last]
+                    columns[name] = ragged.join(*heap.rows(own, in_heap[name]))
+                else:
+                    columns[name] = _as_column(dataset[start + first : start + last])
+            batch = ragged.batch_of(columns)
+            batch_bytes += batch.get_total_buffer_size()
+            yield batch
+        if not is_sized:
+            fitting = BATCH_BYTES * rows // batch_bytes
+            rows = max(1, min(_MAX_BATCH_ROWS, _MAX_GROWTH * rows, fitting))
+        start = stop
+
+
+def _variable_type(dataset: Dataset) -> Any:
     import h5py
 
-    variable_type = h5py.check_vlen_dtype(dataset.dtype)
-    if variable_type is None:
-        rows = dataset[start:stop]
-        return ragged.from_matrix(rows) if rows.ndim == 2 else ragged.to_arrow(rows)
-    from mlpack.formats.containers import hdf5_heap
+    return h5py.check_vlen_dtype(dataset.dtype)
 
-    if hdf5_heap.is_readable(dataset):
-        values, offsets = hdf5_heap.read_rows(
-            dataset, np.dtype(variable_type), mapped, start=start, stop=stop
-        )
-        return ragged.join(values, offsets)
-    rows = dataset[start:stop]
+
+def _as_column(rows: Array) -> Column:
+    if rows.dtype != object:
+        return ragged.from_matrix(rows) if rows.ndim == 2 else ragged.to_arrow(rows)
     sizes = np.fromiter(map(len, rows), np.int64, len(rows))
     return ragged.join(np.concatenate(rows), offsets_from(sizes))
 
 
-def _next_batch_rows(columns: Iterable[Column], rows: int) -> int:
-    values = [len(column.values) for column in columns if ragged.is_list(column.type)]
-    fitting = BATCH_VALUES * rows // max([1, *values])
-    return max(1, min(_MAX_BATCH_ROWS, fitting))
-
-
-CONTAINER = Container(name="hdf5", title="HDF5", has_signature=recognises, split=parts, read=read)
+CONTAINER = Container(
+    name="hdf5", title="HDF5", has_signature=recognises, split=parts, read=read, notes=notes
+)

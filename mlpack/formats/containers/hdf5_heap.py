@@ -8,13 +8,14 @@ is several times faster, and checks every bound. It follows the HDF5 File Format
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from mlpack.arrays import Array, offsets_from
 from mlpack.compiled import compiled, compiled_leaf
-from mlpack.formats.mapping import Mapped
+from mlpack.formats.input_file import InputFile
 
 Dataset = Any  # h5py ships no types
 
@@ -27,6 +28,10 @@ _SIZE_OFFSET = 8
 _MAX_OBJECTS = 1 << 16  # an object's number takes two bytes
 _FREE_SPACE = 0  # the number of the object that ends a collection
 _DEFLATE = 1  # HDF5's id for the gzip filter
+# In a store each read is a request, so collections that lie close together are read as one range.
+_MAX_GAP_BYTES = 1 << 19
+_MAX_RANGE_BYTES = 16 << 20
+_MARGIN_BYTES = 1 << 17  # around a range, for its last collection and those of the other columns
 
 
 def is_readable(dataset: Dataset) -> bool:
@@ -40,30 +45,71 @@ def is_readable(dataset: Dataset) -> bool:
     return filters in ([], [_DEFLATE])
 
 
-def read_rows(
-    dataset: Dataset, dtype: np.dtype, file: Mapped, start: int, stop: int
-) -> tuple[Array, Array]:
-    """The values and offsets of the rows from `start` to `stop`."""
-    if dataset.chunks:
-        references = _chunked_references(dataset, start, stop)
-    else:
-        first_byte = dataset.id.get_offset() + start * _REFERENCE.itemsize
-        references = np.frombuffer(file, _REFERENCE, stop - start, first_byte).copy()
-    offsets = offsets_from(references["count"])
-    if offsets[-1] * dtype.itemsize > len(file):
-        raise ValueError(f"{dataset.name} claims more values than the file holds")
+class Heap:
+    """Keeps the range that it last read, since the columns' rows often lie among each other."""
 
-    collections = references["collection"].copy()
-    values, broken_row = _copy_objects(
-        content=np.frombuffer(file, np.uint8),
-        rows=np.argsort(collections, kind="stable"),  # so that each collection is indexed once
-        collections=collections,
-        objects=references["object"].astype(np.int64),
-        byte_offsets=offsets * dtype.itemsize,
-    )
-    if broken_row >= 0:
-        raise ValueError(f"row {start + broken_row} of {dataset.name} is not in the file's heap")
-    return values.view(dtype), offsets
+    def __init__(self, file: InputFile) -> None:
+        self._file = file
+        self._content = np.zeros(0, np.uint8)
+        self._start = 0
+        self._object_starts = np.zeros(_MAX_OBJECTS, np.int64)
+
+    def references(self, dataset: Dataset, start: int, stop: int) -> Array:
+        """For each of these rows: its `count` of values, and where they are."""
+        if dataset.chunks:
+            return _chunked_references(dataset, start, stop)
+        first_byte = dataset.id.get_offset() + start * _REFERENCE.itemsize
+        return self._file.array_at(first_byte, stop - start, _REFERENCE)
+
+    def rows(self, references: Array, dtype: np.dtype) -> tuple[Array, Array]:
+        """The values and offsets of the rows that `references` point at."""
+        offsets = offsets_from(references["count"])
+        if offsets[-1] * dtype.itemsize > self._file.size:
+            raise ValueError("its rows claim more values than the file holds")
+        values = np.empty(offsets[-1] * dtype.itemsize, np.uint8)
+        collections = references["collection"].copy()
+        objects = references["object"].astype(np.int64)
+        for rows in _neighbours(collections, np.flatnonzero(references["count"])):
+            self._load(first=int(collections[rows[0]]), last=int(collections[rows[-1]]))
+            is_whole = _copy_objects(
+                content=self._content,
+                rows=rows,
+                collections=collections - self._start,
+                objects=objects,
+                byte_offsets=offsets * dtype.itemsize,
+                values=values,
+                object_starts=self._object_starts,
+            )
+            if not is_whole:
+                raise ValueError("a row is not in the file's heap")
+        return values.view(dtype), offsets
+
+    def _load(self, first: int, last: int) -> None:
+        """The collections that start from `first` to `last`."""
+        if not 0 < first <= last <= self._file.size - _HEADER_BYTES:
+            raise ValueError("a row lies outside the file")
+        self._cover(first, last + _HEADER_BYTES)
+        size = self._content[last - self._start + _SIZE_OFFSET :][:8].view("<i8")[0]
+        self._cover(first, min(self._file.size, last + int(size)))
+
+    def _cover(self, start: int, stop: int) -> None:
+        if self._start < start and stop <= self._start + len(self._content):
+            return
+        self._start = max(0, start - _MARGIN_BYTES)
+        end = min(self._file.size, stop + _MARGIN_BYTES)
+        self._content = self._file.array_at(self._start, end - self._start)
+        self._object_starts[:] = 0  # they count from the start of the range
+
+
+def _neighbours(collections: Array, rows: Array) -> Iterator[Array]:
+    """The rows in groups that one read can serve, sorted so that a collection is indexed once."""
+    if not len(rows):
+        return
+    rows = rows[np.argsort(collections[rows], kind="stable")]
+    places = collections[rows]
+    is_far = np.diff(places) > _MAX_GAP_BYTES
+    is_full = np.diff((places - places[0]) // _MAX_RANGE_BYTES) > 0
+    yield from np.split(rows, np.flatnonzero(is_far | is_full) + 1)
 
 
 def _chunked_references(dataset: Dataset, start: int, stop: int) -> Array:
@@ -111,29 +157,31 @@ def _index_collection(content: Array, start: int, object_starts: Array) -> int:
 
 @compiled
 def _copy_objects(
-    content: Array, rows: Array, collections: Array, objects: Array, byte_offsets: Array
-) -> tuple[Array, int]:
-    """The rows' bytes, and the first row that cannot be found or -1."""
-    values = np.empty(byte_offsets[-1], np.uint8)
-    object_starts = np.zeros(_MAX_OBJECTS, np.int64)
+    content: Array,
+    rows: Array,
+    collections: Array,
+    objects: Array,
+    byte_offsets: Array,
+    values: Array,
+    object_starts: Array,
+) -> bool:
+    """Copy the rows' bytes into `values`. Returns whether all were found."""
     start = np.int64(-1)  # of the collection that is indexed
     end = np.int64(-1)
     for row in rows:
         target = values[byte_offsets[row] : byte_offsets[row + 1]]
-        if len(target) == 0:
-            continue
         if collections[row] != start:
             start = collections[row]
             end = _index_collection(content, start, object_starts)
         if end < 0 or objects[row] >= _MAX_OBJECTS:
-            return values, row
+            return False
         at = object_starts[objects[row]]
         # An entry that an earlier collection left in the index lies outside this one.
         if not start < at <= end - _HEADER_BYTES - len(target):
-            return values, row
+            return False
         if _little_endian(content, at + _SIZE_OFFSET, 8) != len(target):
-            return values, row
+            return False
         origin = content[at + _HEADER_BYTES :]
         for index in range(len(target)):
             target[index] = origin[index]
-    return values, -1
+    return True

@@ -120,5 +120,6 @@ CONTAINER = Container(
     is_metadata=is_metadata,
     read=read,
     may_be_empty=True,
+    may_be_compressed=True,
     has_schema=False,
 )

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mlpack.arrays import Array
-from mlpack.errors import MlpackError
+from mlpack.errors import MlpackError, brief
 from mlpack.formats import csv_table
-from mlpack.formats.compression import read_head
+from mlpack.formats.compression import is_compressed, read_head
+from mlpack.formats.containers import npy
 from mlpack.formats.containers.container import Container
-from mlpack.formats.mapping import map_file, release_pages
+from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part
 from mlpack.formats.text import decode_head
 from mlpack.sequences import ragged
@@ -20,7 +21,6 @@ from mlpack.sequences.layout import LENGTH
 from mlpack.sequences.ragged import BATCH_VALUES, Batch
 
 _COUNT = "count"
-_NPY_MAGIC = b"\x93NUMPY"
 _MAX_INT32 = 2**31 - 1  # a length and a sequence's id each take four bytes
 _MAX_TOKENS = 2**53  # the solvers count in doubles
 
@@ -31,7 +31,16 @@ class LengthTable(NamedTuple):
 
 
 def recognises(head: bytes) -> bool:
-    return head.startswith(_NPY_MAGIC) or _header(head) is not None
+    return head.startswith(npy.MAGIC) or _header(head) is not None
+
+
+def explain_missing_column(head: bytes) -> str | None:
+    """For a table that has only one of the two columns."""
+    for present, missing in ((LENGTH, _COUNT), (_COUNT, LENGTH)):
+        header = csv_table.find_header(decode_head(head), (present,), _singular)
+        if header is not None:
+            return f"the table has no column {missing!r}, only {brief(', '.join(header.names))}"
+    return None
 
 
 def read(part: Part) -> Iterator[Batch]:
@@ -54,7 +63,7 @@ def read_lengths(path: str) -> Array:
 def read_table(path: str) -> LengthTable | None:
     """The table without the rows that count 0, or None if the file is a `.npy`."""
     head, _ = read_head(path)
-    header = None if head.startswith(_NPY_MAGIC) else _header(head)
+    header = None if head.startswith(npy.MAGIC) else _header(head)
     if header is None:
         return None
     batches = list(csv_table.read_rows(path, header, (LENGTH, _COUNT)))
@@ -78,28 +87,30 @@ def _whole_column(batches: list[Batch], name: str) -> Array:
 
 
 def _header(head: bytes) -> csv_table.Header | None:
-    def singular(name: str) -> str:
-        return csv_table.tidy_name(name).rstrip("s")
+    return csv_table.find_header(decode_head(head), (LENGTH, _COUNT), _singular)
 
-    return csv_table.find_header(decode_head(head), (LENGTH, _COUNT), singular)
+
+def _singular(name: str) -> str:
+    tidy = csv_table.tidy_name(name)
+    return tidy.rstrip("s") if tidy.rstrip("s") in (LENGTH, _COUNT) else tidy
 
 
 def _read_npy(path: str) -> Array:
-    described = np.load(path, mmap_mode="r", allow_pickle=False)
-    is_one_line = described.size == max(described.shape, default=0)
-    if not is_one_line or described.dtype.kind not in "iuf":
-        cause = f"it holds {described.dtype} of shape {described.shape}"
-        raise MlpackError(cause, "Save one whole number per sequence, in one dimension.", path)
-
-    # NumPy's own map offers no way to release its pages.
-    mapped = map_file(path)
-    stored = np.frombuffer(mapped, described.dtype, described.size, described.offset)
-    lengths = np.empty(len(stored), np.int32)
-    for start in range(0, len(stored), BATCH_VALUES):
-        chunk = stored[start : start + BATCH_VALUES]
-        _require_lengths(chunk, path, start)
-        lengths[start : start + len(chunk)] = chunk
-        release_pages(mapped)
+    if is_compressed(path):
+        raise MlpackError("this .npy is compressed", "Decompress it first.", path)
+    with InputFile(path) as file:
+        header = npy.read_header(file)
+        if header.values != max(header.shape, default=0):
+            cause = f"it holds {header.dtype} of shape {header.shape}"
+            remedy = "Save lengths in one dimension, or token ids in two."
+            raise MlpackError(cause, remedy, path)
+        lengths = np.empty(header.values, np.int32)
+        for start in range(0, len(lengths), BATCH_VALUES):
+            count = min(BATCH_VALUES, len(lengths) - start)
+            first_byte = header.first_byte + start * header.dtype.itemsize
+            chunk = file.array_at(first_byte, count, header.dtype)
+            _require_lengths(chunk, path, start)
+            lengths[start : start + count] = chunk
     return lengths
 
 
@@ -115,8 +126,9 @@ def _require_lengths(values: Array, path: str, first_item: int) -> None:
 
 CONTAINER = Container(
     name="lengths",
-    title="a length,count table or a .npy",
+    title="a length,count table or a .npy of lengths",
     resembles=recognises,
     read=read,
+    may_be_compressed=True,
     has_tokens=False,
 )

@@ -2,45 +2,38 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError
-from mlpack.formats.containers.container import RESTORE, Container
-from mlpack.formats.mapping import map_file, release_pages
+from mlpack.formats.containers.container import Container
+from mlpack.formats.containers.megatron_index import LEGACY_MAGIC, MAGIC, Index, blocks
+from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, batch_bounds, parts_by_rows
+from mlpack.places import PathLike, locate, size_of
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import TOKENS
-from mlpack.sequences.ragged import Batch
+from mlpack.sequences.ragged import Batch, Column
 
-_MAGIC = b"MMIDIDX\0\0"
-_LEGACY_MAGIC = b"TNTIDX"
-_HEADER = struct.Struct("<9sQBQQ")  # magic, version, type code, sequences, document boundaries
-_TOKEN_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}  # by type code
-_LENGTH_TYPE = np.dtype("<i4")
-_OFFSET_TYPE = np.dtype("<i8")  # of byte offsets, and of document boundaries
-
-
-class _Index(NamedTuple):
-    token_type: np.dtype
-    lengths: Array
-    byte_offsets: Array
+DOCUMENT = "document"  # a column, where documents have several sequences
+MODE = "mode"  # a column, in multimodal data
 
 
 def recognises(head: bytes) -> bool:
-    return head.startswith((_MAGIC, _LEGACY_MAGIC))
+    return head.startswith((MAGIC, LEGACY_MAGIC))
 
 
 def index_named_by(name: str) -> Path | None:
     """The `.idx` that a user means by naming its `.bin`, or the prefix of both."""
-    path = Path(name)
+    path = locate(name)
     if not path.exists():
-        index = Path(name + ".idx")
+        index = locate(name + ".idx")
     elif path.suffix == ".bin":
         index = path.with_suffix(".idx")
     else:
@@ -49,66 +42,128 @@ def index_named_by(name: str) -> Path | None:
 
 
 def parts(path: str) -> list[Part]:
-    rows = len(_read_index(path).lengths)
+    with _open_index(path) as index:
+        file_bytes = _checked_bytes(index, path)
+        first_document = 0 if index.longest_document() > 1 else None
+    found = parts_by_rows(path, CONTAINER.name, rows=index.sequences, file_bytes=file_bytes)
+    return [replace(part, first_document=first_document) for part in found]
+
+
+def document_parts(path: str) -> list[Part]:
+    with _open_index(path) as index:
+        file_bytes = _checked_bytes(index, path)
+        index.longest_document()
+    return parts_by_rows(path, BY_DOCUMENT.name, rows=index.documents, file_bytes=file_bytes)
+
+
+def number_documents(source_parts: list[Part]) -> list[Part]:
+    """Takes all parts of a source, and lets the documents count on from one file to the next."""
+    if all(part.first_document is None for part in source_parts):
+        return source_parts
+    first_documents = {}
+    documents = 0
+    for part in source_parts:
+        if part.container == CONTAINER.name and part.path not in first_documents:
+            first_documents[part.path] = documents
+            with _open_index(part.path) as index:
+                documents += index.documents
+    return [replace(part, first_document=first_documents.get(part.path)) for part in source_parts]
+
+
+def read(part: Part, *, outline: bool = False) -> Iterator[Batch]:
+    with _open_index(part.path) as index, InputFile(_tokens_path(part.path)) as file:
+        end = index.sequences if part.stop is None else part.stop
+        for start, stop in blocks(part.start, end):
+            others = {}
+            if part.first_document is not None:
+                others[DOCUMENT] = part.first_document + index.documents_of(start, stop)
+            if index.has_modes:
+                others[MODE] = index.modes(start, stop)
+            offsets = _token_offsets(index, start, stop)
+            for first, last in batch_bounds(offsets):
+                tokens = _read_tokens(file, index, offsets[first : last + 1], outline=outline)
+                own = {name: values[first:last] for name, values in others.items()}
+                yield ragged.batch_of({TOKENS: tokens, **own})
+
+
+def read_documents(part: Part, *, outline: bool = False) -> Iterator[Batch]:
+    """A document can mix modes, so each of its tokens has one."""
+    with _open_index(part.path) as index, InputFile(_tokens_path(part.path)) as file:
+        end = index.documents if part.stop is None else part.stop
+        for start, stop in blocks(part.start, end):
+            boundaries = index.boundaries(start, stop)
+            sequences = int(boundaries[0]), int(boundaries[-1])
+            boundaries = boundaries - boundaries[0]
+            sequence_offsets = _token_offsets(index, *sequences)
+            modes = index.modes(*sequences) if index.has_modes else None
+            offsets = sequence_offsets[boundaries]
+            for first, last in batch_bounds(offsets):
+                own = offsets[first : last + 1]
+                columns = {TOKENS: _read_tokens(file, index, own, outline=outline)}
+                if modes is not None:
+                    lengths = np.diff(sequence_offsets[boundaries[first] : boundaries[last] + 1])
+                    per_token = np.repeat(modes[boundaries[first] : boundaries[last]], lengths)
+                    columns[MODE] = ragged.join(per_token, own - own[0])
+                yield ragged.batch_of(columns)
+
+
+def notes(path: Path) -> list[str]:
+    with _open_index(path) as index:
+        if index.longest_document() <= 1:
+            return []
+    return [
+        f"{path.name} holds {index.documents:,} documents in {index.sequences:,} sequences. "
+        f"Each sequence is packed on its own, and the column {DOCUMENT!r} says whose it is. "
+        "`whole_documents=True` packs each document as one sequence."
+    ]
+
+
+@contextmanager
+def _open_index(path: PathLike) -> Iterator[Index]:
+    with InputFile(path) as file:
+        yield Index(file)
+
+
+def _tokens_path(index: PathLike) -> Path:
+    return locate(index).with_suffix(".bin")
+
+
+def _checked_bytes(index: Index, path: str) -> int:
+    """The size of the `.bin`, once the index is known to account for all of it."""
     tokens = _tokens_path(path)
     if not tokens.is_file():
         cause = f"its tokens, {tokens.name}, are missing"
         raise MlpackError(cause, "Put both in one folder.", path)
-    return parts_by_rows(path, CONTAINER.name, rows=rows, file_bytes=tokens.stat().st_size)
+    file_bytes = size_of(tokens)
+    index.require_agreement(tokens.name, file_bytes)
+    return file_bytes
 
 
-def read(part: Part) -> Iterator[Batch]:
-    """Batches are views of the mapped file, so a pass that needs only lengths reads no token."""
-    index = _read_index(part.path)
-    rows = slice(part.start, part.stop)
-    lengths = index.lengths[rows].astype(np.int64)
-    starts, misaligned = np.divmod(index.byte_offsets[rows], index.token_type.itemsize)
-    tokens_path = _tokens_path(part.path)
-    mapped = map_file(str(tokens_path))
-    tokens = np.frombuffer(mapped, index.token_type, len(mapped) // index.token_type.itemsize)
-
-    outside = (lengths < 0) | (starts < 0) | (misaligned != 0) | (starts > len(tokens) - lengths)
-    if outside.any():
-        cause = f"its place in the index lies outside {tokens_path.name} ({len(mapped):,} bytes)"
-        raise MlpackError(cause, RESTORE, part.path, f"sequence {part.start + np.argmax(outside)}")
-    for start, stop in batch_bounds(offsets_from(lengths)):
-        first = starts[start:stop].min()
-        values = ragged.to_arrow(tokens[first:])
-        column = ragged.cut(values, starts[start:stop] - first, lengths[start:stop])
-        yield ragged.batch_of({TOKENS: column})
-        release_pages(mapped)
+def _token_offsets(index: Index, start: int, stop: int) -> Array:
+    """Where these sequences lie in the `.bin`, counted in tokens."""
+    if start == stop:
+        return np.zeros(1, np.int64)
+    first_token = index.byte_offsets(start, start + 1)[0] // index.token_type.itemsize
+    return first_token + offsets_from(index.lengths(start, stop))
 
 
-def _tokens_path(index: str | Path) -> Path:
-    return Path(index).with_suffix(".bin")
+def _read_tokens(file: InputFile, index: Index, offsets: Array, *, outline: bool) -> Column:
+    count = offsets[-1] - offsets[0]
+    if outline:
+        values = np.empty(count, index.token_type)
+    else:
+        values = file.array_at(offsets[0] * index.token_type.itemsize, count, index.token_type)
+    return ragged.join(values, offsets - offsets[0])
 
 
-def _read_index(path: str) -> _Index:
-    content = map_file(path)
-    if content[: len(_LEGACY_MAGIC)] == _LEGACY_MAGIC:
-        remedy = "Write it again with Megatron's --dataset-impl mmap."
-        raise MlpackError("this is the legacy TNTIDX layout", remedy, path)
-    if len(content) < _HEADER.size:
-        raise MlpackError("the header is cut off", RESTORE, path, f"byte {len(content)}")
-    _, version, code, rows, boundaries = _HEADER.unpack_from(content)
-    if version != 1 or code not in _TOKEN_TYPES:
-        cause = f"version {version} with type code {code} is not an index of integer tokens"
-        raise MlpackError(cause, "Give a version 1 index of token ids.", path, "header")
-
-    offsets_start = _HEADER.size + rows * _LENGTH_TYPE.itemsize
-    expected = offsets_start + (rows + boundaries) * _OFFSET_TYPE.itemsize
-    if len(content) not in (expected, expected + rows):  # multimodal files add a byte per sequence
-        cause = (
-            f"{rows:,} sequences need an index of {expected:,} bytes, but it has {len(content):,}"
-        )
-        raise MlpackError(cause, RESTORE, path, "header")
-    return _Index(
-        token_type=np.dtype(_TOKEN_TYPES[code]),
-        lengths=np.frombuffer(content, _LENGTH_TYPE, rows, _HEADER.size),
-        byte_offsets=np.frombuffer(content, _OFFSET_TYPE, rows, offsets_start),
-    )
-
-
+BY_DOCUMENT = Container(
+    name="megatron_documents",
+    title="Megatron .idx",
+    companions=lambda index: [_tokens_path(index)],
+    split=document_parts,
+    read=read_documents,
+    read_outline=partial(read_documents, outline=True),
+)
 CONTAINER = Container(
     name="megatron",
     title="Megatron .idx",
@@ -116,4 +171,7 @@ CONTAINER = Container(
     companions=lambda index: [_tokens_path(index)],
     split=parts,
     read=read,
+    read_outline=partial(read, outline=True),
+    notes=notes,
+    by_document=BY_DOCUMENT,
 )

@@ -39,5 +39,6 @@ CONTAINER = Container(
     resembles=recognises,
     read=read,
     may_be_empty=True,
+    may_be_compressed=True,
     is_records=True,
 )

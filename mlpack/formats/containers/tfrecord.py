@@ -131,5 +131,6 @@ CONTAINER = Container(
     resembles=looks_like_example,
     read=read,
     may_be_empty=True,
+    may_be_compressed=True,
     is_records=True,
 )
