@@ -7,6 +7,7 @@ import hashlib
 import os
 import re
 import secrets
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from mlpack.places import PathLike as PathLike, is_url, locate, open_input, stor
 _DRIVER_PACKAGES = re.compile(
     r"(aio)?botocore|aiohttp|azure|fsspec|gcsfs|google|httpx|huggingface_hub|requests|s3fs"
 )
+_BLOCK_BYTES = 1 << 20
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -105,6 +107,15 @@ def sync(path: Path) -> None:
 def sha256(path: Path) -> str:
     with open_input(path) as file:
         return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()
+
+
+def crc32(path: Path) -> int:
+    """Quicker than `sha256`, for work files that only an accident can change."""
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def read_small(path: Path, max_bytes: int) -> bytes:

@@ -50,6 +50,8 @@ class PackSummary(_Summary):
     passed_over: list[str]  # files beside the data that were not read
     output: str
     already_done: bool = False
+    files_read: list[dict[str, Any]] = field(default_factory=list)  # each with a name and rows
+    notes: list[str] = field(default_factory=list)  # what the user should know of the data
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class PlanSummary(_Summary):
     plans: list[Plan]
     lower_bound_packs: int
     passed_over: list[str]
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

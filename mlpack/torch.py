@@ -7,7 +7,8 @@ from typing import Any
 
 import mlpack
 from mlpack.choices import AlgorithmName
-from mlpack.files import PathLike
+from mlpack.files import PathLike, explaining_os_errors
+from mlpack.sequences.layout import TOKENS
 from mlpack.sources.discovery import find_source
 from mlpack.training.cache import built_once, cache_root
 
@@ -45,10 +46,11 @@ def open_unpacked(
     # The packs are only a way to store the sequences, so the quickest algorithm will do.
     options.setdefault("algorithm", AlgorithmName.LPFHP.value)
     options.setdefault("seed", 0)
-    source = find_source(data, options.get("split"))
+    with explaining_os_errors(data):
+        source = find_source(data, options.get("split"), tokens=options.get("column") or TOKENS)
+        key = (source.fingerprint(), sorted(options.items()))
 
     def store(folder: Path) -> None:
         mlpack.pack(data, folder, **options)
 
-    key = (source.fingerprint(), sorted(options.items()))
     return PackedDataset(built_once(cache_root(cache_dir), key, store), cache_dir=cache_dir)

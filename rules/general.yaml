@@ -476,6 +476,18 @@ rules:
       pass: All shards differ.
       fail: part_00001 is a copy of part_00000.
 
+  - id: pack.source_copies
+    title: No file of the source is a copy of another
+    description: The packs can match such a source, and a run still sees its rows more than once per epoch.
+    check: no_source_copies
+    severity: warn
+    source: *order_source
+    standing: practice
+    remedy: Remove the copy from the source, and pack again.
+    examples:
+      pass: All files of the source differ.
+      fail: part-1.jsonl holds the rows of part-0.jsonl.
+
   - id: pack.stored_order
     title: The packs are not stored in order of length or recipe
     check: stored_order

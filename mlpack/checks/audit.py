@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable
 
 from mlpack.checks.audit_figures import Machine, audit_figures
@@ -17,8 +16,10 @@ from mlpack.evidence.packed.charts import charts_of_packed
 from mlpack.evidence.packed.opened import open_packs
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.packing.planner import require_settings
+from mlpack.places import absolute_name
 from mlpack.results import Report
 from mlpack.sources.discovery import find_source
+from mlpack.sources.options import PackOptions
 from mlpack.sources.source import Source
 
 _STRAYS_SHOWN = 10
@@ -34,6 +35,7 @@ def audit(
     too_long: str | None = None,
     split: str | None = None,
     column: str | None = None,
+    whole_documents: bool = False,
     params: float | None = None,
     step_seconds: float | None = None,
     packs_per_step: int | None = None,
@@ -60,11 +62,19 @@ def audit(
     machine = _machine(
         params=params, step_seconds=step_seconds, packs_per_step=packs_per_step, devices=devices
     )
-    with explaining_os_errors(packed):
+    with explaining_os_errors(packed, source):
         policy = Policy(waivers=waivers, strict=strict, require=require)
         rule_set = load_rules(rules or MLPERF)
-        original = None if source is None else find_source(source, split)
         opened = open_packs(packed, max_length=max_length, max_per_pack=max_per_pack, column=column)
+        original = None
+        if source is not None:
+            stated = opened.manifest.options if opened.manifest else PackOptions()
+            original = find_source(
+                source,
+                split,
+                tokens=column or stated.tokens,
+                whole_documents=whole_documents or stated.whole_documents,
+            )
         evidence = measure_audit(opened, source=original, too_long=too_long, claim=claim)
 
     findings = [
@@ -76,6 +86,7 @@ def audit(
     if original is not None:
         sources.append(original)
     notes += _notes_on_strays(sources)
+    notes += [note for found in sources for note in found.notes_on_folder]
     files_read = [path for found in sources for path in found.paths]
     inputs = [packed, source, waivers, *rule_set.files, *files_read]
     return Report(
@@ -85,7 +96,7 @@ def audit(
         charts=charts_of_packed(evidence.inspection),
         unchecked=["content not compared: no --source"] if original is None else [],
         notes=notes,
-        inputs=tuple(os.path.abspath(path) for path in inputs if path is not None),
+        inputs=tuple(absolute_name(path) for path in inputs if path is not None),
     )
 
 

@@ -17,8 +17,8 @@ class SourceInput:
         self, path: PathLike, split: str | None, column: str | None, samples: int | None
     ) -> None:
         """`samples` is the size of the data set, if the user states one."""
-        self._source = find_source(path, split)
         self._tokens = column or TOKENS
+        self._source = find_source(path, split, tokens=self._tokens)
         self._samples = samples
 
     @cached_property

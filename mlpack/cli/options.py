@@ -30,12 +30,12 @@ Json = Annotated[
 Data = Annotated[
     str,
     typer.Argument(
-        metavar="DATA", help="A file, folder or glob; or wiki_512, the built-in example."
+        metavar="DATA", help="A file, folder, glob or URL; or wiki_512, the built-in example."
     ),
 ]
 Packed = Annotated[
     str,
-    typer.Argument(metavar="PACKED", help="Packed data: a folder, file or glob."),
+    typer.Argument(metavar="PACKED", help="Packed data: a folder, file, glob or URL."),
 ]
 Split = Annotated[
     str | None,
@@ -44,6 +44,10 @@ Split = Annotated[
 Column = Annotated[
     str | None,
     option(metavar="NAME", help="The column of token ids. Default: input_ids."),
+]
+WholeDocuments = Annotated[
+    bool,
+    option("--whole-documents", help="Take each of Megatron's documents as one sequence."),
 ]
 Memory = Annotated[
     str,

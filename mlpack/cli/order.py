@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import mlpack
@@ -14,7 +13,7 @@ def order(
     ranks: Annotated[int, option(help="Data-parallel ranks.")],
     packs_per_rank: Annotated[int, option(help="Packs that a rank takes in one optimizer step.")],
     output: Annotated[
-        Path,
+        str,
         option("-o", "--output", metavar="TRACE", help="A .parquet, .csv or .jsonl file."),
     ],
     seed: options.Seed = None,

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import mlpack
@@ -14,7 +13,7 @@ from mlpack.report.text import pack_lines
 def pack(
     data: options.Data,
     output: Annotated[
-        Path | None,
+        str | None,
         option("-o", "--output", metavar="DIR", help="Default: <name>_packed."),
     ] = None,
     algorithm: Annotated[
@@ -37,6 +36,7 @@ def pack(
     ] = None,
     split: options.Split = None,
     column: options.Column = None,
+    whole_documents: options.WholeDocuments = False,
     per_token: Annotated[
         list[str] | None,
         option(metavar="NAME", help="Insist that this column is per token."),
@@ -51,7 +51,7 @@ def pack(
     ] = None,
     memory: options.Memory = "2GB",
     spill_dir: Annotated[
-        Path | None,
+        str | None,
         option(metavar="DIR", help="For temporary files. Default: in the output."),
     ] = None,
     scheduler: Annotated[
@@ -77,6 +77,7 @@ def pack(
             shards=shards,
             split=split,
             column=column,
+            whole_documents=whole_documents,
             per_token=per_token or (),
             per_sequence=per_sequence or (),
             workers=workers,

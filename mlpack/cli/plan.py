@@ -24,6 +24,7 @@ def plan(
     effort: options.Effort = 1,
     split: options.Split = None,
     column: options.Column = None,
+    whole_documents: options.WholeDocuments = False,
     as_json: options.Json = False,
 ) -> None:
     """Compare algorithms on the data's lengths, writing nothing."""
@@ -39,6 +40,7 @@ def plan(
             effort=effort,
             split=split,
             column=column,
+            whole_documents=whole_documents,
             progress=progress,
         )
     console.show(summary.to_dict(), plan_lines(summary), as_json=as_json)

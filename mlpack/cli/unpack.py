@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import mlpack
@@ -13,7 +12,7 @@ from mlpack.report.text import unpack_lines
 def unpack(
     packed: options.Packed,
     output: Annotated[
-        Path,
+        str,
         option("-o", "--output", metavar="DIR", help="The folder to write."),
     ],
     column: options.Column = None,

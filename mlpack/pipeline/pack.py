@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import re
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -13,14 +14,17 @@ from mlpack.pipeline import record, resume
 from mlpack.pipeline.cluster import open_cluster
 from mlpack.pipeline.executors import Executor, LocalExecutor, Progress
 from mlpack.pipeline.limits import require_valid_options
-from mlpack.pipeline.output import OutputFolder
 from mlpack.pipeline.resources import fitting_workers, parse_memory, usable_cores
 from mlpack.pipeline.stages import PackJob
+from mlpack.pipeline.upload import open_output
+from mlpack.places import is_url, local_path, locate
 from mlpack.results import PackSummary
 from mlpack.seeds import require_seed
 from mlpack.sources.discovery import find_source
 from mlpack.sources.manifest import MANIFEST
 from mlpack.sources.options import PackOptions
+
+_COMPRESSED = re.compile(r"\.(gz|zst|bz2|xz)$")
 
 
 def pack(
@@ -40,6 +44,7 @@ def pack(
     column: str | None = None,
     per_token: Iterable[str] = (),
     per_sequence: Iterable[str] = (),
+    whole_documents: bool = False,
     workers: int | None = None,
     memory: str | int = "2GB",
     spill_dir: PathLike | None = None,
@@ -49,7 +54,8 @@ def pack(
 ) -> PackSummary:
     """Pack `data` into the folder `output`, as `mlpack pack` does.
 
-    Calling it again resumes an unfinished job, and only reports a finished one.
+    Both may be fsspec URLs. Calling it again resumes an unfinished job, and only reports a
+    finished one.
     """
     options = PackOptions(
         algorithm=algorithm,
@@ -64,25 +70,31 @@ def pack(
         column=column,
         per_token=_as_names(per_token),
         per_sequence=_as_names(per_sequence),
+        whole_documents=whole_documents,
     )
     require_valid_options(options)
     memory_bytes = parse_memory(memory)
     if seed is not None:  # without one, a resumed job keeps the seed that it first drew
         require_seed(seed)
-    folder = default_output(data) if output is None else Path(output)
+    folder = default_output(data) if output is None else locate(output)
     output_format = format_named(format)
+    scratch = local_path(spill_dir, "`spill_dir`") if spill_dir else None
 
-    with explaining_os_errors(folder):
-        source = find_source(data, split, exclude=folder)
+    with explaining_os_errors(folder, data):
+        source = find_source(
+            data, split, exclude=folder, tokens=options.tokens, whole_documents=whole_documents
+        )
         request = resume.Request(
             options=options,
             seed=seed,
             source_fingerprint=source.fingerprint(),
             overwrite=overwrite,
-            spill_dir=Path(spill_dir) if spill_dir else None,
+            spill_dir=scratch,
         )
         output_format.require_room_for_sidecars(folder)
-        with OutputFolder(folder, MANIFEST, inputs=source.paths) as target:
+        with open_output(
+            folder, MANIFEST, inputs=source.paths, scratch=scratch, progress=progress
+        ) as target:
             manifest = resume.finished_manifest(target, request)
             already_done = manifest is not None
             if manifest is None:
@@ -101,12 +113,15 @@ def pack(
 
 def default_output(data: PathLike) -> Path:
     """`<name>_packed` in the current folder. A pattern is named after the folder above it."""
-    path = Path(data).absolute()
-    while not path.exists() and glob.has_magic(path.name):
-        path = path.parent
-    if path.name in ("", ".."):
-        path = path.resolve()
-    name = Path(path.name.removesuffix(".gz")).stem if path.is_file() else path.name
+    path = locate(data)
+    with explaining_os_errors(data):
+        if not is_url(path):
+            path = path.absolute()
+        while glob.has_magic(path.name) and not path.exists():
+            path = path.parent
+        if path.name in ("", "..") and not is_url(path):
+            path = path.resolve()
+        name = Path(_COMPRESSED.sub("", path.name)).stem if path.is_file() else path.name
     return Path(f"{name or 'data'}_packed")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,17 +11,20 @@ import numpy as np
 from mlpack.arrays import Array
 from mlpack.compiled import compiled
 from mlpack.errors import MlpackError
-from mlpack.files import write_whole, written_whole
+from mlpack.files import crc32, written_whole
 from mlpack.formats.packed.format import Contents, Totals
 from mlpack.formats.packed.registry import format_named
 from mlpack.packing.planner import choose_algorithm, make_packs
 from mlpack.packing.problem import Histogram, Packs, Problem
 from mlpack.packing.window import repack_over_budget
 from mlpack.pipeline.limits import LengthChanges, fit_lengths
+from mlpack.pipeline.receipts import damaged_work, load_receipt, require_receipt, save_receipt
 from mlpack.pipeline.survey import Survey
 from mlpack.seeds import packing_generator
 from mlpack.sequences import bert
 from mlpack.sources.options import PackOptions
+
+_RECEIPT = "placement.json"
 
 # A block is one row group. Its size depends on the data alone, so the files never depend on memory.
 _SLOTS_PER_BLOCK = 1 << 20
@@ -82,18 +84,36 @@ def load_array(work: Path, name: ArrayName) -> Array:
 
 def load_or_make(work: Path, survey: Survey, options: PackOptions, seed: int) -> Placement:
     """Making it changes `survey.lengths` to the lengths that are packed."""
-    path = work / "placement.json"
-    if path.exists():
-        return Placement(**json.loads(path.read_text()))
+    saved = load_receipt(work / _RECEIPT)
+    if saved is not None and all(_is_intact(work, *array) for array in saved["arrays"].items()):
+        return Placement(**saved["placement"])
+    # All that was built on an earlier plan goes with it.
+    for receipt in [work / _RECEIPT, *work.glob("scatter-*.json"), *work.glob("write-*.json")]:
+        receipt.unlink(missing_ok=True)
     placement, packs = _make(survey, options, seed)
+    checksums = {}
     if survey.layout.has_tokens:
         _sort_shortest_first(packs.ids, packs.offsets, survey.lengths)
-        _save_array(work, "places", _places_of(packs.ids, len(survey.lengths)))
-    _save_array(work, "ids", packs.ids)
-    _save_array(work, "offsets", packs.offsets)
-    _save_array(work, "lengths", survey.lengths)
-    write_whole(path, json.dumps(asdict(placement)))
+        checksums["places"] = _save_array(
+            work, "places", _places_of(packs.ids, len(survey.lengths))
+        )
+    checksums["ids"] = _save_array(work, "ids", packs.ids)
+    checksums["offsets"] = _save_array(work, "offsets", packs.offsets)
+    checksums["lengths"] = _save_array(work, "lengths", survey.lengths)
+    save_receipt(work / _RECEIPT, {"placement": asdict(placement), "arrays": checksums})
     return placement
+
+
+def require_intact_plan(work: Path) -> None:
+    """Before what was built on it is published."""
+    for name, checksum in require_receipt(work / _RECEIPT)["arrays"].items():
+        if not _is_intact(work, name, checksum):
+            raise damaged_work(work / f"{name}.npy")
+
+
+def _is_intact(work: Path, name: str, checksum: int) -> bool:
+    path = work / f"{name}.npy"
+    return path.is_file() and crc32(path) == checksum
 
 
 def _make(survey: Survey, options: PackOptions, seed: int) -> tuple[Placement, Packs]:
@@ -190,11 +210,13 @@ def _shards_and_block_size(
     return int(shards), int(np.clip(_SLOTS_PER_BLOCK // block_slots, 1, _MAX_PACKS_PER_BLOCK))
 
 
-def _save_array(work: Path, name: ArrayName, array: Array) -> None:
+def _save_array(work: Path, name: ArrayName, array: Array) -> int:
+    """Returns the file's checksum."""
     header = np.lib.format.header_data_from_array_1_0(array)
     with written_whole(work / f"{name}.npy") as temporary, temporary.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
         file.write(array.data)  # np.save would hide a full disk behind a count of bytes
+    return crc32(work / f"{name}.npy")
 
 
 @compiled

@@ -60,6 +60,7 @@ def plan(
     effort: int = 1,
     split: str | None = None,
     column: str | None = None,
+    whole_documents: bool = False,
     progress: Progress | None = None,
 ) -> PlanSummary:
     """Compare `algorithms` on `data`, as `mlpack plan` does. By default, all that are quick."""
@@ -78,8 +79,9 @@ def plan(
         require_valid_options(replace(options, algorithm=name))
     seed = seed_or_fresh(seed)
     with explaining_os_errors(data):
-        source = find_source(data, split)
+        source = find_source(data, split, tokens=options.tokens, whole_documents=whole_documents)
         measured = _measure(source, options, progress)
+        notes = source.notes
 
     chosen = _named_algorithms(names, measured, options) or _quick_algorithms(measured, options)
     plans = [_solve(each, measured.problem_for(each, options), seed) for each in chosen]
@@ -94,6 +96,7 @@ def plan(
         plans=plans,
         lower_bound_packs=min(each.lower_bound_packs for each in plans),
         passed_over=list(source.passed_over),
+        notes=notes,
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -14,14 +15,16 @@ from mlpack.arrays import Array, scramble
 from mlpack.formats.containers import generated
 from mlpack.formats.packed.format import Totals
 from mlpack.formats.packed.registry import format_named
+from mlpack.formats.part import Part
 from mlpack.pipeline.placement import Placement
 from mlpack.pipeline.resume import StartedJob
 from mlpack.pipeline.scatter import ContentTally
 from mlpack.pipeline.survey import Survey
+from mlpack.places import printable_name
 from mlpack.results import PackSummary, efficiency
 from mlpack.sequences.hashing import digest_of, format_digest
-from mlpack.sources.manifest import ListedFile, Manifest, Shard
-from mlpack.sources.source import Source
+from mlpack.sources.manifest import FileRead, ListedFile, Manifest, Shard
+from mlpack.sources.source import Source, copies_among
 
 _LIBRARIES = ("numpy", "numba", "pyarrow", "highspy", "h5py")  # those that can change the output
 _LENGTHS_COUNTED_AT_ONCE = 1 << 23  # bincount copies its input to int64
@@ -37,6 +40,7 @@ def build_manifest(
     shards: Sequence[Shard],
     sidecars: Sequence[ListedFile],
 ) -> Manifest:
+    rows = _by_file(source, survey.parts, np.diff(survey.first_ids).tolist())
     return Manifest(
         format=str(job.options.format),
         algorithm=placement.algorithm,
@@ -60,7 +64,13 @@ def build_manifest(
         bert=survey.layout.is_bert,
         generated=source.is_generated,
         notice=generated.NOTICE if source.is_generated else None,
-        source=source.name,
+        source=printable_name(source.name),
+        files_read=tuple(FileRead(name=name, rows=count) for name, count in rows.items()),
+        passed_over=tuple(map(printable_name, source.passed_over)),
+        notes=(
+            *map(printable_name, source.notes),
+            *_notes_on_copies(source, survey, content, rows),
+        ),
         options=job.options,
         source_fingerprint=job.source_fingerprint,
         layout=survey.layout,
@@ -70,6 +80,26 @@ def build_manifest(
         shards=tuple(shards),
         sidecars=tuple(sidecars),
     )
+
+
+def _by_file(source: Source, parts: Sequence[Part], amounts: Sequence[int]) -> dict[str, int]:
+    totals: dict[str, int] = defaultdict(int)
+    for part, amount in zip(parts, amounts, strict=True):
+        totals[source.name_of(part.path)] += amount
+    return totals
+
+
+def _notes_on_copies(
+    source: Source, survey: Survey, content: ContentTally, rows: dict[str, int]
+) -> list[str]:
+    if not content.part_digests:
+        return []
+    digests = _by_file(source, survey.parts, content.part_digests)
+    groups = copies_among({name: digest for name, digest in digests.items() if rows[name]})
+    return [
+        f"These files hold the same rows, and all were packed: {', '.join(names)}."
+        for names in groups
+    ]
 
 
 def tally_of_lengths(lengths: Array, max_length: int) -> ContentTally:
@@ -122,4 +152,6 @@ def summarise(
         passed_over=list(source.passed_over),
         output=str(output),
         already_done=already_done,
+        files_read=[{"name": file.name, "rows": file.rows} for file in manifest.files_read],
+        notes=list(manifest.notes),
     )

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlpack._version import __version__
 from mlpack.errors import MlpackError
-from mlpack.files import write_whole
 from mlpack.pipeline.output import OutputFolder
+from mlpack.pipeline.receipts import load_receipt, save_receipt
 from mlpack.seeds import seed_or_fresh
 from mlpack.sources.file_faults import file_faults
 from mlpack.sources.manifest import Manifest, read_manifest
@@ -47,6 +46,9 @@ def finished_manifest(output: OutputFolder, request: Request) -> Manifest | None
     """The manifest of the same job, if that is already done."""
     if request.overwrite and not output.was_published:
         return None
+    # An unfinished job is one that replaces the earlier output.
+    if not output.is_finished or load_receipt(output.job_record) is not None:
+        return None
     manifest = read_manifest(output.path)
     if manifest is None:
         return None
@@ -66,7 +68,9 @@ def begin(output: OutputFolder, request: Request) -> StartedJob:
     """Start the job, or take it up again."""
     spill = _spill_folder(output, request)
     earlier = _read_record(output)
-    resumes = earlier is not None and _can_resume(earlier, request, output.path)
+    resumes = earlier is not None and not request.overwrite
+    if earlier is not None and resumes:
+        _require_same_job(earlier, request, output.path)
     if earlier is not None and not (resumes and earlier.spill == str(spill)):
         # Only a folder with our own name is removed, whatever the record says.
         shutil.rmtree(Path(earlier.spill).with_name(spill.name), ignore_errors=True)
@@ -85,7 +89,7 @@ def begin(output: OutputFolder, request: Request) -> StartedJob:
             source_fingerprint=request.source_fingerprint,
             spill=str(spill),
         )
-    write_whole(output.job_record, json.dumps(to_json(job)))
+    save_receipt(output.job_record, to_json(job))
     output.staged.mkdir(exist_ok=True)
     return job
 
@@ -97,23 +101,21 @@ def _spill_folder(output: OutputFolder, request: Request) -> Path:
 
 
 def _read_record(output: OutputFolder) -> StartedJob | None:
-    if not output.job_record.exists():
-        return None
-    return from_json(StartedJob, json.loads(output.job_record.read_text()))
+    record = load_receipt(output.job_record)
+    return None if record is None else from_json(StartedJob, record)
 
 
-def _can_resume(earlier: StartedJob, request: Request, folder: Path) -> bool:
+def _require_same_job(earlier: StartedJob, request: Request, folder: Path) -> None:
     """Another job's work is thrown away only if the user says so."""
     if earlier.version != __version__:
         difference: str | None = f"mlpack was at version {earlier.version}"
     else:
         difference = _difference(request, earlier, resolved=earlier.options)
-    if difference and not request.overwrite:
+    if difference:
         remedy = (
             "Repeat the first command to finish that job, or pass `overwrite=True` to start again."
         )
         raise MlpackError(f"it holds an unfinished job, but {difference}", remedy, folder)
-    return difference is None
 
 
 def _difference(

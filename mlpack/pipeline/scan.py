@@ -5,17 +5,21 @@ from __future__ import annotations
 import io
 import json
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 
 from mlpack.arrays import Array
+from mlpack.errors import MlpackError
 from mlpack.files import write_whole
 from mlpack.formats.part import PART_BYTES, Part
 from mlpack.pipeline.executors import Tick
 from mlpack.pipeline.part_facts import FactCollector, PartFacts
+from mlpack.places import locate, refresh, size_of, version_of
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import MASKED_POSITIONS, has_masked_lm
 from mlpack.sequences.unpad import StoredRows
@@ -23,6 +27,23 @@ from mlpack.sources.source import read_unpacked
 
 _MIN_TASKS = 8  # so that small data still keeps a few workers busy
 _MAX_TASKS = 256  # each task leaves one spill file, which every bucket then opens
+
+
+class SourceChanged(MlpackError):
+    @classmethod
+    def at(cls, path: str) -> SourceChanged:
+        remedy = "Wait until nothing writes to it, then run the same command again."
+        return cls("the data changed while it was being packed", remedy, path)
+
+
+class FileVersion(NamedTuple):
+    size: int
+    version: int | str
+
+    @classmethod
+    def of(cls, name: str) -> FileVersion:
+        refresh(locate(name))
+        return cls(size_of(name), version_of(name))
 
 
 @dataclass(frozen=True)
@@ -80,6 +101,8 @@ class Scan:
     ranged_columns: Collection[str] = ()
     folder: Path | None = None  # for the results; without one, they stay in memory
     cache: RowCache | None = None
+    # Of each file that a task reads, as the job found it when it started.
+    versions: Mapping[str, Mapping[str, FileVersion]] = field(default_factory=dict)
     _results: dict[int, ScanResult] = field(default_factory=dict)
 
     @property
@@ -90,7 +113,7 @@ class Scan:
         """The size of each task that has no result yet."""
         pending = {}
         for task, parts in enumerate(self.tasks):
-            if self.folder is None or not _result_path(self.folder, task).exists():
+            if self.folder is None or not _is_intact(_result_path(self.folder, task)):
                 pending[task] = sum(part.size for part in parts)
         return pending
 
@@ -112,11 +135,19 @@ class Scan:
             facts.append(collector.finish())
             tick(part.size)
 
+        self.require_unchanged(task)
         result = ScanResult(facts, np.concatenate(lengths), np.concatenate(masked_counts))
         if self.folder is None:
             self._results[task] = result
         else:
             result.save(_result_path(self.folder, task))
+
+    def require_unchanged(self, task: int) -> None:
+        """Before a task's work is kept, so that none is from a file that was changed back."""
+        for path in dict.fromkeys(part.path for part in self.tasks[task]):
+            for name, version in self.versions.get(path, {}).items():
+                if FileVersion.of(name) != version:
+                    raise SourceChanged.at(name)
 
     def take_result(self, task: int) -> ScanResult:
         if self.folder is None:
@@ -141,3 +172,12 @@ def group_into_tasks(parts: list[Part]) -> list[list[Part]]:
 
 def _result_path(folder: Path, task: int) -> Path:
     return folder / f"scan-{task}.npz"
+
+
+def _is_intact(path: Path) -> bool:
+    """It is a zip file, which has a checksum for each array."""
+    try:
+        ScanResult.load(path)
+    except (OSError, ValueError, EOFError, KeyError, TypeError, NotImplementedError, BadZipFile):
+        return False
+    return True

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import write_whole
 from mlpack.formats.part import Part
 from mlpack.pipeline.executors import Tick
 from mlpack.pipeline.placement import load_array
-from mlpack.pipeline.scan import Scan
+from mlpack.pipeline.receipts import load_receipt, require_receipt, save_receipt
+from mlpack.pipeline.scan import Scan, SourceChanged
 from mlpack.pipeline.shuffle import PlacedRows, Shuffle
 from mlpack.sequences.hashing import digest_of, hash_sequences
 from mlpack.sequences.layout import Layout
@@ -32,10 +31,13 @@ class ContentTally:
     source_digest: int = 0
     packed_digest: int = 0
     supervised_tokens_lost: int = 0
+    part_digests: list[int] = field(default_factory=list)  # of the source's parts, in order
 
     def add(self, sequences: Batch, fitted: Fitted) -> None:
+        """They are of the last part."""
         digest = digest_of(hash_sequences(sequences))
         self.source_digest += digest
+        self.part_digests[-1] += digest
         if fitted.sequences is not sequences:
             digest = digest_of(hash_sequences(fitted.sequences))
         self.packed_digest += digest
@@ -59,22 +61,26 @@ class Scatter:
         return {
             task: len(ids)
             for task, ids in enumerate(self.task_ids)
-            if not (self.shuffle.has(task) and self._receipt(task).exists())
+            if not (load_receipt(self._receipt(task)) and self.shuffle.has(task))
         }
+
+    def has_all_receipts(self) -> bool:
+        return all(load_receipt(self._receipt(task)) for task in range(len(self.task_ids)))
 
     def run(self, task: int, tick: Tick) -> None:
         tally = ContentTally()
         self.shuffle.scatter(task, self._placed_rows(task, tally, tick))
-        write_whole(self._receipt(task), json.dumps(asdict(tally)))
+        save_receipt(self._receipt(task), asdict(tally))
 
     def total(self) -> ContentTally:
         """Over all tasks, once they are done."""
         receipts = map(self._receipt, range(len(self.task_ids)))
-        tallies = [ContentTally(**json.loads(receipt.read_text())) for receipt in receipts]
+        tallies = [ContentTally(**require_receipt(receipt)) for receipt in receipts]
         return ContentTally(
             source_digest=sum(tally.source_digest for tally in tallies),
             packed_digest=sum(tally.packed_digest for tally in tallies),
             supervised_tokens_lost=sum(tally.supervised_tokens_lost for tally in tallies),
+            part_digests=[digest for tally in tallies for digest in tally.part_digests],
         )
 
     def _receipt(self, task: int) -> Path:
@@ -86,20 +92,22 @@ class Scatter:
         planned_lengths = load_array(self.work, "lengths")[ids.start : ids.stop]
         done = 0
         for part in self.scan.tasks[task]:
+            tally.part_digests.append(0)
             for rows in self._read(part):
                 sequences = self._conform(rows.unpad(self.layout), part)
                 own = slice(done, done + sequences.num_rows)
                 lengths = rows.lengths.copy()
                 self.policy.fit_lengths(lengths)
                 if not np.array_equal(lengths, planned_lengths[own]):
-                    raise _changed(part)
+                    raise SourceChanged.at(part.path)
                 fitted = self.policy.apply(sequences, self.layout)
                 tally.add(sequences, fitted)
                 yield PlacedRows(fitted.sequences, places[own][fitted.origins])
                 done += sequences.num_rows
                 tick(sequences.num_rows)
         if done != len(ids):
-            raise _changed(self.scan.tasks[task][-1])
+            raise SourceChanged.at(self.scan.tasks[task][-1].path)
+        self.scan.require_unchanged(task)  # before the spill file is kept
 
     def _read(self, part: Part) -> Iterable[StoredRows]:
         cached = None if self.scan.cache is None else self.scan.cache.take(part)
@@ -116,8 +124,3 @@ class Scatter:
         except pa.ArrowException as error:
             cause = f"a value does not fit the type that the other shards give it ({brief(error)})"
             raise MlpackError(cause, "Give shards with the same types.", part.path) from None
-
-
-def _changed(part: Part) -> MlpackError:
-    cause = "the file changed while it was being packed"
-    return MlpackError(cause, "Start again with `overwrite=True`.", part.path)

@@ -16,8 +16,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.arrays import Array
 from mlpack.files import written_whole
+from mlpack.pipeline import spill_file
+from mlpack.pipeline.receipts import damaged_work
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 
@@ -27,7 +29,6 @@ _USUAL_BUFFER_BYTES = 48 << 20
 _WANTED_CHUNK_BYTES = 256 << 10  # smaller reads would be mostly seeking
 _COPIES_OF_A_BUFFER = 4  # itself, joined, sorted, and what the allocator has yet to return
 _BYTES_IN_FLIGHT = 64 << 20  # the batches being read and written
-_ENTRY_BYTES = 8  # a spill file's tables hold int64
 
 
 class PlacedRows(NamedTuple):
@@ -95,21 +96,9 @@ class MemoryShuffle:
             return self._whole
 
 
-class _Chunk(NamedTuple):
-    """Rows for one bucket, as an Arrow stream in a spill file."""
-
-    bucket: int
-    offset: int
-    size: int
-
-
 @dataclass(frozen=True, kw_only=True)
 class DiskShuffle:
-    """Each task writes one spill file, and a bucket is gathered from all of them.
-
-    A file has its chunks, then the offset and size of each in order of bucket, and last a directory
-    of where each bucket's entries start.
-    """
+    """Each task writes one spill file, and a bucket is gathered from all of them."""
 
     folder: Path
     bounds: Array  # bucket `b` has the places from `bounds[b]` to `bounds[b + 1]`
@@ -117,33 +106,36 @@ class DiskShuffle:
     buffer_bytes: int
 
     def has(self, task: int) -> bool:
-        """Whether an earlier run left this task's rows, in the same buckets."""
-        return self._path(task).exists()
+        """Whether an earlier run left this task's rows, whole and in the same buckets."""
+        return spill_file.is_intact(self._path(task), self._buckets)
 
     def scatter(self, task: int, placed: Iterable[PlacedRows]) -> None:
-        with written_whole(self._path(task)) as temporary, pa.OSFile(str(temporary), "wb") as file:
-            chunks: list[_Chunk] = []
+        with written_whole(self._path(task)) as temporary, temporary.open("wb") as file:
+            writer = spill_file.SpillWriter(file, self._buckets)
             buffer: list[Batch] = []
             buffered_bytes = 0
             for rows in placed:
                 buffer.append(_with_places(rows))
                 buffered_bytes += buffer[-1].nbytes
                 if buffered_bytes >= self.buffer_bytes:
-                    chunks += self._write_chunks(_drain(buffer), file)
+                    self._write_chunks(_drain(buffer), writer)
                     buffered_bytes = 0
             if buffer:
-                chunks += self._write_chunks(_drain(buffer), file)
-            self._write_tables(chunks, file)
+                self._write_chunks(_drain(buffer), writer)
+            writer.finish()
 
     def stretch_at(self, place: int) -> Stretch:
         bucket = int(np.searchsorted(self.bounds, place, "right")) - 1
-        pieces = []
+        pieces: list[Batch] = []
         for task in range(self.tasks):
-            with pa.OSFile(str(self._path(task))) as file:
-                for offset, size in self._read_entries(file, bucket):
-                    file.seek(offset)
-                    pieces.append(pa.ipc.open_stream(file.read_buffer(size)).read_next_batch())
-        return Stretch.of(pieces, start=int(self.bounds[bucket]))
+            try:
+                pieces += spill_file.read_bucket(self._path(task), bucket, self._buckets)
+            except spill_file.DamagedSpill:
+                raise damaged_work(self._path(task)) from None
+        start, stop = self.bounds[bucket : bucket + 2].tolist()
+        if sum(piece.num_rows for piece in pieces) != stop - start:
+            raise damaged_work(self.folder)
+        return Stretch.of(pieces, start=start)
 
     def remove_stale(self) -> None:
         """Files that a killed task, or a run with other buckets, left behind."""
@@ -161,34 +153,17 @@ class DiskShuffle:
     def _path(self, task: int) -> Path:
         return self.folder / f"{self._buckets_digest}-{task}.spill"
 
-    def _write_chunks(self, batch: Batch, file: pa.OSFile) -> list[_Chunk]:
+    @property
+    def _buckets(self) -> int:
+        return len(self.bounds) - 1
+
+    def _write_chunks(self, batch: Batch, writer: spill_file.SpillWriter) -> None:
         places = ragged.to_numpy(batch.column(_PLACE))
         order = np.argsort(places)
         cuts = np.searchsorted(places[order], self.bounds).tolist()
-        chunks = []
         for bucket, (start, stop) in enumerate(pairwise(cuts)):
-            if start == stop:
-                continue
-            offset = file.tell()
-            with pa.ipc.new_stream(file, batch.schema) as writer:
-                writer.write_batch(ragged.take(batch, order[start:stop]))
-            chunks.append(_Chunk(bucket, offset, size=file.tell() - offset))
-        return chunks
-
-    def _write_tables(self, chunks: list[_Chunk], file: pa.OSFile) -> None:
-        table = np.array(sorted(chunks), np.int64).reshape(-1, len(_Chunk._fields))
-        buckets = table[:, 0]
-        entries = table[:, 1:]
-        counts = np.bincount(buckets, minlength=len(self.bounds) - 1)
-        directory = file.tell() + 2 * _ENTRY_BYTES * offsets_from(counts)
-        file.write(entries.tobytes() + directory.tobytes())
-
-    def _read_entries(self, file: pa.OSFile, bucket: int) -> list[list[int]]:
-        """The offset and size of each of a bucket's chunks."""
-        directory = file.size() - _ENTRY_BYTES * len(self.bounds)
-        own = file.read_at(2 * _ENTRY_BYTES, directory + _ENTRY_BYTES * bucket)
-        start, stop = np.frombuffer(own, np.int64).tolist()
-        return np.frombuffer(file.read_at(stop - start, start), np.int64).reshape(-1, 2).tolist()
+            if start < stop:
+                writer.add(bucket, ragged.take(batch, order[start:stop]))
 
 
 Shuffle = MemoryShuffle | DiskShuffle

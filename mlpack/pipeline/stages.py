@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -16,18 +17,19 @@ import numpy as np
 from mlpack.arrays import offsets_from
 from mlpack.errors import MlpackError
 from mlpack.formats.packed.registry import format_named
-from mlpack.formats.part import Part
 from mlpack.pipeline import record, resume
 from mlpack.pipeline.cluster import ClusterError
 from mlpack.pipeline.executors import Executor
 from mlpack.pipeline.limits import policy_for
-from mlpack.pipeline.output import OutputFolder, require_space
-from mlpack.pipeline.placement import Placement, load_array, load_or_make
-from mlpack.pipeline.scan import RowCache, Scan, group_into_tasks
+from mlpack.pipeline.output import OutputFolder
+from mlpack.pipeline.placement import Placement, load_array, load_or_make, require_intact_plan
+from mlpack.pipeline.scan import FileVersion, RowCache, Scan, SourceChanged, group_into_tasks
 from mlpack.pipeline.scatter import Scatter
 from mlpack.pipeline.shuffle import DiskShuffle, MemoryShuffle, Shuffle, buffer_size, fits_in_memory
+from mlpack.pipeline.space import require_space
 from mlpack.pipeline.survey import Survey, survey_source
 from mlpack.pipeline.write import ShardWriter
+from mlpack.places import absolute_name, is_url
 from mlpack.sources.manifest import Manifest
 from mlpack.sources.source import Source
 
@@ -43,9 +45,22 @@ class PackJob:
     memory: int
 
     def run(self) -> Manifest:
-        self.executor.require_visible([*self.source.paths, self.output.work])
+        on_disk = [path for path in self.source.paths if not is_url(path)]
+        self.executor.require_visible([*on_disk, self.output.work])
         scan = self._new_scan()
         started = resume.begin(self.output, self.request)
+        try:
+            manifest = self._build(scan, started)
+        except SourceChanged:
+            self.output.clear_work()  # some of it may be of either version
+            shutil.rmtree(started.spill, ignore_errors=True)
+            raise
+        shutil.rmtree(started.spill, ignore_errors=True)
+        beside = format_named(manifest.format).wants_only_shards
+        self.output.publish(manifest.render(), beside=beside)
+        return manifest
+
+    def _build(self, scan: Scan, started: resume.StartedJob) -> Manifest:
         spill = Path(started.spill)
         survey, placement = self._scan_and_plan(scan, started.seed)
 
@@ -60,12 +75,14 @@ class PackJob:
             format=format_named(self.request.options.format),
             shuffle=None if scatter is None else scatter.shuffle,
         )
-        if pending := writer.pending_packs():
+        pending = writer.pending_packs()
+        if pending or (scatter is not None and not scatter.has_all_receipts()):
             self._require_space(writer, survey, share_left=len(pending) / placement.shards)
             if scatter is not None:
                 self.executor.run("scatter", scatter.run, scatter.pending_sequences())
             self.executor.run("write", writer.run, pending)
         self._require_unchanged_source()
+        require_intact_plan(self.output.work)
 
         if scatter is None:
             lengths = load_array(self.output.work, "lengths")
@@ -73,7 +90,7 @@ class PackJob:
         else:
             content = scatter.total()
         shards, sidecars = writer.finish()
-        manifest = record.build_manifest(
+        return record.build_manifest(
             job=started,
             source=self.source,
             survey=survey,
@@ -82,9 +99,6 @@ class PackJob:
             shards=shards,
             sidecars=sidecars,
         )
-        shutil.rmtree(spill, ignore_errors=True)
-        self.output.publish(manifest.render())
-        return manifest
 
     def _new_scan(self) -> Scan:
         parts = self.source.parts()
@@ -92,14 +106,25 @@ class PackJob:
         if self.executor.shares_memory:
             cache = RowCache(self.memory // _CACHE_SHARE)
         else:  # a cluster's workers may have another current folder
-            parts = [_with_absolute_path(part) for part in parts]
+            parts = [replace(part, path=absolute_name(part.path)) for part in parts]
         return Scan(
             tasks=group_into_tasks(parts),
             tokens=self.request.options.tokens,
             ranged_columns=tuple(format_named(self.request.options.format).value_limits),
             folder=self.output.work,
             cache=cache,
+            versions=self._versions(),
         )
+
+    def _versions(self) -> dict[str, dict[str, FileVersion]]:
+        if self.source.is_generated:
+            return {}
+        name_of: Callable[[Path], str] = str if self.executor.shares_memory else absolute_name
+        versions = {}
+        for file in self.source.files:
+            names = [name_of(path) for path in (file.path, *file.container.companions(file.path))]
+            versions[names[0]] = {name: FileVersion.of(name) for name in names}
+        return versions
 
     def _scan_and_plan(self, scan: Scan, seed: int) -> tuple[Survey, Placement]:
         options = self.request.options
@@ -167,9 +192,4 @@ class PackJob:
 
     def _require_unchanged_source(self) -> None:
         if self.source.fingerprint() != self.request.source_fingerprint:
-            cause = "the source changed while it was being packed"
-            raise MlpackError(cause, "Start again with `overwrite=True`.", self.source.name)
-
-
-def _with_absolute_path(part: Part) -> Part:
-    return replace(part, path=str(Path(part.path).absolute()))
+            raise SourceChanged.at(self.source.name)

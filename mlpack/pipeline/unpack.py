@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from mlpack.files import PathLike, explaining_os_errors, written_whole
 from mlpack.formats.containers import parquet
 from mlpack.formats.part import batch_bounds
 from mlpack.pipeline.executors import LocalExecutor, Progress, Tick
-from mlpack.pipeline.output import OutputFolder, require_space
+from mlpack.pipeline.output import OutputFolder
 from mlpack.pipeline.resources import parse_memory
 from mlpack.pipeline.shuffle import (
     Cursor,
@@ -24,16 +23,20 @@ from mlpack.pipeline.shuffle import (
     buffer_size,
     fits_in_memory,
 )
+from mlpack.pipeline.space import require_space
+from mlpack.pipeline.upload import open_output
+from mlpack.places import locate
 from mlpack.results import UnpackSummary
 from mlpack.sequences import ragged
 from mlpack.sequences.faults import sound_sequences
 from mlpack.sequences.hashing import digest_of, format_digest, hash_sequences
 from mlpack.sequences.layout import MASKED_POSITIONS, MASKED_WEIGHTS, SEQ_LENGTHS
 from mlpack.sequences.ragged import BATCH_VALUES, Batch
-from mlpack.sources.manifest import render_document
+from mlpack.sources.listings import UNPACKED
+from mlpack.sources.manifest import ListedFile, render_document
 from mlpack.sources.packed import REPACK, PackedData
+from mlpack.sources.stored_json import to_json
 
-_MARKER = "_unpacked.json"  # lists the files, so that `overwrite` replaces only those
 _BLOCKS_PER_FILE = 64
 _USUAL_BYTES_PER_TOKEN = 8  # heavier data gets blocks of fewer tokens
 _TOKENS_PER_BARE_LENGTH = 4  # what a row of data without tokens counts as
@@ -50,10 +53,11 @@ def unpack(
 ) -> UnpackSummary:
     """Write every sequence of `packed` to the folder `output`, unpadded and in source order."""
     memory_bytes = parse_memory(memory)
-    with explaining_os_errors(output):
+    folder = locate(output)
+    with explaining_os_errors(folder, packed):
         data = PackedData(packed, column)
         data.require_whole()
-        with OutputFolder(Path(output), _MARKER, inputs=data.files) as target:
+        with open_output(folder, UNPACKED, inputs=data.files, progress=progress) as target:
             if target.is_finished and not overwrite:
                 remedy = "Pass `overwrite=True` to replace it."
                 raise MlpackError("it already holds unpacked data", remedy, output)
@@ -64,7 +68,7 @@ def unpack(
             except BaseException:
                 target.clear_work()  # this job does not resume
                 raise
-            shards = [{"name": name} for name in names]
+            shards = [to_json(ListedFile.of(target.staged / name)) for name in names]
             target.publish(render_document({"shards": shards, "sidecars": []}))
     return UnpackSummary(
         sequences=len(data.index.ids),

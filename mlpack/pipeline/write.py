@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -12,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpack.files import sha256, sync, write_whole, written_whole
+from mlpack.files import sha256, sync, written_whole
 from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Format, ShardShape
 from mlpack.pipeline.executors import Tick, no_tick
 from mlpack.pipeline.placement import Placement, load_array
+from mlpack.pipeline.receipts import load_receipt, require_receipt, save_receipt
 from mlpack.pipeline.resume import WRITING_PREFIX
 from mlpack.pipeline.shuffle import Cursor, Shuffle
 from mlpack.sequences import ragged
@@ -49,7 +49,7 @@ class ShardWriter:
         return {
             shard: len(self.placement.shard_packs(shard))
             for shard in range(self.placement.shards)
-            if not self._receipt(shard).exists()
+            if not self._is_staged(shard)
         }
 
     def run(self, shard: int, tick: Tick) -> None:
@@ -73,16 +73,25 @@ class ShardWriter:
                 sync(written)
                 os.replace(written, self.staged / written.name)
         sync(self.staged)
-        write_whole(self._receipt(shard), json.dumps(to_json(receipt)))
+        save_receipt(self._receipt(shard), to_json(receipt))
 
     def finish(self) -> tuple[list[Shard], list[ListedFile]]:
         """Once all shards are written: they, and the sidecars."""
         paths = map(self._receipt, range(self.placement.shards))
-        receipts = [from_json(_Receipt, json.loads(path.read_text())) for path in paths]
+        receipts = [from_json(_Receipt, require_receipt(path)) for path in paths]
         sidecars = [sidecar for receipt in receipts for sidecar in receipt.sidecars]
         if not self.format.stores_ids:
             sidecars.append(self._write_sample_index())
         return [receipt.shard for receipt in receipts], sidecars
+
+    def _is_staged(self, shard: int) -> bool:
+        saved = load_receipt(self._receipt(shard))
+        if saved is None:
+            return False
+        receipt = from_json(_Receipt, saved)
+        return all(
+            file.matches(self.staged / file.name) for file in (receipt.shard, *receipt.sidecars)
+        )
 
     def _receipt(self, shard: int) -> Path:
         return self.work / f"write-{shard}.json"

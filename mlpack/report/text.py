@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from mlpack.report.findings import Group, advice_lines, grouped, standing_lines, verdict_line
+from mlpack.report.fitting import clipped
 from mlpack.report.tables import Row, figure_rows, result_header, result_rows
 from mlpack.results import (
     OrderSummary,
@@ -21,7 +22,9 @@ from mlpack.results import (
 _GENERATED = "These are generated examples with random tokens, not for training."
 _TRAINING_HINT = "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md"
 _PLAN_HEADER = ("algorithm", "per pack", "packs", "ratio", "efficiency", "best possible", "seconds")
+_MAX_FILES_SHOWN = 4
 _MAX_STRAYS_SHOWN = 10
+_MAX_NOTES_SHOWN = 10
 _LABEL_WIDTH = len("WAIVED ")
 _INDENT = " " * _LABEL_WIDTH
 _RULE_WIDTH = 22  # lines up the messages of the shipped rules
@@ -94,11 +97,19 @@ def pack_lines(summary: PackSummary) -> list[str]:
     rows = [
         *_packing_rows(summary),
         *_loss_rows(summary),
+        *_read_rows(summary),
         *_stray_rows(summary.passed_over),
         ("Seed", str(summary.seed)),
         *_output_rows(summary),
     ]
-    return lines + table_lines(rows)
+    return lines + table_lines(rows) + _note_lines(summary.notes)
+
+
+def _note_lines(notes: list[str]) -> list[str]:
+    lines = [f"Warning: {clipped(note)}" for note in notes[:_MAX_NOTES_SHOWN]]
+    if len(notes) > len(lines):
+        lines.append(f"There are {len(notes) - len(lines):,} more warnings; --json lists all.")
+    return lines
 
 
 def _packing_rows(summary: PackSummary) -> list[Row]:
@@ -142,13 +153,22 @@ def _output_rows(summary: PackSummary) -> list[Row]:
     return rows
 
 
-def _stray_rows(names: list[str]) -> list[Row]:
-    if not names:
+def _read_rows(summary: PackSummary) -> list[Row]:
+    if summary.generated or not summary.files_read:
         return []
-    listed = ", ".join(names[:_MAX_STRAYS_SHOWN])
-    if len(names) > _MAX_STRAYS_SHOWN:
-        listed += f" and {len(names) - _MAX_STRAYS_SHOWN:,} more (--json lists all)"
-    return [("Passed over", listed)]
+    files = [f"{file['name']} ({file['rows']:,} rows)" for file in summary.files_read]
+    return [("Read", _some_of(files, _MAX_FILES_SHOWN))]
+
+
+def _stray_rows(names: list[str]) -> list[Row]:
+    return [("Passed over", _some_of(names, _MAX_STRAYS_SHOWN))] if names else []
+
+
+def _some_of(names: list[str], most: int) -> str:
+    listed = ", ".join(names[:most])
+    if len(names) > most:
+        listed += f" and {len(names) - most:,} more (--json lists all)"
+    return listed
 
 
 def plan_lines(summary: PlanSummary) -> list[str]:
@@ -167,7 +187,7 @@ def plan_lines(summary: PlanSummary) -> list[str]:
     footer += _stray_rows(summary.passed_over)
 
     lines = [_GENERATED] if summary.generated else []
-    return [*lines, data, "", *plans, "", *table_lines(footer)]
+    return [*lines, data, "", *plans, "", *table_lines(footer), *_note_lines(summary.notes)]
 
 
 def _plan_row(plan: Plan) -> Row:

@@ -10,7 +10,8 @@ from pathlib import Path
 import orjson
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import read_small, sha256
+from mlpack.files import is_file, read_small, sha256
+from mlpack.places import is_url
 from mlpack.sequences.layout import Layout
 from mlpack.sequences.too_long import TooLongPolicy
 from mlpack.sources.options import PackOptions
@@ -36,6 +37,7 @@ MANIFEST = "_manifest.json"
 SAMPLE_INDEX = "_sample_ids.parquet"
 FORMAT_VERSION = 1
 
+_BESIDE_SUFFIX = "_mlpack"
 _VERSION_KEY = "format_version"
 _CHECKSUM_KEY = "manifest_sha256"
 _MAX_BYTES = 64 << 20
@@ -52,10 +54,21 @@ class ListedFile:
     def of(path: Path) -> ListedFile:
         return ListedFile(name=path.name, size=path.stat().st_size, sha256=sha256(path))
 
+    def matches(self, path: Path, *, checksum: bool = True) -> bool:
+        if not is_file(path) or path.stat().st_size != self.size:
+            return False
+        return not checksum or sha256(path) == self.sha256
+
 
 @dataclass(frozen=True, kw_only=True)
 class Shard(ListedFile):
     packs: int = stored_as("packs", COUNT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileRead:
+    name: str = stored_as("name", TEXT)
+    rows: int = stored_as("rows", COUNT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +133,9 @@ class Manifest:
     source: str = stored_as("source", TEXT, "")
     options: PackOptions = stored_as("settings", nested(PackOptions), PackOptions())
     source_fingerprint: str = stored_as("source_fingerprint", TEXT, "")
+    files_read: tuple[FileRead, ...] = stored_as("files_read", tuple_of(nested(FileRead)), ())
+    passed_over: tuple[str, ...] = stored_as("passed_over", tuple_of(TEXT), ())
+    notes: tuple[str, ...] = stored_as("notes", tuple_of(TEXT), ())
     layout: Layout = stored_as("layout", _LAYOUT)
     # The columns of ones that were left out, and their types.
     restored: dict[str, str] = stored_as("restored", _TYPES_BY_NAME)
@@ -159,9 +175,25 @@ def render_document(content: dict[str, Json]) -> str:
     return json.dumps(document | {_CHECKSUM_KEY: _checksum(document)}, indent=2) + "\n"
 
 
+def folder_beside(folder: Path) -> Path:
+    """Where the manifest and the sidecars go if the trainer opens all that is in `folder`."""
+    whole_name = folder if is_url(folder) else folder.resolve()
+    if not whole_name.name:  # the root of a disk or a bucket has nothing beside it
+        return folder
+    return whole_name.with_name(f"{whole_name.name}{_BESIDE_SUFFIX}")
+
+
+def sidecar_folder(folder: Path) -> Path:
+    """The one that holds the manifest of `folder`'s shards, or `folder` if there is none."""
+    if is_file(folder / MANIFEST):
+        return folder
+    beside = folder_beside(folder)
+    return beside if is_file(beside / MANIFEST) else folder
+
+
 def read_manifest(folder: Path) -> Manifest | None:
     """None if the folder has none."""
-    path = folder / MANIFEST
+    path = sidecar_folder(folder) / MANIFEST
     if not path.is_file():
         return None
     try:

@@ -28,6 +28,7 @@ class PackOptions:
     column: str | None = stored_as("column", optional(TEXT), None)
     per_token: tuple[str, ...] = stored_as("per_token", tuple_of(TEXT), ())
     per_sequence: tuple[str, ...] = stored_as("per_sequence", tuple_of(TEXT), ())
+    whole_documents: bool = stored_as("whole_documents", FLAG, False)
 
     @property
     def tokens(self) -> str:

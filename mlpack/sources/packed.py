@@ -12,11 +12,12 @@ import numpy as np
 
 from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError, brief
-from mlpack.files import PathLike
+from mlpack.files import PathLike, is_file, is_folder
 from mlpack.formats import reading
 from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Format
 from mlpack.formats.packed.registry import recognise_format
+from mlpack.places import is_url, locate, refresh
 from mlpack.sequences import ragged
 from mlpack.sequences.infer_layout import layout_of_packs
 from mlpack.sequences.layout import (
@@ -24,12 +25,13 @@ from mlpack.sequences.layout import (
     MASKED_POSITIONS,
     SAMPLE_IDS,
     SEQ_LENGTHS,
+    TOKENS,
     Layout,
 )
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.discovery import find_source
 from mlpack.sources.file_faults import file_faults
-from mlpack.sources.manifest import MANIFEST, SAMPLE_INDEX, read_manifest
+from mlpack.sources.manifest import MANIFEST, SAMPLE_INDEX, read_manifest, sidecar_folder
 from mlpack.sources.source import SourceFile
 
 WORK_FOLDER = ".mlpack-work"  # inside an output, while a job is writing it
@@ -56,12 +58,14 @@ class PackedData:
     """Opening reads only the first batch, which shows the format and the layout."""
 
     def __init__(self, path: PathLike, column: str | None = None) -> None:
-        self.name = os.fspath(path)
+        self.place = locate(path)
+        self.name = str(path) if is_url(path) else os.fspath(path)
+        refresh(self.place)
         # A file or a pattern takes shards out of their folder on purpose, so has no manifest.
-        self.is_folder = os.path.isdir(path)
-        self.manifest = read_manifest(Path(path)) if self.is_folder else None
-        _require_finished(Path(path) if self.is_folder else Path(path).parent)
-        self.source = find_source(path)
+        self.is_folder = is_folder(self.place)
+        self.manifest = read_manifest(self.place) if self.is_folder else None
+        _require_finished(self.place if self.is_folder else self.place.parent)
+        self.source = find_source(path, tokens=column or TOKENS)
         if self.source.is_generated or not self.source.has_tokens:
             raise MlpackError("this is not packed data", "Run `mlpack pack` on it first.", path)
         self._source_files = {file.path: file for file in self.source.files}
@@ -87,11 +91,22 @@ class PackedData:
     def require_whole(self) -> None:
         """For those who use the data rather than judge it."""
         if self.manifest is not None:
-            for fault in file_faults(Path(self.name), self.manifest, self.files, checksums=False):
+            for fault in file_faults(self.place, self.manifest, self.files, checksums=False):
                 raise MlpackError(fault.description, REPACK, fault.path)
         elif self.is_folder and self._packs_have_ids:  # only mlpack writes ids
             cause = f"there is no {MANIFEST}, so this folder is unfinished"
             remedy = "Restore the manifest, or pack the data again into a new folder."
+            raise MlpackError(cause, remedy, self.name)
+        elif self._packs_have_ids and len(self.files) > 1:
+            self._require_distinct_ids()
+
+    def _require_distinct_ids(self) -> None:
+        """A pattern may match the shards of several outputs, which each count from 0."""
+        ids = np.sort(self.index.ids)
+        repeated = ids[1:][ids[1:] == ids[:-1]]
+        if len(repeated):
+            cause = f"{len(repeated):,} sample ids appear twice, so these are several data sets"
+            remedy = "Give one, or unpack them and pack them together."
             raise MlpackError(cause, remedy, self.name)
 
     @cached_property
@@ -135,8 +150,10 @@ class PackedData:
     @cached_property
     def sample_index(self) -> Path | None:
         """The sidecar that has the ids, for a format with no place for them."""
-        path = Path(self.name) / SAMPLE_INDEX
-        return path if not self.format.stores_ids and os.path.isfile(path) else None
+        if self.format.stores_ids or not self.is_folder:
+            return None
+        path = sidecar_folder(self.place) / SAMPLE_INDEX
+        return path if is_file(path) else None
 
     def sidecar_batches(self) -> Iterator[tuple[int, Batch]]:
         """The ids and lengths in `sample_index`, each batch with its first row."""
@@ -192,7 +209,7 @@ def _format_of(stored: Batch, path: Path) -> Format:
 
 
 def _require_finished(folder: Path) -> None:
-    if (folder / WORK_FOLDER).is_dir() and not (folder / MANIFEST).is_file():
+    if is_folder(folder / WORK_FOLDER) and not is_file(sidecar_folder(folder) / MANIFEST):
         cause = f"this folder is unfinished: it has no {MANIFEST}"
         remedy = "Wait for the job that writes it, or run the same command again."
         raise MlpackError(cause, remedy, folder)

@@ -3,21 +3,33 @@
 from __future__ import annotations
 
 import hashlib
-import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from mlpack.files import sha256
+from mlpack.files import PathLike, sha256
 from mlpack.formats import reading
 from mlpack.formats.containers import generated
 from mlpack.formats.containers.container import Container
 from mlpack.formats.packed.registry import recognise_format
 from mlpack.formats.part import Part
+from mlpack.places import (
+    absolute_name,
+    is_url,
+    locate,
+    printable_name,
+    refresh,
+    size_of,
+    version_of,
+)
+from mlpack.sequences.hashing import format_digest
 from mlpack.sequences.unpad import Origin, StoredRows, inspect_rows
 
 _MAX_BYTES_HASHED = 256 << 20  # past this, hashing would cost a noticeable share of the job
+
+_File = TypeVar("_File")
 
 
 class SourceFile(NamedTuple):
@@ -34,6 +46,18 @@ class Source:
     root: Path
     files: tuple[SourceFile, ...]
     passed_over: tuple[str, ...] = ()
+    notes_on_folder: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of this data. Each sentence stands once."""
+        own = (note for file in self.files for note in file.container.notes(file.path))
+        return list(dict.fromkeys([*self.notes_on_folder, *own]))
+
+    def name_of(self, path: PathLike) -> str:
+        """Within the data set."""
+        inside = locate(absolute_name(path)).relative_to(locate(absolute_name(self.root)))
+        return printable_name(inside)
 
     @property
     def is_generated(self) -> bool:
@@ -61,12 +85,14 @@ class Source:
 
         Manifests store it, so the same source must give the same value in every release.
         """
-        statuses = [(path, path.stat()) for path in self.paths]
-        is_small = sum(status.st_size for _, status in statuses) <= _MAX_BYTES_HASHED
+        refresh(self.root)
+        sizes = {path: size_of(path) for path in self.paths}
+        is_small = sum(sizes.values()) <= _MAX_BYTES_HASHED
         facts = []
-        for path, status in statuses:
-            version = sha256(path) if is_small else status.st_mtime_ns
-            facts.append((os.path.relpath(path, self.root), status.st_size, version))
+        for path in self.paths:
+            # A store's version of an object already stands for its content.
+            version = sha256(path) if is_small and not is_url(path) else version_of(path)
+            facts.append((str(path.relative_to(self.root)), sizes[path], version))
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
@@ -79,3 +105,11 @@ def read_unpacked(part: Part, tokens: str) -> Iterator[tuple[int, StoredRows]]:
             remedy = "Use `mlpack audit`, or `mlpack unpack` it first."
             raise origin.error("this data is already packed", remedy)
         yield row, inspect_rows(batch, tokens, origin)
+
+
+def copies_among(digests: Mapping[_File, int]) -> list[list[_File]]:
+    """The groups of files that hold the same rows, given the sum of each one's hashes."""
+    groups = defaultdict(list)
+    for file, digest in digests.items():
+        groups[format_digest(digest)].append(file)
+    return [files for files in groups.values() if len(files) > 1]

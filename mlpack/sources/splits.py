@@ -5,10 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-import orjson
-
 from mlpack.errors import MlpackError, brief
-from mlpack.files import read_small
+from mlpack.sources.listings import declared_splits
 from mlpack.sources.source import SourceFile
 
 _SPLIT_WORDS = {
@@ -24,14 +22,13 @@ _SPLIT_WORDS = {
 }
 # As the Hugging Face Hub names its shards: train_sft-00000-of-00003.parquet.
 _HUB_SHARD = re.compile(r"(?!part|data|shard)(?P<split>[A-Za-z_]\w*)-\d{5}-of-\d{5}\b.*\.parquet")
-_MAX_DECLARATION_BYTES = 1 << 20
 
 
 def one_split(
     files: list[SourceFile], *, root: Path, name: str, split: str | None
 ) -> list[SourceFile]:
     """The files of `split`. Without one, the files must all be of the same split."""
-    declared = _declared_splits(root)
+    declared = declared_splits(root)
     splits: dict[str, list[SourceFile]] = {}
     for file in files:
         splits.setdefault(_split_of(file.path.relative_to(root), declared), []).append(file)
@@ -61,16 +58,3 @@ def _split_of(relative: Path, declared: list[str]) -> str:
 
 def _split_words(text: str) -> list[str]:
     return [word for word in re.split(r"[^a-z]+", text.lower()) if word in _SPLIT_WORDS]
-
-
-def _declared_splits(root: Path) -> list[str]:
-    """Those of a `DatasetDict` that Hugging Face's `save_to_disk` wrote."""
-    path = root / "dataset_dict.json"
-    if not path.is_file():
-        return []
-    try:
-        return list(orjson.loads(read_small(path, _MAX_DECLARATION_BYTES))["splits"])
-    except (orjson.JSONDecodeError, KeyError, TypeError) as error:
-        raise MlpackError(
-            "it does not list the splits", "Save the data set again.", path
-        ) from error

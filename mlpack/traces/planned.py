@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from mlpack.arrays import Array, ceil_div, ranges
 from mlpack.errors import MlpackError, require_range
 from mlpack.files import PathLike, explaining_os_errors, is_within, written_whole
 from mlpack.formats.containers import parquet
+from mlpack.places import is_url, locate, refresh, upload
 from mlpack.results import OrderSummary
 from mlpack.seeds import seed_or_fresh
 from mlpack.sequences import ragged
@@ -46,8 +48,9 @@ def write_order(
         if count is not None:
             require_range(f"`{name}`", count, 1)
     seed = seed_or_fresh(seed)
-    path = Path(output)
-    with explaining_os_errors(path):
+    path = locate(output)
+    with explaining_os_errors(path, packed):
+        refresh(path)
         data = PackedData(packed)
         data.require_whole()
         _require_safe_output(path, inputs=[packed, *data.files], overwrite=overwrite)
@@ -141,6 +144,11 @@ class _PlannedRun:
 
 
 def _write(path: Path, batches: Iterable[Batch], seed: int) -> None:
+    if is_url(path):
+        with tempfile.TemporaryDirectory() as folder:
+            _write(Path(folder, path.name), batches, seed)
+            upload(Path(folder, path.name), path)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     suffix = path.suffix.lower()
     with written_whole(path) as temporary:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -61,4 +60,4 @@ def counted(number: int, noun: str) -> str:
 
 
 def _as_text(path: PathLike | None) -> str | None:
-    return None if path is None else os.fspath(path)
+    return None if path is None else str(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,8 +14,9 @@ from mlpack.arrays import Array
 from mlpack.errors import MlpackError
 from mlpack.evidence.packed.located import MAX_PLACES, Located
 from mlpack.formats import reading
+from mlpack.places import locate
 from mlpack.sequences import ragged
-from mlpack.sequences.hashing import hash_sequences
+from mlpack.sequences.hashing import digest_of, hash_sequences
 from mlpack.sequences.layout import (
     LENGTH,
     MASKED_WEIGHTS,
@@ -28,7 +30,7 @@ from mlpack.sequences.packs import split_packs
 from mlpack.sequences.ragged import Batch
 from mlpack.sequences.too_long import TooLongPolicy
 from mlpack.sources.packed import PackedData
-from mlpack.sources.source import Source, read_unpacked
+from mlpack.sources.source import Source, copies_among, read_unpacked
 
 _HASHES_COMPARED_AT_ONCE = 1 << 20
 _NEED_NOT_BE_STORED = (MASKED_WEIGHTS, *Role.PADDING_MASK.value)
@@ -42,6 +44,7 @@ class Comparison:
     foreign: Located  # in the packs: altered, or from elsewhere
     dropped: int  # from the source, as the packer says that it did
     lost_columns: tuple[str, ...]  # which only the source has
+    source_copies: list[list[Path]]  # groups of its files that hold the same rows
 
 
 class _Hashed(NamedTuple):
@@ -87,7 +90,13 @@ class SourceComparer:
 
     def finish(self) -> Comparison:
         packed = _drain_sorted(self._pieces)
-        source = _drain_sorted([piece.hashes for piece in self._hash_source()])
+        pieces = []
+        digests: Counter[Path] = Counter()
+        for file, _, hashes in self._hash_source():
+            pieces.append(hashes)
+            if len(hashes) and self._layout.has_tokens:
+                digests[file] += digest_of(hashes)
+        source = _drain_sorted(pieces)
         dropped = self._source_sequences - len(source)
         surplus, is_in_source = _surplus(packed, source)
         missing, _ = _surplus(source, packed)
@@ -100,6 +109,7 @@ class SourceComparer:
             foreign=_locate(_hash_packs(self._data, self._layout), surplus[~is_in_source]),
             dropped=dropped,
             lost_columns=self._lost_columns,
+            source_copies=copies_among(digests),
         )
 
     def _match_columns(self) -> None:
@@ -134,13 +144,13 @@ class SourceComparer:
         for part in self._source.parts():
             if not self._source.has_tokens:
                 for row, lengths in reading.read(part):
-                    yield Path(part.path), row, lengths
+                    yield locate(part.path), row, lengths
                 continue
             for row, rows in read_unpacked(part, self._data.layout.tokens or TOKENS):
                 if self._layout.has_tokens:
-                    yield Path(part.path), row, rows.unpad(self._layout)
+                    yield locate(part.path), row, rows.unpad(self._layout)
                 else:
-                    yield Path(part.path), row, ragged.batch_of({LENGTH: rows.lengths})
+                    yield locate(part.path), row, ragged.batch_of({LENGTH: rows.lengths})
 
 
 def _hash_packs(data: PackedData, compared: Layout) -> Iterator[_Hashed]:

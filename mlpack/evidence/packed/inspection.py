@@ -10,7 +10,7 @@ from mlpack.evidence.packed.opened import OpenedPacks, PackLimits
 from mlpack.evidence.packed.recount import Observer, Recount, recount
 from mlpack.formats.packed.format import StatedRatio
 from mlpack.sources.file_faults import FileFault
-from mlpack.sources.manifest import Manifest
+from mlpack.sources.manifest import MANIFEST, Manifest, sidecar_folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +18,7 @@ class Inspection:
     path: Path
     is_folder: bool
     manifest: Manifest | None
+    manifest_path: Path  # where it is, or would be
     limits: PackLimits
     file_faults: tuple[FileFault, ...]
     stated_ratio: StatedRatio | None  # by a vendor's sidecar
@@ -50,6 +51,7 @@ def inspect_packs(opened: OpenedPacks, observe: Observer | None = None) -> Inspe
         path=opened.path,
         is_folder=opened.path.is_dir(),
         manifest=opened.manifest,
+        manifest_path=sidecar_folder(opened.path) / MANIFEST,
         limits=opened.limits,
         file_faults=opened.file_faults,
         stated_ratio=stated_ratio,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike
 from mlpack.formats.packed.format import ImpliedLimits
+from mlpack.places import locate, refresh
 from mlpack.sources.file_faults import FileFault, file_faults
 from mlpack.sources.manifest import Manifest, read_manifest
 from mlpack.sources.packed import PackedData
@@ -44,7 +45,8 @@ def open_packs(
     column: str | None = None,
 ) -> OpenedPacks:
     """Damage that the manifest proves is evidence. Anything else is bad input, and raises."""
-    folder = Path(path)
+    folder = locate(path)
+    refresh(folder)
     manifest = read_manifest(folder) if folder.is_dir() else None
     data = None
     error = None

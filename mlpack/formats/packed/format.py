@@ -86,6 +86,8 @@ class Format(ABC):
     stores_packs_as_they_are: bool = False
     # Whether its trainer deals whole files to ranks.
     one_file_per_rank: bool = False
+    # Whether its trainer opens every file in the folder, so that only shards may lie there.
+    wants_only_shards: bool = False
 
     @abstractmethod
     def write(self, path: Path, blocks: Iterable[Batch], shape: ShardShape) -> None:

@@ -140,5 +140,6 @@ FORMAT = GraphcoreFormat(
     value_limits=bert_value_limits(max_id=MAX_INT32, max_label=MAX_INT32),
     max_length=MAX_INT32,
     max_per_pack=512,
+    one_file_per_rank=False,  # its loader splits each file among its readers
     packs_per_shard=500_000,
 )

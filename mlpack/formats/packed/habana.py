@@ -16,6 +16,7 @@ from mlpack.formats.packed import numbered
 from mlpack.formats.packed.format import ImpliedLimits, ShardShape, StatedRatio, Totals
 from mlpack.formats.packed.numbered import MAX_INT32, NumberedRows, stored_matrix, stored_width
 from mlpack.formats.packed.vendor import VendorFormat, bert_value_limits
+from mlpack.places import is_url
 from mlpack.results import efficiency
 from mlpack.sequences.ragged import Batch
 
@@ -115,7 +116,11 @@ def _stored_rows(stored: Batch) -> NumberedRows:
 
 
 def _metadata_path(folder: Path) -> Path:
-    folder = folder.resolve()
+    if not is_url(folder):
+        folder = folder.resolve()
+    if not folder.name:
+        cause = "Habana's metadata lies beside the folder, and a root has no such place"
+        raise MlpackError(cause, "Use a folder below it.", folder)
     return folder.with_name(f"{folder.name}_metadata.json")
 
 
@@ -157,4 +162,5 @@ FORMAT = HabanaFormat(
     max_length=MAX_INT32,
     max_per_pack=_SEQUENCE_SLOTS,
     packs_per_shard=50_000,
+    wants_only_shards=True,
 )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from mlpack.checks.rules.length_limits import LengthLimits
 from mlpack.checks.rules.outcome import (
     Outcome,
@@ -21,6 +19,7 @@ from mlpack.errors import brief
 from mlpack.evidence.packed.audit import PACKS_PER_STEP, Audit
 from mlpack.evidence.packed.content import Comparison
 from mlpack.evidence.packed.recount import Recount
+from mlpack.sources.source import copies_among
 
 
 @check("same_content")
@@ -78,11 +77,22 @@ def no_shard_is_a_copy(audit: Audit) -> Outcomes:
 
 
 def _copied_shards(recount: Recount) -> Outcomes:
-    first_with_digest: dict[int, Path] = {}
-    for file, digest in recount.file_digests.items():
-        original = first_with_digest.setdefault(digest, file)
-        if original != file:
+    for original, *copies in copies_among(recount.file_digests):
+        for file in copies:
             yield broken(f"this shard holds the same sequences as {original.name}", file)
+
+
+@check("no_source_copies")
+def no_source_file_is_a_copy(audit: Audit) -> Outcomes:
+    recount = audit.inspection.recount
+    if audit.comparison is None or recount is None or not recount.has_tokens:
+        return
+    found = [
+        broken(f"this file of the source holds the same sequences as {original.name}", file)
+        for original, *copies in audit.comparison.source_copies
+        for file in copies
+    ]
+    yield from or_else(found, passed("no file of the source is a copy of another"))
 
 
 @check("stored_order")

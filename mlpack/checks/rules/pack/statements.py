@@ -28,7 +28,7 @@ def figures_match_a_recount(inspection: Inspection, *, tolerance: float) -> Outc
         return
     found = list(_wrong_sidecar_ratio(inspection.stated_ratio, recount.ratio, tolerance))
     if inspection.manifest is not None:
-        path = inspection.path / MANIFEST
+        path = inspection.manifest_path
         found += [broken(fault, path) for fault in _manifest_faults(inspection.manifest, recount)]
         yield from or_else(found, passed("the manifest agrees with a recount of the tokens"))
         return
@@ -94,7 +94,7 @@ def changes_are_disclosed(inspection: Inspection) -> Outcomes:
             "the packs differ from their source, "
             "but the manifest admits no truncated or dropped sequence"
         )
-        yield broken(fault, inspection.path / MANIFEST)
+        yield broken(fault, inspection.manifest_path)
     elif manifest.generated:
         yield warned("this is generated data with random tokens, not for training")
     else:
