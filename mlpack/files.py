@@ -7,6 +7,7 @@ import hashlib
 import os
 import re
 import secrets
+import shutil
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -93,6 +94,18 @@ def write_whole(path: Path, content: str | bytes) -> None:
         return
     with written_whole(path) as temporary:
         temporary.write_bytes(content)
+
+
+def move(source: Path, target: Path) -> None:
+    """The target appears whole, even on another disk."""
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        with written_whole(target) as temporary:
+            shutil.copyfile(source, temporary)
+        source.unlink()
 
 
 def sync(path: Path) -> None:

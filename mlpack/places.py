@@ -24,7 +24,7 @@ _URL = re.compile(r"(?P<protocol>[A-Za-z][\w+.-]*(::[\w+.-]+)*)://")
 _FLATTENED_URL = re.compile(r"(s3a?|gs|gcs|hf|az|abfss?|https?|memory):/(?!/)")
 _LOCAL_URL = "file://"
 # A user's name and password, or a query, which may hold a signature.
-_SECRET_IN_URL = re.compile(r"(?<=://)[^/\s:]*:[^\s]*@|\?[^\s/?]*=\S*")
+_SECRET_IN_URL = re.compile(r"(?:(?<=://)|(?<=:/))[^/\s:]*:\S*@|\?[^\s/?]*=\S*")
 _SECRET_VARIABLE = re.compile("SECRET|TOKEN|PASSWORD|ACCESS_KEY|ACCOUNT_KEY|CONNECTION_STRING")
 _MIN_SECRET_LENGTH = 6  # hiding a shorter one would garble ordinary words
 _DRIVERS = {
@@ -75,6 +75,11 @@ def local_path(name: PathLike, what: str) -> Path:
 
 def absolute_name(name: PathLike) -> str:
     return str(name) if is_url(name) else os.path.abspath(name)
+
+
+def real_name(name: PathLike) -> str:
+    """With links followed."""
+    return str(name) if is_url(name) else os.path.realpath(name)
 
 
 def printable_name(name: PathLike) -> str:

@@ -15,6 +15,7 @@ from mlpack.checks.rules.scope import official_spelling
 from mlpack.checks.source_input import SourceInput
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, explaining_os_errors
+from mlpack.places import absolute_name, is_url, locate
 from mlpack.results import Report, ResultSetVerdict, with_verdicts
 from mlpack.submission.custom_points import CustomPoints, read_custom_points
 from mlpack.submission.tree import Location, ruleset_for
@@ -75,12 +76,13 @@ def check(
         seed_checker_bypass=seed_checker_bypass,
     )
     patterns = _as_list(paths)
+    eval_traces = _as_list(eval_traces)
     where = str(patterns[0] if patterns else packed or ".")
-    with explaining_os_errors(where):
+    with explaining_os_errors(where, *patterns, packed, source, traces, *eval_traces):
         policy = Policy(waivers, strict=strict, require=require, official=official)
         given = expand(patterns)
         inputs = sort_inputs(given)
-        evaluations = expand(_as_list(eval_traces))
+        evaluations = expand(eval_traces)
         if not (given or packed or evaluations):
             raise MlpackError("there is nothing to check", "Give traces, logs or `packed`.")
         if not inputs.sets:
@@ -97,8 +99,8 @@ def check(
             location: ruleset_for(location.folder, ruleset, hpc=location.scaling is not None)
             for location in inputs.sets
         }
-        outside = {} if traces is None else find_outside_traces(Path(traces), inputs.sets)
-        custom_points = None if custom_rcps is None else read_custom_points(Path(custom_rcps))
+        outside = {} if traces is None else find_outside_traces(locate(traces), inputs.sets)
+        custom_points = None if custom_rcps is None else read_custom_points(locate(custom_rcps))
         scope = options.scope(ruleset_for(Path(where), ruleset) if ruleset else None)
 
         checker = Checker(
@@ -125,7 +127,7 @@ def check(
     findings, notes = policy.decide(checker.findings, where)
     read = [*given, *evaluations, *checker.files_read]
     for argument in (packed, source, rules, waivers, traces, custom_rcps):
-        if argument is not None:
+        if argument is not None and not is_url(argument):  # no report goes to a store
             read += matching_paths(argument)
     return Report(
         findings=findings,
@@ -136,7 +138,7 @@ def check(
         result_charts=checker.result_charts,
         unchecked=checker.unchecked,
         notes=notes,
-        inputs=tuple(dict.fromkeys(map(os.path.abspath, read))),
+        inputs=tuple(dict.fromkeys(map(absolute_name, read))),
     )
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlpack.errors import MlpackError
-from mlpack.files import PathLike, natural_key
-from mlpack.sources.manifest import MANIFEST
+from mlpack.files import PathLike, is_file, is_folder, natural_key
+from mlpack.places import is_url, locate, matches_of, real_name, refresh
+from mlpack.sources.manifest import MANIFEST, sidecar_folder
 from mlpack.submission.log_files import looks_like_log
 from mlpack.submission.tree import (
     TRACES_FOLDER,
@@ -37,9 +37,11 @@ class Inputs:
 
 def matching_paths(pattern: PathLike) -> list[Path]:
     """The path itself if it exists, and otherwise what it matches as a glob."""
-    if os.path.lexists(pattern):
-        return [Path(pattern)]
-    return [Path(match) for match in sorted(glob.glob(os.fspath(pattern)), key=natural_key)]
+    place = locate(pattern)
+    refresh(place)
+    if place.exists() if is_url(place) else os.path.lexists(place):
+        return [place]
+    return sorted(matches_of(pattern), key=natural_key)
 
 
 def expand(patterns: Iterable[PathLike]) -> list[Path]:
@@ -56,7 +58,9 @@ def sort_inputs(paths: list[Path]) -> Inputs:
     inputs = Inputs()
     logs = []
     for path in paths:
-        if os.path.isdir(path):
+        if is_url(path):
+            inputs.traces.append(_stored_trace(path))
+        elif os.path.isdir(path):
             _add_folder(path, inputs)
         elif is_result_name(path):  # even an unreadable one, which becomes a finding
             logs.append(path)
@@ -83,10 +87,11 @@ def sort_inputs(paths: list[Path]) -> Inputs:
 
 def find_outside_traces(root: Path, sets: list[Location]) -> dict[Location, list[Path]]:
     """Under `root`, a set's runs are in `[<organisation>/]<system>/<benchmark>/`."""
+    refresh(root)
     owners: dict[Path, Location] = {}
     for location in sets:
-        folders = [root / name for name in _mirrored_names(location)]
-        folder = next(filter(os.path.isdir, folders), None)
+        folders = [root / str(name) for name in _mirrored_names(location)]
+        folder = next(filter(is_folder, folders), None)
         if folder is not None and owners.setdefault(folder, location) is not location:
             cause = f"these traces could belong to {owners[folder].folder} or {location.folder}"
             remedy = "Put them under <organisation>/<system>/<benchmark>/, a round at a time."
@@ -125,10 +130,27 @@ def traces_in(location: Location) -> list[Path]:
     return _each_cache_once(runs)
 
 
-def _add_folder(folder: Path, inputs: Inputs) -> None:
-    if (folder / MANIFEST).is_file():
+def _stored_trace(path: Path) -> Path:
+    """In an object store, `check` reads traces and packed data, but no submissions."""
+    if is_folder(path):
+        _require_not_packed(path)
+        is_trace = _holds_traces(path)
+    else:
+        is_trace = is_index_cache(path) or looks_like_trace(path)
+    if not is_trace:
+        remedy = f"{SHAPE} A submission must be on a disk."
+        raise MlpackError("this is no trace", remedy, path)
+    return path
+
+
+def _require_not_packed(folder: Path) -> None:
+    if is_file(sidecar_folder(folder) / MANIFEST):
         remedy = "Give it as `packed`, or audit it."
         raise MlpackError("this is packed data, not a trace", remedy, folder)
+
+
+def _add_folder(folder: Path, inputs: Inputs) -> None:
+    _require_not_packed(folder)
     tree = find_result_sets(folder)
     if any(location.logs for location in tree.sets):
         inputs.sets += tree.sets
@@ -145,7 +167,7 @@ def _holds_traces(folder: Path) -> bool:
     if is_index_cache(folder):
         return True
     has_traces = any(map(_is_trace_file, folder.iterdir()))
-    has_runs = any(os.path.isfile(path) and _is_rank_file(path) for path in folder.glob("*/*"))
+    has_runs = any(is_file(path) and _is_rank_file(path) for path in folder.glob("*/*"))
     # For a folder of several runs, `run_files` raises an error that says how to name them.
     return (has_traces or has_runs) and bool(run_files(folder))
 
@@ -160,9 +182,9 @@ def _each_set_once(from_folders: list[Location], from_logs: list[Location]) -> l
 
 def _each_cache_once(traces: list[Path]) -> list[Path]:
     """A pattern matches all the files of Megatron's index cache, which are one run."""
-    runs: dict[Path, Path] = {}
+    runs: dict[str, Path] = {}
     for path in traces:
-        key = find_cache(path).description_file.resolve() if is_index_cache(path) else path
+        key = real_name(find_cache(path).description_file) if is_index_cache(path) else str(path)
         runs.setdefault(key, path)
     return list(runs.values())
 
@@ -171,9 +193,9 @@ def _require_separate_runs(traces: list[Path]) -> None:
     real_paths = set()
     folders_of_ranks = set()
     for path in traces:
-        if os.path.realpath(path) in real_paths:
+        if real_name(path) in real_paths:
             raise MlpackError("this trace is given twice", "Give each run once.", path)
-        real_paths.add(os.path.realpath(path))
+        real_paths.add(real_name(path))
         if _is_rank_file(path):
             if path.parent in folders_of_ranks:
                 cause = "these are the ranks of one run, not runs"
@@ -182,7 +204,7 @@ def _require_separate_runs(traces: list[Path]) -> None:
 
 
 def _is_trace_file(path: Path) -> bool:
-    return os.path.isfile(path) and looks_like_trace(path)
+    return is_file(path) and looks_like_trace(path)
 
 
 def _is_rank_file(path: Path) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlpack.checks.catalogue import CHECKS, Evidence
@@ -15,6 +14,7 @@ from mlpack.checks.rules.schedules import Schedule
 from mlpack.checks.waivers import Waiver, load_waivers
 from mlpack.errors import MlpackError, require_choice
 from mlpack.files import PathLike
+from mlpack.places import local_path
 from mlpack.results import Finding
 
 _MAX_REASONS_SHOWN = 3
@@ -71,7 +71,7 @@ class Policy:
                 "with `official`, only the official checks fail; `strict` and `require` add more"
             )
             raise MlpackError(cause, "Give one or the other.")
-        self._waivers = [] if waivers is None else load_waivers(Path(waivers))
+        self._waivers = [] if waivers is None else load_waivers(local_path(waivers, "`waivers`"))
 
     def decide(self, findings: list[Finding], where: str) -> Decision:
         """Mark each finding as waived or blocking. `where` stands for all that was checked."""

@@ -15,6 +15,7 @@ from mlpack.checks.yaml_files import SHIPPED, Document, load_document, load_ship
 from mlpack.choices import Division
 from mlpack.errors import brief
 from mlpack.files import PathLike, explaining_os_errors
+from mlpack.places import local_path
 from mlpack.results import Status
 
 GENERAL = "general"
@@ -92,7 +93,7 @@ def load_rules(file: PathLike = MLPERF) -> RuleSet:
 
     The shipped ones are `general`, `mlperf-training` and `mlperf-bert-closed`.
     """
-    path = _locate(str(file), Path())
+    path = _locate(str(local_path(file, "`rules`")), Path())
     chain: list[Path] = []
     with explaining_os_errors(path):
         rules = _read_rules(path, chain)

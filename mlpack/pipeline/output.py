@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import is_file, is_folder, is_within, sync, write_whole
+from mlpack.files import is_file, is_folder, is_within, move, sync, write_whole
 from mlpack.pipeline.publication import Publication, listed_names
 from mlpack.pipeline.receipts import damaged_work, load_receipt, save_receipt
 from mlpack.places import is_url
@@ -145,18 +145,17 @@ class OutputFolder:
         home.mkdir(exist_ok=True)
         for file in publication.files:
             if (self.staged / file.name).exists():
-                # The folder beside may be on another disk.
-                shutil.move(self.staged / file.name, self._target(file, publication))
+                move(self.staged / file.name, self._target(file, publication))
         sync(self.path)
         write_whole(self.staged / self._manifest_name, publication.manifest)
-        shutil.move(self.staged / self._manifest_name, home / self._manifest_name)
+        move(self.staged / self._manifest_name, home / self._manifest_name)
         sync(home)
 
     def _remove_earlier_output(self) -> None:
         """Its manifest moves aside first, so that the folder stops looking finished."""
         while self._replaced.exists() or self._present_manifest is not None:
             if not self._replaced.exists() and (manifest := self._present_manifest):
-                shutil.move(manifest, self._replaced)
+                move(manifest, self._replaced)
                 sync(manifest.parent)
             self._remove(listed_names(self._replaced))
             self._replaced.unlink()

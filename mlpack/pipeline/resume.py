@@ -46,8 +46,7 @@ def finished_manifest(output: OutputFolder, request: Request) -> Manifest | None
     """The manifest of the same job, if that is already done."""
     if request.overwrite and not output.was_published:
         return None
-    # An unfinished job is one that replaces the earlier output.
-    if not output.is_finished or load_receipt(output.job_record) is not None:
+    if not output.is_finished:
         return None
     manifest = read_manifest(output.path)
     if manifest is None:
@@ -58,7 +57,11 @@ def finished_manifest(output: OutputFolder, request: Request) -> Manifest | None
         difference = _difference(request, manifest, resolved=manifest.resolved_options)
     if difference is None:
         return manifest
-    if request.overwrite:
+    replacing = _read_record(output)
+    resumes = replacing is not None and not _difference(
+        request, replacing, resolved=replacing.options
+    )
+    if request.overwrite or resumes:
         return None
     remedy = "Pass `overwrite=True` to replace it, or choose another folder with `output`."
     raise MlpackError(f"it already holds packed data, but {difference}", remedy, output.path)

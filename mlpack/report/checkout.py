@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from mlpack.places import is_url
 from mlpack.results import Finding
 
 # Small text files that speak for their folder: a result set's logs, and packed data's manifest.
@@ -38,6 +39,9 @@ class Checkout:
         self._file_for_folder: dict[Path, Path | None] = {}
 
     def anchor(self, finding: Finding) -> Anchor:
+        if is_url(finding.path):
+            stand_in = self._stand_in(self._root) or self._root
+            return Anchor(self._name(stand_in), line=None, true_place=finding.path)
         path = Path(os.path.abspath(finding.path or "."))
         if os.path.isfile(path):
             return Anchor(self._name(path), finding.line, true_place=None)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from itertools import filterfalse
 from pathlib import Path
 
 from mlpack.errors import MlpackError, require_choice
 from mlpack.files import PathLike, explaining_os_errors, is_within, write_whole
+from mlpack.places import is_url, local_path
 from mlpack.report import html, junit, markdown, sarif
 from mlpack.results import Report
 
@@ -23,7 +25,7 @@ _REPORT_SUFFIXES = (".html", ".htm", ".xml", ".sarif", ".md")
 def write_report(report: Report, path: PathLike, format: str) -> None:
     """Write `report` as `html`, `junit`, `sarif` or `markdown`. It never replaces an input."""
     require_choice("`format`", format, _RENDERERS)
-    path = Path(path)
+    path = local_path(path, "a report")
     with explaining_os_errors(path):
         require_not_an_input(path, report.inputs)
         content = _RENDERERS[format](report)
@@ -40,7 +42,8 @@ def require_not_an_input(path: Path, inputs: Iterable[PathLike]) -> None:
 
     Inside a folder it may be a new file, or replace one that is named like an earlier report.
     """
+    path = local_path(path, "a report")
     may_hold_data = path.exists() and path.suffix.lower() not in _REPORT_SUFFIXES
-    for given in inputs:
+    for given in filterfalse(is_url, inputs):
         if is_within(path, given) and (os.path.isfile(given) or may_hold_data):
             raise MlpackError("the report would overwrite an input", "Choose another name.", path)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from mlpack.errors import MlpackError, require_range
 from mlpack.files import PathLike, explaining_os_errors
+from mlpack.places import local_path
 from mlpack.traces.csv_rows import csv_lines, flat, require_column_names
 from mlpack.traces.rank_file import RankFile, in_use
 from mlpack.traces.recorded_files import (
@@ -51,7 +52,8 @@ class TraceRecorder:
             require_range("`resume_at`", resume_at, 0, MAX_STEP)
         if ranks is not None:
             require_range("`ranks`", ranks, 1)
-        self._folder = Path(folder).absolute()
+        folder = local_path(folder, "the folder in which a run is recorded")
+        self._folder = folder.absolute()
         self._rank = rank
         self._ranks = ranks
         self._seed = seed
@@ -59,7 +61,7 @@ class TraceRecorder:
         self._has_recorded = False
         self._steps_start_again = False
         self._unsettled_step: int | None = None  # a `resume_at` whose epoch is not yet known
-        self.path = rank_path(Path(folder), rank)
+        self.path = rank_path(folder, rank)
         with explaining_os_errors(self.path):
             self._open(is_resumed=resume_at is not None)
             if resume_at is not None:

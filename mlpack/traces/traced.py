@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from mlpack.errors import MlpackError, require_range
 from mlpack.files import PathLike, explaining_os_errors
+from mlpack.places import local_path
 from mlpack.traces.batch_fields import Field, read_batch
 from mlpack.traces.csv_rows import require_column_names
 from mlpack.traces.launchers import find_world
@@ -50,7 +51,9 @@ def trace(
         cause = f"`batches` is of type {type(batches).__name__}"
         raise MlpackError(cause, "Give a loader, or any other iterable of batches.")
     with explaining_os_errors(folder):
-        progress = _progress_of(Path(os.path.realpath(folder)), rank, resume_at)
+        progress = _progress_of(
+            local_path(folder, "the folder in which a run is recorded").resolve(), rank, resume_at
+        )
     wrapper = _TracedIterator if isinstance(batches, Iterator) else _Traced
     return wrapper(batches, progress, ids=ids, columns=columns, accumulation=accumulation)
 

@@ -59,7 +59,7 @@ def test_a_finished_output_is_reported_as_done_and_left_alone(name):
 def test_a_released_seed_gives_the_released_packs(name):
     source, options = JOBS[name]
     mlpack.pack(STORED / source, "again", seed=1, **options)
-    (ids,) = Path("again").glob("*.parquet")
+    (ids,) = Path().glob("again*/*.parquet")  # Habana's sidecars lie beside its folder
     assert read_rows(ids) == read_rows(STORED / name / ids.name)
     for records in [*Path("again").glob("wiki_*"), *Path("again").glob("strategy_*")]:
         assert records.read_bytes() == (STORED / name / records.name).read_bytes()
