@@ -15,7 +15,6 @@ from mlpack.choices import FormatName
 from mlpack.formats.containers.generated import bert_examples, wikipedia_lengths
 from mlpack.formats.packed.format import ShardShape
 from mlpack.formats.packed.registry import format_named
-from mlpack.sequences import ragged
 from mlpack.sequences.layout import BERT_COLUMNS, BERT_LAYOUT, Layout
 from mlpack.sources.discovery import find_source
 from mlpack.sources.packed import PackedData
@@ -31,8 +30,7 @@ def read_with_mlpack(path):
     layout = TOKENS_ONLY if path.name == "Megatron" else BERT_LAYOUT
     for part in find_source(path).parts():
         for _, rows in read_unpacked(part, "input_ids"):
-            tokens = ragged.flat_numbers(rows.unpad(layout)["input_ids"])
-            tokens.max()  # a mapped file is read only when it is touched
+            rows.unpad(layout)
 
 
 def read_packs(path):

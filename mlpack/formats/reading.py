@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import lzma
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
-import pyarrow as pa
-
-from mlpack.errors import MlpackError, brief
+from mlpack.errors import MlpackError
 from mlpack.files import explaining_os_errors
 from mlpack.formats.batches import bounded, without_empty_objects
 from mlpack.formats.compression import is_compressed, read_head
@@ -25,8 +20,9 @@ from mlpack.formats.containers import (
     parquet,
     tfrecord,
 )
-from mlpack.formats.containers.container import RESTORE, Container
+from mlpack.formats.containers.container import Container
 from mlpack.formats.csv_table import is_named_like_prose
+from mlpack.formats.damage import explaining_damage
 from mlpack.formats.part import Part
 from mlpack.places import PathLike
 from mlpack.sequences.ragged import Batch
@@ -48,20 +44,6 @@ _BY_NAME = {
     container.name: container
     for container in (*CONTAINERS, megatron.BY_DOCUMENT, generated.CONTAINER)
 }
-
-# Libraries report a damaged file with all kinds of exceptions.
-_DAMAGE_ERRORS = (
-    pa.ArrowException,
-    lzma.LZMAError,
-    zlib.error,
-    EOFError,
-    LookupError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
 
 
 def recognise(path: PathLike) -> Container | None:
@@ -86,7 +68,7 @@ def _head_of(path: PathLike) -> bytes:
     with explaining_os_errors(path):
         if not is_compressed(path):
             return read_head(path)[0]
-    with explaining_damage(str(path), "byte 0"):
+    with explaining_damage(path, "byte 0"):
         return read_head(path)[0]
 
 
@@ -130,14 +112,3 @@ def read(
         if batch.num_rows:
             yield row, batch
         row += batch.num_rows
-
-
-@contextmanager
-def explaining_damage(path: str, place: str | None = None) -> Iterator[None]:
-    """Turn whatever a library raises on a damaged file into an error that names the file."""
-    try:
-        yield
-    except MlpackError:
-        raise
-    except _DAMAGE_ERRORS as error:
-        raise MlpackError(f"it cannot be read ({brief(error)})", RESTORE, path, place) from error

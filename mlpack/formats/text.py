@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import webencodings
 
@@ -26,20 +26,30 @@ def line_blocks(path: str, stop: int | None = None) -> Iterator[tuple[int, bytes
 
     With `stop`, only that many bytes of the file are read.
     """
+    return whole_lines(utf8_pieces(path, stop), path, "line")
+
+
+def utf8_pieces(path: str, stop: int | None = None) -> Iterator[bytes]:
     pieces, _ = webencodings.iter_decode(_byte_blocks(path, stop), "utf-8", _KEEP_BAD_BYTES)
+    for piece in pieces:
+        yield piece.encode(errors=_KEEP_BAD_BYTES)
+
+
+def whole_lines(pieces: Iterable[bytes], path: str, unit: str) -> Iterator[tuple[int, bytes]]:
+    """Like `line_blocks`, for text in pieces. `unit` is what an error calls a line."""
     pending = b""
     line = 1
     for piece in pieces:
-        pending += piece.encode(errors=_KEEP_BAD_BYTES)
+        pending += piece
         end = _end_of_whole_lines(pending)
         if end:
             lines = _with_lf(pending[:end])
             pending = pending[end:]
             yield line, lines
             line += lines.count(b"\n")
-        elif len(pending) > MAX_LINE_BYTES:
-            cause = f"the line is over the limit of {MAX_LINE_BYTES:,} bytes"
-            raise MlpackError(cause, "Write one row per line.", path, f"line {line}")
+        elif len(pending) > MAX_LINE_BYTES + len(b"\r"):
+            cause = f"the {unit} is over the limit of {MAX_LINE_BYTES:,} bytes"
+            raise MlpackError(cause, "Write one row per line.", path, f"{unit} {line}")
     if pending:
         yield line, _with_lf(pending + b"\n")
 

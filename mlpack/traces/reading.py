@@ -20,7 +20,7 @@ from mlpack.traces.folders import rank_in_name, run_files, several_runs
 from mlpack.traces.pack_rows import one_row_per_sample, pack_numbers
 from mlpack.traces.recorded_files import MARKER, whole_steps_end
 from mlpack.traces.trace import SampleNames, Trace
-from mlpack.traces.trace_files import NUMBER_COLUMNS, PLANNED, read_batches
+from mlpack.traces.trace_files import MAX_ROWS, NUMBER_COLUMNS, PLANNED, read_batches, stated_rows
 
 _TRUE = ("1", "1.0", "true")
 _COVARIATE = "covariate "  # before a name, so that it cannot clash with the trace's own columns
@@ -43,7 +43,7 @@ def read_trace(
 ) -> Trace:
     """`packed` is needed only for a trace that names packs by file and row."""
     extra = [tidy_name(name) for name in covariates]
-    pieces = [piece for file in run_files(path) for piece in _read_file(file, packed, extra)]
+    pieces = _read_pieces(path, packed, extra)
     if not pieces:
         raise MlpackError("the trace has no rows", "Check that the run recorded its steps.", path)
     if not _is_one_run(pieces):
@@ -66,6 +66,26 @@ def read_trace(
         **columns,
     )
     return trace.in_step_order()
+
+
+def _read_pieces(path: Path, packed: PackedData | None, covariates: list[str]) -> list[_Piece]:
+    files = run_files(path)
+    # A small Parquet file can hold billions of rows, so its word is taken before any is read.
+    _require_within_limit(sum(map(stated_rows, files)), path)
+    pieces = []
+    rows = 0
+    for file in files:
+        for piece in _read_file(file, packed, covariates):
+            rows += len(piece.columns["step"])
+            _require_within_limit(rows, path)
+            pieces.append(piece)
+    return pieces
+
+
+def _require_within_limit(rows: int, path: Path) -> None:
+    if rows > MAX_ROWS:
+        cause = f"the trace has at least {rows:,} rows, and the limit for one run is {MAX_ROWS:,}"
+        raise MlpackError(cause, "Give the first steps of each run.", path)
 
 
 def _offsets_of(pieces: list[_Piece]) -> Array | None:

@@ -12,8 +12,8 @@ from mlpack.formats import csv_table
 from mlpack.formats.compression import read_head
 from mlpack.formats.containers import jsonl, parquet
 from mlpack.formats.csv_table import tidy_name
+from mlpack.formats.damage import explaining_damage
 from mlpack.formats.part import Part
-from mlpack.formats.reading import explaining_damage
 from mlpack.formats.text import decode_head
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import SEQ_LENGTHS
@@ -28,14 +28,18 @@ SHAPE = (
 )
 _TEXT_COLUMNS = ("sample", "pack", "file", "offset", PLANNED)  # an offset may be something else
 _KNOWN_COLUMNS = NUMBER_COLUMNS + _TEXT_COLUMNS
-_ENOUGH_COLUMNS = ({"step", "sample"}, {"step", "file", "row"})
+_ENOUGH_COLUMNS = (("step", "sample"), ("step", "file", "row"))
+# In one run. Rows are numbered in four bytes, and each takes tens of bytes of memory.
+MAX_ROWS = 2**31 - 1
 _ROWS_PER_BATCH = 1 << 20
 
 
 def looks_like_trace(path: Path) -> bool:
     """Judged by the file's first bytes."""
+    if csv_table.is_named_like_prose(path):
+        return False
     head, _ = read_head(str(path))
-    if jsonl.recognises(head):
+    if jsonl.starts_with_object(head):
         first_line = decode_head(head).lstrip().partition("\n")[0]
         return '"step"' in first_line.lower() or path.suffix.lower() in (".jsonl", ".ndjson")
     return parquet.recognises(head) or _csv_header(head) is not None
@@ -67,6 +71,17 @@ def read_batches(
                 yield _wanted_columns(stored, path, wanted)
 
 
+def stated_rows(path: Path) -> int:
+    """What a Parquet file says of itself. Other files say nothing, which counts as 0."""
+    with explaining_damage(str(path)):
+        if not parquet.recognises(read_head(path)[0]):
+            return 0
+        with parquet.open_file(path) as file:
+            return sum(
+                file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)
+            )
+
+
 def _wanted_columns(batch: Batch, path: Path, wanted: set[str]) -> Batch:
     columns = {}
     for stored_name, column in ragged.columns_of(batch).items():
@@ -76,13 +91,17 @@ def _wanted_columns(batch: Batch, path: Path, wanted: set[str]) -> Batch:
         has_values = column.null_count < len(column)
         if name in wanted and has_values:
             columns[name] = column
-    if not any(required <= set(columns) for required in _ENOUGH_COLUMNS):
-        raise MlpackError(_listed(batch.schema.names), SHAPE, path)
+    if not any(set(required) <= set(columns) for required in _ENOUGH_COLUMNS):
+        raise MlpackError(_what_is_missing(batch.schema.names, columns), SHAPE, path)
     return ragged.batch_of(columns)
 
 
-def _listed(names: list[str]) -> str:
-    return f"its columns are {brief(', '.join(names))}"
+def _what_is_missing(names: list[str], usable: Collection[str]) -> str:
+    by_sample, by_row = _ENOUGH_COLUMNS
+    required = by_row if "row" in usable and "sample" not in usable else by_sample
+    missing = next(name for name in required if name not in usable)
+    lack = "values in its column" if missing in map(tidy_name, names) else "column"
+    return f"it has no {lack} {missing!r}; its columns are {brief(', '.join(names))}"
 
 
 def _csv_header(head: bytes) -> csv_table.Header | None:
@@ -105,6 +124,10 @@ def _stored_batches(path: str, end: int | None, wanted: set[str]) -> Iterator[Ba
         return csv_table.read_rows(path, header, NUMBER_COLUMNS, text=wanted, end=end)
     if not head or end == 0:  # the run stopped before its first whole step
         return iter(())
+    for name in ("step", "sample"):
+        if header := csv_table.find_header(decode_head(head), (name,)):
+            cause = _what_is_missing(header.names, header.names)
+            raise MlpackError(cause, SHAPE, path, f"line {header.line}")
     raise MlpackError("it has no header that names the columns of a trace", SHAPE, path, "line 1")
 
 
@@ -116,7 +139,7 @@ def _parquet_batches(path: str, wanted: set[str]) -> Iterator[Batch]:
             remedy = SHAPE
             if SEQ_LENGTHS in schema.names:
                 remedy += " Give packed data as `packed`."
-            raise MlpackError(_listed(schema.names), remedy, path)
+            raise MlpackError(_what_is_missing(schema.names, usable=()), remedy, path)
         metadata = schema.metadata or {}
         needs_mark = metadata.get(b"mlpack.trace") == PLANNED.encode() and PLANNED not in names
         for batch in file.iter_batches(_ROWS_PER_BATCH, columns=names, use_threads=False):

@@ -11,6 +11,7 @@ from mlpack.formats.batches import BATCH_BYTES
 from mlpack.formats.containers import arrow_messages, arrow_slices
 from mlpack.formats.containers.arrow_messages import Columns, Kind, Message
 from mlpack.formats.containers.container import Container
+from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part
 from mlpack.sequences.ragged import Batch, Column
@@ -35,7 +36,7 @@ def read(part: Part) -> Iterator[Batch]:
 
 def notes(path: Path) -> list[str]:
     """The format lets a writer leave the marker out, so its absence is no proof of damage."""
-    with InputFile(path) as file:
+    with explaining_damage(path), InputFile(path) as file:
         if not arrow_messages.lacks_end_marker(file):
             return []
     return [

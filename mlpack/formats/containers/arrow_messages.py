@@ -161,11 +161,17 @@ def _stream_messages(file: InputFile) -> Iterator[Columns | Message]:
 
 
 def _file_messages(file: InputFile) -> Iterator[Columns | Message]:
-    schema = pa.ipc.open_file(file).schema  # which also verifies the footer
     footer_end = file.size - len(FILE_MAGIC) - _SIZE_BYTES
+    if file.bytes_at(footer_end + _SIZE_BYTES, len(FILE_MAGIC)) != FILE_MAGIC:
+        raise _damage("the file does not end with its footer", file, file.size)
     footer_bytes = _unpack("<i", file.bytes_at(footer_end, _SIZE_BYTES), 0)
     footer_start = footer_end - footer_bytes
-    footer = _Table.pointed_at(file.bytes_at(footer_start, footer_bytes))
+    ending = file.bytes_at(footer_start, file.size - footer_start)
+    # Arrow verifies the footer and takes the schema from it, without looking at the batches.
+    without_batches = pa.BufferOutputStream()
+    without_batches.write(FILE_MAGIC + bytes(2) + ending)
+    schema = pa.ipc.open_file(without_batches.getvalue()).schema
+    footer = _Table.pointed_at(ending)
     yield _columns(schema, footer.table(1))
 
     blocks = np.concatenate([footer.words(field, _BLOCK_WORDS) for field in (2, 3)])

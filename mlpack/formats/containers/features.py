@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, offsets_from
 from mlpack.errors import brief
+from mlpack.formats.batches import BATCH_CELLS
 from mlpack.formats.containers.container import RESTORE
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import INPUT_MASK, SEGMENTS
+from mlpack.sequences.layout import INPUT_MASK, MASKED_POSITIONS, SEGMENTS
 from mlpack.sequences.ragged import Batch, Column
 
 BYTES = "bytes"
 VARINT = "varint"
-MAX_FEATURES = 1000
+MAX_FEATURES = 1000  # in a file
 _USUALLY_ONE_BYTE = (INPUT_MASK, SEGMENTS)
-_SAME_FEATURES = "Every record needs the same features: generate the file again."
+_SAME_FEATURES = "BERT's records all need the same features: generate the file again."
 
 
 class BadRecord(Exception):
@@ -30,57 +31,104 @@ class BadRecord(Exception):
         self.remedy = remedy
 
 
-def decode_features(
-    chunk: bytes, *, starts: Array, ends: Array, nested: bool, list_types: Mapping[int, str]
-) -> Batch:
-    """Record `i` is `chunk[starts[i]:ends[i]]`. The columns are sorted by name."""
-    from mlpack.formats.containers import wire_decode as wire
+class FeatureDecoder:
+    """For the records of one file. A feature is null in the records that lack it."""
 
-    data = np.frombuffer(chunk, np.uint8)
-    entries, broken = wire.find_entries(
-        data, starts, ends, nested=nested, max_features=MAX_FEATURES
+    def __init__(self, *, nested: bool, list_types: Mapping[int, str]) -> None:
+        self._nested = nested
+        self._list_types = list_types
+        self._names: dict[int, str] = {}  # of all features so far, by their hashes
+
+    def decode(self, chunk: bytes, starts: Array, ends: Array) -> Iterator[Batch]:
+        """Record `i` is `chunk[starts[i]:ends[i]]`. The columns are sorted by name."""
+        from mlpack.formats.containers import wire_decode as wire
+
+        if not len(starts):
+            return
+        data = np.frombuffer(chunk, np.uint8)
+        entries, broken = wire.find_entries(
+            data, starts, ends, nested=self._nested, max_features=MAX_FEATURES
+        )
+        first_entries = np.searchsorted(entries[:, wire.RECORD], np.arange(len(starts) + 1))
+        is_empty = np.diff(first_entries) == 0
+        if broken >= 0 or is_empty.any():
+            cause = f"the record is not a valid example of 1 to {MAX_FEATURES} features"
+            raise BadRecord(broken if broken >= 0 else int(np.argmax(is_empty)), cause)
+        self._learn_names(chunk, entries, in_first_record=int(first_entries[1]))
+
+        step = BATCH_CELLS // len(self._names)
+        for start in range(0, len(starts), step):
+            stop = min(len(starts), start + step)
+            own = entries[first_entries[start] : first_entries[stop]]
+            yield self._batch(data, own, range(start, stop))
+
+    def _learn_names(self, chunk: bytes, entries: Array, in_first_record: int) -> None:
+        from mlpack.formats.containers import wire_decode as wire
+
+        hashes = entries[:, wire.NAME_HASH].copy()
+        if np.isin(hashes, hashes[:in_first_record]).all():  # as in most files
+            hashes = hashes[:in_first_record]
+        _, firsts = np.unique(hashes, return_index=True)
+        was_strict = self._is_strict()
+        for entry in entries[np.sort(firsts)].tolist():
+            if entry[wire.NAME_HASH] in self._names:
+                continue
+            name = chunk[entry[wire.NAME_START] : entry[wire.NAME_END]].decode(errors="replace")
+            if was_strict:
+                cause = f"the records before this one lack the feature {brief(name)!r}"
+                raise BadRecord(entry[wire.RECORD], cause, _SAME_FEATURES)
+            if len(self._names) == MAX_FEATURES:
+                cause = f"the records up to here have over {MAX_FEATURES:,} different features"
+                raise BadRecord(entry[wire.RECORD], cause, "Give the records the same features.")
+            self._names[entry[wire.NAME_HASH]] = name
+
+    def _is_strict(self) -> bool:
+        """BERT's pretraining records have no optional feature, packed or not."""
+        return any(name.endswith(MASKED_POSITIONS) for name in self._names.values())
+
+    def _batch(self, data: Array, entries: Array, records: range) -> Batch:
+        from mlpack.formats.containers import wire_decode as wire
+
+        hashes = entries[:, wire.NAME_HASH].copy()
+        is_strict = self._is_strict()
+        columns = {}
+        for name_hash, name in self._names.items():
+            own = entries.take(np.flatnonzero(hashes == name_hash), axis=0)
+            counts = np.bincount(own[:, wire.RECORD] - records.start, minlength=len(records))
+            if counts.max() > 1:
+                cause = f"the feature {brief(name)!r} is repeated"
+                raise BadRecord(records[np.argmax(counts > 1)], cause)
+            if is_strict and not counts.all():
+                cause = f"the feature {brief(name)!r} is missing"
+                raise BadRecord(records[np.argmin(counts)], cause, _SAME_FEATURES)
+            if len(own):
+                columns[name] = _with_nulls(self._column(name, data, own), is_present=counts == 1)
+        return ragged.batch_of(dict(sorted(columns.items())))
+
+    def _column(self, name: str, data: Array, entries: Array) -> Column:
+        """With one row for each entry."""
+        from mlpack.formats.containers import wire_decode as wire
+
+        starts = entries[:, wire.LIST_START].copy()
+        ends = entries[:, wire.LIST_END].copy()
+        try:
+            list_type = _list_type(name, entries[:, wire.LIST_TYPE], self._list_types)
+            if list_type == VARINT:
+                return _read_integers(name, data, starts, ends)
+            return _read_sized(name, data, starts, ends, list_type=list_type)
+        except BadRecord as bad:
+            bad.record = int(entries[bad.record, wire.RECORD])
+            raise
+
+
+def _with_nulls(column: Column, is_present: Array) -> Column:
+    if len(column) == len(is_present):
+        return column
+    values, offsets = ragged.split(column)
+    spread = offsets[offsets_from(is_present.astype(np.int64))]
+    return pa.LargeListArray.from_arrays(
+        ragged.to_arrow(spread), values, mask=ragged.to_arrow(~is_present)
     )
-    if broken >= 0 or not len(entries):
-        cause = f"the record is not a valid example of 1 to {MAX_FEATURES} features"
-        raise BadRecord(max(broken, 0), cause)
-
-    name_hashes = entries[:, wire.NAME_HASH].copy()
-    columns = {}
-    for first in entries[_first_of_each(name_hashes, len(starts))]:
-        name = chunk[first[wire.NAME_START] : first[wire.NAME_END]].decode(errors="replace")
-        own = entries.take(np.flatnonzero(name_hashes == first[wire.NAME_HASH]), axis=0)
-        _require_once_per_record(name, np.bincount(own[:, wire.RECORD], minlength=len(starts)))
-        list_type = _list_type(name, own[:, wire.LIST_TYPE], list_types)
-        list_starts = own[:, wire.LIST_START].copy()
-        list_ends = own[:, wire.LIST_END].copy()
-        if list_type == VARINT:
-            columns[name] = _read_integers(name, data, list_starts, list_ends)
-        else:
-            columns[name] = _read_sized(name, data, list_starts, list_ends, list_type=list_type)
-    return ragged.batch_of(dict(sorted(columns.items())))
-
-
-def require_same_features(names: list[str], earlier: list[str]) -> None:
-    if missing := set(earlier) - set(names):
-        raise BadRecord(0, f"the feature {brief(min(missing))!r} is missing", _SAME_FEATURES)
-    if extra := set(names) - set(earlier):
-        raise BadRecord(0, f"the records before this one lack the feature {brief(min(extra))!r}")
-
-
-def _first_of_each(name_hashes: Array, records: int) -> Array:
-    """Where each name first occurs. In a sound file the first record has them all."""
-    in_first_record = name_hashes[: len(name_hashes) // records]
-    if np.isin(name_hashes, in_first_record).all():
-        name_hashes = in_first_record
-    _, firsts = np.unique(name_hashes, return_index=True)
-    return firsts
-
-
-def _require_once_per_record(name: str, counts: Array) -> None:
-    if (counts != 1).any():
-        record = int(np.argmax(counts != 1))
-        fault = "repeated" if counts[record] else "missing"
-        raise BadRecord(record, f"the feature {brief(name)!r} is {fault}", _SAME_FEATURES)
 
 
 def _list_type(name: str, field_numbers: Array, list_types: Mapping[int, str]) -> str:

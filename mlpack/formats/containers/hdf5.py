@@ -15,6 +15,7 @@ from mlpack.errors import MlpackError, brief
 from mlpack.formats.batches import BATCH_BYTES
 from mlpack.formats.containers import hdf5_storage
 from mlpack.formats.containers.container import Container
+from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, batch_bounds, parts_by_rows
 from mlpack.places import PathLike
@@ -52,7 +53,7 @@ def read(part: Part) -> Iterator[Batch]:
 
 def notes(path: Path) -> list[str]:
     """Space that was set aside but never written reads like rows of the fill value."""
-    with _open(path) as (file, _):
+    with explaining_damage(path), _open(path) as (file, _):
         datasets, rows = _datasets_and_rows(file, str(path))
         blank = hdf5_storage.blank_last_rows(datasets, rows)
     if not blank:

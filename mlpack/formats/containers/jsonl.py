@@ -1,121 +1,156 @@
-"""JSON Lines, plain or gzip."""
+"""JSON objects, one for each row: as JSON Lines, in one array, or indented one after another."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import orjson
-import pyarrow as pa
 
-from mlpack.errors import MlpackError, brief
+from mlpack.arrays import Array
+from mlpack.errors import MlpackError
+from mlpack.formats.batches import BATCH_CELLS
 from mlpack.formats.compression import read_head
 from mlpack.formats.containers.container import Container
+from mlpack.formats.containers.json_values import BadLine, parse_lines
+from mlpack.formats.damage import explaining_damage
 from mlpack.formats.part import Part
-from mlpack.formats.text import decode_head, line_blocks
-from mlpack.sequences.layout import TOKENS
+from mlpack.formats.text import decode_head, line_blocks, utf8_pieces, whole_lines
 from mlpack.sequences.ragged import Batch
 
 MAX_DEPTH = 32
-_SIGN_OF_ROWS = re.compile(rf'\[\s*-?[0-9]|"{TOKENS}"')
-_PARSE_ERRORS = (pa.ArrowException, UnicodeError)
+MAX_KEYS = 2000  # in a file, at all depths; each becomes a column that every row has
+# An array of lists of numbers is data too, although it is refused for having no keys.
+_ARRAY_OF_ROWS = re.compile(r"\s*\[\s*(\{|\]\s*$|\[\s*-?[0-9])")
+_INDENTED_OBJECT = re.compile(r"\s*\{[ \t]*[\r\n]")
+_JSON_NAME = re.compile(r".*\.json(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
+_TOKENIZER = "tokenizer.json"  # its special tokens have `ids` and `tokens`
+_REMEDY = (
+    "Give one array of objects, or one object per line. If the file is damaged, copy it again."
+)
 
 
-def recognises(head: bytes) -> bool:
+class _Lines(NamedTuple):
+    blocks: Iterator[tuple[int, bytes]]  # each with the number of its first line
+    unit: str  # what such a line is in the file
+
+
+def starts_with_object(head: bytes) -> bool:
     return decode_head(head).lstrip().startswith("{")
 
 
+def recognises(head: bytes) -> bool:
+    return starts_with_object(head) or _is_array(head)
+
+
 def is_metadata(path: Path, tokens: str) -> bool:
-    """A `.json` file holds settings or statistics unless its first line has a list of numbers."""
-    if path.suffix.lower() != ".json":
+    """Whether this `.json` is known to hold no rows: it is one whole object, without tokens."""
+    if not _JSON_NAME.fullmatch(path.name):
         return False
-    head, _ = read_head(str(path))
-    first_line, _, _ = decode_head(head).lstrip().partition("\n")
-    return not _SIGN_OF_ROWS.search(first_line)
+    try:
+        with explaining_damage(path):
+            document = _only_object(str(path))
+    except MlpackError:  # reading its rows will say what is wrong
+        return False
+    if document is None:
+        return False
+    return path.name == _TOKENIZER or not _sign_of_tokens(tokens).search(document)
 
 
 def read(part: Part) -> Iterator[Batch]:
-    for first_line, block in line_blocks(part.path):
-        if not block.isspace():
-            yield from _parse_block(block, first_line, part.path)
+    from mlpack.formats.containers import json_scan
+
+    blocks, unit = _lines_of(part.path)
+    keys = json_scan.key_table(MAX_KEYS)
+    for line, block in blocks:
+        while block:
+            try:
+                end = _end_of_batch(block, keys)
+                lines = block[:end]
+                batches = [] if lines.isspace() else parse_lines(lines)
+            except BadLine as bad:
+                place = f"{unit} {line + bad.line}"
+                raise MlpackError(bad.cause, bad.remedy, part.path, place) from None
+            yield from batches
+            block = block[end:]
+            if block:
+                line += lines.count(b"\n")
 
 
-def _parse_block(block: bytes, first_line: int, path: str) -> list[Batch]:
-    _require_shallow(block, first_line, path)
-    try:
-        table = _parse(block)
-        inferred = pa.struct(table.schema)
-        as_written = _dates_as_text(inferred)
-        if as_written != inferred:
-            table = _parse(block, pa.schema(as_written))
-        table.validate(full=True)
-    except _PARSE_ERRORS as error:
-        raise _located_error(block, first_line, path, error) from None
-    return table.combine_chunks().to_batches()
+def _is_array(head: bytes) -> bool:
+    return _ARRAY_OF_ROWS.match(decode_head(head)) is not None
 
 
-def _parse(block: bytes, schema: pa.Schema | None = None) -> pa.Table:
-    from pyarrow import json
-
-    return json.read_json(
-        pa.BufferReader(block),
-        json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-        json.ParseOptions(explicit_schema=schema),
-    )
-
-
-def _dates_as_text(kind: pa.DataType) -> pa.DataType:
-    """Arrow turns text that looks like a date into a timestamp, which changes the user's values."""
-    if pa.types.is_list(kind):
-        return pa.list_(_dates_as_text(kind.value_type))
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_dates_as_text(field.type)) for field in kind])
-    return pa.string() if pa.types.is_timestamp(kind) else kind
+def _only_object(path: str) -> bytes | None:
+    """The file's text on one line, if it is one object. It stops reading at a second."""
+    if not starts_with_object(read_head(path)[0]):
+        return None
+    document = None
+    for _, block in whole_lines(_object_lines(path, is_array=False), path, "object"):
+        if document is not None or block.count(b"\n") > 1:
+            return None
+        document = block
+    return document
 
 
-def _require_shallow(block: bytes, first_line: int, path: str) -> None:
-    from mlpack.formats.containers.json_depth import first_too_deep
-
-    offset = first_too_deep(np.frombuffer(block, np.uint8), MAX_DEPTH)
-    if offset >= 0:
-        line = first_line + block.count(b"\n", 0, offset)
-        cause = f"the JSON nests deeper than {MAX_DEPTH} levels"
-        raise MlpackError(cause, "Flatten it.", path, f"line {line}")
+def _sign_of_tokens(tokens: str) -> re.Pattern[bytes]:
+    """A list under that key, perhaps by row number, or that name among `columns`, as pandas has."""
+    key = f'"{re.escape(tokens)}"'
+    as_list = rf'{key}\s*:\s*(\{{\s*"[0-9]+"\s*:\s*)?\[\s*[-0-9\[\]]'
+    as_column = rf'"columns"\s*:\s*\[[^\]]*{key}[^\]]*\].*"data"\s*:\s*\['
+    return re.compile(f"{as_list}|{as_column}".encode())
 
 
-def _located_error(block: bytes, first_line: int, path: str, error: Exception) -> MlpackError:
-    lines = block.split(b"\n")
-    culprit = _first_refused(lines)
-    cause, _, _ = str(error).partition(" in row ")
-    try:
-        orjson.loads(lines[culprit])
-    except orjson.JSONDecodeError as syntax:
-        cause = f"not valid JSON at column {syntax.colno}: {syntax.msg}"
-    remedy = "Write one whole JSON object per line, with the same type under each key."
-    return MlpackError(brief(cause), remedy, path, f"line {first_line + culprit}")
+def _lines_of(path: str) -> _Lines:
+    head, _ = read_head(path)
+    is_array = _is_array(head)
+    if is_array or _INDENTED_OBJECT.match(decode_head(head)):
+        objects = _object_lines(path, is_array=is_array)
+        return _Lines(whole_lines(objects, path, "object"), "object")
+    return _Lines(line_blocks(path), "line")
 
 
-def _first_refused(lines: list[bytes]) -> int:
-    """Bisect for the shortest run of lines that Arrow refuses. Its last line is the culprit."""
-    accepted = 0
-    refused = len(lines)
-    while refused - accepted > 1:
-        middle = (accepted + refused) // 2
-        try:
-            # The empty object keeps a run of blank lines from counting as an empty file.
-            _parse(b"\n".join([b"{}", *lines[:middle]])).validate(full=True)
-        except _PARSE_ERRORS:
-            refused = middle
-        else:
-            accepted = middle
-    return accepted
+def _object_lines(path: str, *, is_array: bool) -> Iterator[bytes]:
+    """The text in pieces, with each object on a line of its own and nothing between them."""
+    from mlpack.formats.containers import json_scan as scan
+
+    first, last = (scan.ARRAY, scan.NOTHING) if is_array else (scan.ANY_OBJECTS, scan.ANY_OBJECTS)
+    state = (first, 0, False, False)
+    objects = 0
+    for piece in utf8_pieces(path):
+        room = np.empty(2 * len(piece), np.uint8)
+        count, state = scan.one_object_per_line(np.frombuffer(piece, np.uint8), room, state)
+        lines = room[:count].tobytes()
+        objects += lines.count(b"\n")
+        yield lines
+        if state[0] == scan.BROKEN:
+            cause = "what stands here is not the next JSON object, or the end of the rows"
+            raise MlpackError(cause, _REMEDY, path, f"object {objects + 1}")
+    expected, depth, _, _ = state
+    if depth or expected != last:
+        raise MlpackError("the JSON is cut off", _REMEDY, path, f"object {objects + 1}")
+
+
+def _end_of_batch(block: bytes, keys: Array) -> int:
+    from mlpack.formats.containers import json_scan as scan
+
+    text = np.frombuffer(block, np.uint8)
+    end, status = scan.measure(text, keys, MAX_DEPTH, MAX_KEYS, BATCH_CELLS)
+    if status == scan.FITS:
+        return end
+    line = block.count(b"\n", 0, end)
+    if status == scan.TOO_DEEP:
+        raise BadLine(f"the JSON nests deeper than {MAX_DEPTH} levels", "Flatten it.", line)
+    cause = f"the rows up to here have over {MAX_KEYS:,} different keys, which is the limit"
+    remedy = "Write an object whose keys vary as a string, or as a list of keys and values."
+    raise BadLine(cause, remedy, line)
 
 
 CONTAINER = Container(
     name="jsonl",
-    title="JSON Lines (one object per line)",
+    title="JSON Lines or a JSON array",
     resembles=recognises,
     is_metadata=is_metadata,
     read=read,

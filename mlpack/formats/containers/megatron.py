@@ -14,6 +14,7 @@ from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError
 from mlpack.formats.containers.container import Container
 from mlpack.formats.containers.megatron_index import LEGACY_MAGIC, MAGIC, Index, blocks
+from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, batch_bounds, parts_by_rows
 from mlpack.places import PathLike, locate, size_of
@@ -108,12 +109,13 @@ def read_documents(part: Part, *, outline: bool = False) -> Iterator[Batch]:
 
 
 def notes(path: Path) -> list[str]:
-    with _open_index(path) as index:
+    """The sentence is the same for all shards, so that the summary has it once."""
+    with explaining_damage(path), _open_index(path) as index:
         if index.longest_document() <= 1:
             return []
     return [
-        f"{path.name} holds {index.documents:,} documents in {index.sequences:,} sequences. "
-        f"Each sequence is packed on its own, and the column {DOCUMENT!r} says whose it is. "
+        "These Megatron documents have several sequences. Each sequence is packed on its own, "
+        f"and the column {DOCUMENT!r} says where it belongs. "
         "`whole_documents=True` packs each document as one sequence."
     ]
 

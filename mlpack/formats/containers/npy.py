@@ -15,6 +15,7 @@ import numpy as np
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
 from mlpack.formats.containers.container import RESTORE, Container
+from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, parts_by_rows
 from mlpack.places import PathLike, locate
@@ -95,7 +96,7 @@ def read(part: Part) -> Iterator[Batch]:
 
 
 def notes(path: Path) -> list[str]:
-    with InputFile(path) as file:
+    with explaining_damage(path), InputFile(path) as file:
         rows, width = read_header(file).shape
     if rows != 1:
         return []

@@ -41,4 +41,5 @@ CONTAINER = Container(
     may_be_empty=True,
     may_be_compressed=True,
     is_records=True,
+    has_schema=False,
 )

@@ -11,7 +11,8 @@ import numpy as np
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
 from mlpack.formats.compression import open_decompressed
-from mlpack.formats.containers.features import BadRecord, decode_features, require_same_features
+from mlpack.formats.containers.features import BadRecord, FeatureDecoder
+from mlpack.formats.containers.record_index import IndexCheck
 from mlpack.sequences.ragged import Batch
 
 MAX_RECORD_BYTES = 64 << 20
@@ -28,13 +29,13 @@ class Dialect:
     verify_checksums: Callable[[bytes, Array], None] | None = None
 
 
-def read_records(path: str, dialect: Dialect) -> Iterator[Batch]:
-    """One batch for the whole records in each chunk of the file."""
+def read_records(path: str, dialect: Dialect, index: IndexCheck | None = None) -> Iterator[Batch]:
+    """The whole records in each chunk of the file, as one batch or a few."""
     from mlpack.formats.containers.wire_decode import find_records
 
     records_before = 0
     bytes_before = 0
-    known_features: list[str] = []
+    decoder = FeatureDecoder(nested=dialect.nested, list_types=dialect.list_types)
     rest = b""  # the start of a record that the last chunk cut
     next_size = 0
     with open_decompressed(path) as stream:
@@ -51,23 +52,25 @@ def read_records(path: str, dialect: Dialect) -> Iterator[Batch]:
                 if rest and not fresh:
                     cause = f"the file is cut off {len(rest):,} bytes into this record"
                     raise BadRecord(count, cause)
-                batch = _decode(chunk, offsets, dialect, known_features) if count else None
+                if index is not None:
+                    index.compare(bytes_before + offsets)
+                starts = offsets[:-1] + dialect.header_bytes
+                yield from decoder.decode(chunk, starts, ends=offsets[1:] - dialect.footer_bytes)
             except BadRecord as bad:
                 byte = bytes_before + offsets[bad.record]
                 place = f"record {records_before + bad.record} (byte {byte})"
                 raise MlpackError(bad.cause, bad.remedy, path, place) from None
 
-            if batch is not None:
-                known_features = batch.schema.names
-                yield batch
             if not fresh:
-                return
+                break
             if count and stream.seekable():
                 # Reading a few bytes again is cheaper than joining them to a whole chunk.
                 stream.seek(-len(rest), os.SEEK_CUR)
                 rest = b""
             records_before += count
             bytes_before += offsets[-1]
+    if index is not None:
+        index.finish()
 
 
 def _require_sound_framing(chunk: bytes, offsets: Array, next_size: int, dialect: Dialect) -> None:
@@ -79,16 +82,3 @@ def _require_sound_framing(chunk: bytes, offsets: Array, next_size: int, dialect
         raise BadRecord(len(offsets) - 1, cause)
     if dialect.verify_checksums is not None:
         dialect.verify_checksums(chunk, offsets)
-
-
-def _decode(chunk: bytes, offsets: Array, dialect: Dialect, known_features: list[str]) -> Batch:
-    batch = decode_features(
-        chunk,
-        starts=offsets[:-1] + dialect.header_bytes,
-        ends=offsets[1:] - dialect.footer_bytes,
-        nested=dialect.nested,
-        list_types=dialect.list_types,
-    )
-    if known_features:
-        require_same_features(batch.schema.names, known_features)
-    return batch

@@ -1,4 +1,4 @@
-"""TFRecord files of `tf.train.Example`, plain, gzip or zlib.
+"""TFRecord files of `tf.train.Example`, plain or compressed.
 
 A record is its size, a checksum of that, its content, and a checksum of the content.
 """
@@ -14,6 +14,7 @@ import numpy as np
 from mlpack.arrays import Array, offsets_from
 from mlpack.formats.containers.container import Container
 from mlpack.formats.containers.features import BYTES, VARINT, BadRecord
+from mlpack.formats.containers.record_index import IndexCheck, index_beside
 from mlpack.formats.containers.records import Dialect, read_records
 from mlpack.formats.part import Part
 from mlpack.sequences.ragged import Batch
@@ -44,7 +45,8 @@ def read(part: Part) -> Iterator[Batch]:
         list_types={1: BYTES, 2: "<f4", 3: VARINT},
         verify_checksums=_verify_checksums,
     )
-    return read_records(part.path, dialect)
+    index = index_beside(part.path)
+    return read_records(part.path, dialect, None if index is None else IndexCheck(part.path, index))
 
 
 def encode(features: Mapping[str, Array]) -> tuple[Array, Array]:
@@ -133,4 +135,5 @@ CONTAINER = Container(
     may_be_empty=True,
     may_be_compressed=True,
     is_records=True,
+    has_schema=False,
 )
