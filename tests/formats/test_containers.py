@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import as_multiset, bert_rows, padded, read_rows, round_trip
 from hypothesis import given, settings, strategies as st
+from stored_files import stored_rows
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.formats import reading
 from mlpack.sequences.layout import BERT_COLUMNS
 
 ROWS = bert_rows(12, longest=30)
@@ -32,14 +32,6 @@ CHATS = [
     },
     {"input_ids": [0, 0], "labels": [-100, 0], "tags": [], "when": "2021-03-04", "meta": None},
 ]
-
-
-def stored_rows(path):
-    rows = []
-    for part in reading.parts(str(path), reading.recognise(str(path))):
-        for _, batch in reading.read(part):
-            rows += batch.to_pylist()
-    return rows
 
 
 def ofrecord(row):
