@@ -131,6 +131,8 @@ def _is_stray(path: Path, root: Path, tokens: str) -> bool:
 
 
 def _refuse_unknown(path: Path) -> NoReturn:
+    if cause := reading.explain_unknown(str(path)):
+        raise MlpackError(cause, "Correct its header, or move it away.", path)
     is_empty = not path.stat().st_size
     cause = "the file is empty" if is_empty else "its content is in no known format"
     raise MlpackError(
