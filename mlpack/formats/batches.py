@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mlpack.arrays import Array, offsets_from
+from mlpack.formats.casting import cast, is_view, storable_type
 from mlpack.formats.part import batch_bounds
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import BATCH_VALUES, Batch, Column
@@ -21,7 +22,7 @@ _VIEW_BYTES = 16  # of which the first four are the value's size
 def bounded(batch: Batch, schema: pa.Schema | None = None) -> Iterator[Batch]:
     """The same rows in decoded batches of about `BATCH_BYTES`, with the types of `schema`."""
     stored = batch.schema if schema is None else schema
-    decoded = pa.schema([field.with_type(_decoded_type(field.type)) for field in stored])
+    decoded = pa.schema([field.with_type(storable_type(field.type)) for field in stored])
     is_decoded = decoded == batch.schema
     # A batch that is only a little over is not worth cutting.
     if is_decoded and batch.get_total_buffer_size() <= 2 * BATCH_BYTES:
@@ -30,24 +31,8 @@ def bounded(batch: Batch, schema: pa.Schema | None = None) -> Iterator[Batch]:
     offsets = sum(map(_byte_offsets, batch.columns), np.arange(batch.num_rows + 1))
     for start, stop in batch_bounds(offsets, BATCH_BYTES):
         rows = batch.slice(start, stop - start)
-        # A slice would keep the whole batch alive, and cast all the values under its lists.
-        yield rows if is_decoded else pa.concat_batches([rows]).cast(decoded)
-
-
-def without_empty_objects(batch: Batch) -> Batch:
-    """Parquet cannot store a struct without fields, such as JSON's `{}`, so that becomes null."""
-    if not any(_has_empty_struct(kind) for kind in batch.schema.types):
-        return batch
-    columns = [_empty_structs_as_nulls(column) for column in batch.columns]
-    return pa.RecordBatch.from_arrays(columns, names=batch.schema.names)
-
-
-def child_types(kind: pa.DataType) -> list[pa.DataType]:
-    return [kind.field(index).type for index in range(kind.num_fields)]
-
-
-def is_view(kind: pa.DataType) -> bool:
-    return pa.types.is_string_view(kind) or pa.types.is_binary_view(kind)
+        # Without a copy, Arrow would cast all the values under a slice's lists.
+        yield rows if is_decoded else cast(pa.concat_batches([rows]), decoded)
 
 
 def offset_type(kind: pa.DataType) -> np.dtype | None:
@@ -57,17 +42,6 @@ def offset_type(kind: pa.DataType) -> np.dtype | None:
     if kind in (pa.large_string(), pa.large_binary()) or pa.types.is_large_list(kind):
         return np.dtype("<i8")
     return None
-
-
-def _decoded_type(kind: pa.DataType) -> pa.DataType:
-    """Dictionaries and views let many rows share one value, which packs store for each."""
-    if pa.types.is_dictionary(kind) or is_view(kind):
-        return ragged.plain_type(kind)
-    if ragged.is_list(kind) and _decoded_type(kind.value_type) != kind.value_type:
-        return pa.large_list(_decoded_type(kind.value_type))
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_decoded_type(field.type)) for field in kind])
-    return kind
 
 
 def _byte_offsets(column: Column) -> Array:
@@ -110,26 +84,3 @@ def _fixed_bytes(kind: pa.DataType) -> int:
 def _second_buffer(column: Column, dtype: np.dtype, count: int) -> Array:
     """The first is the one that marks nulls."""
     return np.frombuffer(column.buffers()[1], dtype, count, column.offset * dtype.itemsize)
-
-
-def _has_empty_struct(kind: pa.DataType) -> bool:
-    if not kind.num_fields:
-        return pa.types.is_struct(kind)
-    return any(map(_has_empty_struct, child_types(kind)))
-
-
-def _empty_structs_as_nulls(column: Column) -> Column:
-    kind = column.type
-    if not _has_empty_struct(kind):
-        return column
-    if not kind.num_fields:
-        return pa.nulls(len(column))
-    if pa.types.is_struct(kind):
-        fields = [_empty_structs_as_nulls(field) for field in column.flatten()]
-        return pa.StructArray.from_arrays(fields, names=kind.names, mask=column.is_null())
-    if ragged.is_list(kind):
-        values, offsets = ragged.split(column)
-        return pa.LargeListArray.from_arrays(
-            ragged.to_arrow(offsets), _empty_structs_as_nulls(values), mask=column.is_null()
-        )
-    return column

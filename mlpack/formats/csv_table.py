@@ -77,8 +77,11 @@ def _heads_a_table(header: Header, required: Collection[str], lines: list[str]) 
     places = [header.names.index(name) for name in required]
     for line in lines[header.line :]:
         cells = _cells(line, header.delimiter)
-        is_row = max(places) < len(cells) and not any(cells[len(header.names) :])
-        if is_row and any(_NUMBER.fullmatch(cells[place].strip()) for place in places):
+        if max(places) >= len(cells) or any(cells[len(header.names) :]):
+            continue
+        # Between spaces, any sentence with a number in it would pass for a row.
+        is_whole = header.delimiter != " " or len(cells) >= len(header.names)
+        if is_whole and any(_NUMBER.fullmatch(cells[place].strip()) for place in places):
             return True
     return False
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from mlpack.errors import MlpackError
 from mlpack.files import explaining_os_errors
-from mlpack.formats.batches import bounded, without_empty_objects
+from mlpack.formats.batches import bounded
 from mlpack.formats.compression import is_compressed, read_head
 from mlpack.formats.containers import (
     arrow_ipc,
@@ -100,7 +100,7 @@ def read(
         stored = container.read_columns(part, columns)
     else:
         stored = container.read(part)
-    batches = (piece for batch in stored for piece in bounded(without_empty_objects(batch)))
+    batches = (piece for batch in stored for piece in bounded(batch))
     row = part.first_row
     while True:
         with explaining_damage(part.path, f"from row {row}"):

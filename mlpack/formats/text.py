@@ -37,21 +37,26 @@ def utf8_pieces(path: str, stop: int | None = None) -> Iterator[bytes]:
 
 def whole_lines(pieces: Iterable[bytes], path: str, unit: str) -> Iterator[tuple[int, bytes]]:
     """Like `line_blocks`, for text in pieces. `unit` is what an error calls a line."""
+    lines = b""  # they wait, so that a last line without an end can join them
     pending = b""
     line = 1
     for piece in pieces:
         pending += piece
         end = _end_of_whole_lines(pending)
         if end:
+            if lines:
+                yield line, lines
+                line += lines.count(b"\n")
             lines = _with_lf(pending[:end])
             pending = pending[end:]
-            yield line, lines
-            line += lines.count(b"\n")
         elif len(pending) > MAX_LINE_BYTES + len(b"\r"):
+            line += lines.count(b"\n")
             cause = f"the {unit} is over the limit of {MAX_LINE_BYTES:,} bytes"
             raise MlpackError(cause, "Write one row per line.", path, f"{unit} {line}")
     if pending:
-        yield line, _with_lf(pending + b"\n")
+        lines += _with_lf(pending + b"\n")
+    if lines:
+        yield line, lines
 
 
 def _byte_blocks(path: str, stop: int | None) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""Whatever happens to a file, its reader gives the true rows or a refusal, if the format can tell."""
+"""A damaged file gives its true rows or a refusal, wherever its format can tell."""
 
 import bz2
 import gzip

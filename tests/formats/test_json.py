@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from helpers import round_trip
+from helpers import read_rows, round_trip
 from hypothesis import given, settings, strategies as st
 from stored_files import json_lines, stored_batches, stored_rows
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.formats import text
+from mlpack.formats import casting, text
 from mlpack.formats.batches import BATCH_CELLS
-from mlpack.formats.containers import json_values, jsonl
+from mlpack.formats.containers import json_values, jsonl, parquet
 
 ROWS = [
     {"input_ids": [4, 5, 6], "title": 'a "}], {" \\', "turns": [{"by": "caf\u00e9"}]},
@@ -68,21 +68,34 @@ def test_odd_values_survive_packing():
         {"input_ids": [1], "id": 2**64 - 1, "tags": [None], "loss": math.inf, "meta": {}},
         {"input_ids": [2, 3], "id": 2**53 + 1, "tags": [None] * 3, "loss": math.nan, "meta": {}},
     ]
-    nested = {"calls": [{"arguments": {}, "name": "f"}] * 4}
-    Path("in").write_bytes(json_lines(row | nested for row in rows))
+    Path("in").write_bytes(json_lines(rows))
     back = round_trip("in")
     assert [row["id"] for row in back] == [2**64 - 1, 2**53 + 1]
     assert [row["tags"] for row in back] == [[None], [None] * 3]
     assert back[0]["loss"] == math.inf and math.isnan(back[1]["loss"])
     assert back[0]["meta"] is None
-    assert back[0]["calls"] == [{"arguments": None, "name": "f"}] * 4
     assert mlpack.audit("packed", source="in").verdict == "pass"
+
+
+def test_lists_of_nothing_can_be_cast_and_stored():
+    calls = [{"arguments": {}, "notes": [None] * 3, "name": "f"}] * 4
+    Path("in").write_bytes(json_lines([{"calls": calls}, {"calls": None}]))
+    (batch,) = stored_batches("in")
+    parquet.write(Path("out"), [batch])
+    expected = [{"arguments": None, "notes": [None] * 3, "name": "f"}] * 4
+    assert read_rows("out") == [{"calls": expected}, {"calls": None}]
+
+    wider = pa.struct([pa.field("id", pa.int8()), *batch["calls"].type.value_type])
+    widened = casting.cast(batch, pa.schema({"calls": pa.large_list(wider)}))
+    widened.validate(full=True)
+    assert widened["calls"].to_pylist() == [[call | {"id": None} for call in expected], None]
 
 
 def optional(values):
     return st.none() | values
 
 
+@pytest.mark.slow
 @given(
     st.lists(
         st.fixed_dictionaries(

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from mlpack.arrays import offsets_from
 from mlpack.errors import MlpackError
 from mlpack.formats.batches import BATCH_BYTES, bounded
+from mlpack.formats.casting import cast
 from mlpack.formats.containers.container import RESTORE, Container
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, even_ranges
@@ -181,10 +182,10 @@ def write(path: Path, batches: Iterable[Batch], metadata: dict[str, str] | None 
             write_batch_size=1 << 14,
         ) as writer,
     ):
-        writer.write_batch(first.cast(schema))
+        writer.write_batch(cast(first, schema))
         del first  # or it would stay in memory to the end
         for batch in batches:
-            writer.write_batch(batch.cast(schema))
+            writer.write_batch(cast(batch, schema))
 
 
 def _leaf_path(field: pa.Field) -> str:
