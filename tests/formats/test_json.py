@@ -135,8 +135,8 @@ def test_keys_that_vary_are_read_in_bounded_batches_up_to_a_limit():
     assert max(batch.num_rows for batch in batches) * 500 <= BATCH_CELLS
 
     # The same key under another parent is another column.
-    Path("in").write_bytes(json_lines({f"a{row // 50}": {row % 50: 1}} for row in range(2500)))
-    with pytest.raises(MlpackError, match="over 2,000 different keys"):
+    Path("in").write_bytes(json_lines({f"a{row // 50}": {row % 50: 1}} for row in range(1000)))
+    with pytest.raises(MlpackError, match="over 1,000 different keys"):
         stored_rows("in")
 
 

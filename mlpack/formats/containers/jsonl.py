@@ -21,7 +21,7 @@ from mlpack.formats.text import decode_head, line_blocks, utf8_pieces, whole_lin
 from mlpack.sequences.ragged import Batch
 
 MAX_DEPTH = 32
-MAX_KEYS = 2000  # in a file, at all depths; each becomes a column that every row has
+MAX_KEYS = 1000  # in a file, at all depths; each becomes a column that every row has
 # An array of lists of numbers is data too, although it is refused for having no keys.
 _ARRAY_OF_ROWS = re.compile(r"\s*\[\s*(\{|\]\s*$|\[\s*-?[0-9])")
 _INDENTED_OBJECT = re.compile(r"\s*\{[ \t]*[\r\n]")

@@ -91,17 +91,18 @@ def parts(path: str) -> list[Part]:
 def read(part: Part, columns: Sequence[str] | None = None) -> Iterator[Batch]:
     with InputFile(part.path) as file:
         metadata = pq.read_metadata(file)
-        groups = range(part.start, metadata.num_row_groups if part.stop is None else part.stop)
-        stored = _reader(file, metadata).schema_arrow
-        # Left encoded, these show their decoded size before they take it.
-        shared = {chunk.path_in_schema for chunk in _chunks(metadata, groups) if _is_shared(chunk)}
-        reader = _reader(file, metadata, as_dictionaries=sorted(shared))
-        for group in groups:
-            for batch in _read_group(reader, group, columns):
-                if shared:
-                    yield from bounded(batch, pa.schema(map(stored.field, batch.schema.names)))
-                else:
-                    yield batch
+        stop = metadata.num_row_groups if part.stop is None else part.stop
+        plain = _reader(file, metadata)
+        for group in range(part.start, stop):
+            chunks = _chunks(metadata, [group])
+            shared = [chunk.path_in_schema for chunk in chunks if _is_shared(chunk)]
+            if not shared:
+                yield from _read_group(plain, group, columns)
+                continue
+            # Left encoded, these columns show their decoded size before they take it.
+            stored = plain.schema_arrow
+            for batch in _read_group(_reader(file, metadata, shared), group, columns):
+                yield from bounded(batch, pa.schema(map(stored.field, batch.schema.names)))
 
 
 def _reader(
@@ -129,13 +130,15 @@ def _first_page(chunk: pq.ColumnChunkMetaData) -> int:
 
 
 def _is_shared(chunk: pq.ColumnChunkMetaData) -> bool:
-    """Whether it holds text or bytes, and its rows only point into a dictionary."""
+    """Whether it holds text or bytes, and its rows only point into a small dictionary."""
     if chunk.physical_type != "BYTE_ARRAY" or not chunk.has_dictionary_page:
         return False
     if any(encoding.startswith("DELTA") for encoding in chunk.encodings):
         return False  # Arrow cannot read such pages into a dictionary
-    row_bytes = _first_page(chunk) + chunk.total_compressed_size - chunk.data_page_offset
-    return row_bytes <= _MAX_INDEX_BYTES * chunk.num_values + _PAGE_HEADER_BYTES
+    index_bytes = _MAX_INDEX_BYTES * chunk.num_values + _PAGE_HEADER_BYTES
+    if chunk.total_uncompressed_size > index_bytes + BATCH_BYTES:
+        return False  # each batch would get a copy of the dictionary
+    return _first_page(chunk) + chunk.total_compressed_size - chunk.data_page_offset <= index_bytes
 
 
 def _read_group(file: pq.ParquetFile, group: int, columns: Sequence[str] | None) -> Iterator[Batch]:
