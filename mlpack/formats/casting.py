@@ -14,8 +14,8 @@ def child_types(kind: pa.DataType) -> list[pa.DataType]:
 
 
 def cast(batch: Batch, schema: pa.Schema) -> Batch:
-    """Like `batch.cast`, which breaks a list whose items, or a field of them, are all null."""
-    if not any(map(_has_untyped, batch.schema.types)):
+    """Like `batch.cast`, which breaks lists of nulls, and cannot decode a dictionary of views."""
+    if not any(map(_trips_arrow, batch.schema.types)):
         return batch.cast(schema)
     columns = [_cast(*pair) for pair in zip(batch.columns, schema.types, strict=True)]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
@@ -47,17 +47,21 @@ def _is_untyped(kind: pa.DataType) -> bool:
     return pa.types.is_null(kind) or (pa.types.is_struct(kind) and not kind.num_fields)
 
 
-def _has_untyped(kind: pa.DataType) -> bool:
-    return _is_untyped(kind) or any(map(_has_untyped, child_types(kind)))
+def _trips_arrow(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return is_view(kind.value_type)
+    return _is_untyped(kind) or any(map(_trips_arrow, child_types(kind)))
 
 
 def _cast(column: Column, kind: pa.DataType) -> Column:
     if column.type == kind:
         return column
-    if not _has_untyped(column.type):
+    if not _trips_arrow(column.type):
         return column.cast(kind)
     if pa.types.is_null(column.type) or (_is_untyped(column.type) and pa.types.is_null(kind)):
         return pa.nulls(len(column), kind)
+    if pa.types.is_dictionary(column.type):
+        return column.dictionary.cast(kind).take(column.indices)
     mask = column.is_null() if column.null_count else None
     if pa.types.is_struct(column.type) and pa.types.is_struct(kind):
         stored = {field.name: column.field(place) for place, field in enumerate(column.type)}

@@ -61,7 +61,8 @@ def recognise(path: PathLike) -> Container | None:
 
 def explain_unknown(path: PathLike) -> str | None:
     """Why a file that is nearly in a known format is not, as the cause of an error."""
-    return lengths.explain_missing_column(_head_of(path))
+    head = _head_of(path)
+    return jsonl.explain_preamble(head) or lengths.explain_missing_column(head)
 
 
 def _head_of(path: PathLike) -> bytes:

@@ -78,6 +78,8 @@ def every_type():
         pa.struct({"x": pa.int8(), "y": pa.string()}): [{"x": 1, "y": "z"}, None, {"x": None}],
     }
     columns = [pa.array((some * 70)[:70], kind) for kind, some in values.items()]
+    views = pa.array(words, pa.string_view())  # as Polars stores categories
+    columns.append(pa.DictionaryArray.from_arrays([0, 3, None, 2, 4] * 14, views))
     columns.append(pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(280).reshape(70, 2, 2)))
     return pa.table(columns, names=[f"c{place}" for place in range(len(columns))])
 

@@ -200,8 +200,9 @@ def test_prose_is_no_table(name, content):
     [
         ("length,frequency\n5,3\n", "no column 'count', only length, frequency"),
         ("Title\nTokens;Counts\n5;3\n", "no column 'length', only tokens, count"),
+        ('// rows\n[{"input_ids": [1]}]', "first line is not JSON"),
     ],
 )
-def test_a_table_says_which_column_it_lacks(content, expected):
+def test_a_file_that_is_nearly_known_says_what_is_wrong(content, expected):
     Path("t.csv").write_text(content)
     assert expected in reading.explain_unknown("t.csv")

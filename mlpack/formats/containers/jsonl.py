@@ -25,6 +25,7 @@ MAX_KEYS = 1000  # in a file, at all depths; each becomes a column that every ro
 # An array of lists of numbers is data too, although it is refused for having no keys.
 _ARRAY_OF_ROWS = re.compile(r"\s*\[\s*(\{|\]\s*$|\[\s*-?[0-9])")
 _INDENTED_OBJECT = re.compile(r"\s*\{[ \t]*[\r\n]")
+_AFTER_PREAMBLE = re.compile(r'\s*(#|//|/\*|```).*\n\s*\[?\s*\{\s*"')
 _JSON_NAME = re.compile(r".*\.json(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
 _TOKENIZER = "tokenizer.json"  # its special tokens have `ids` and `tokens`
 _REMEDY = (
@@ -43,6 +44,13 @@ def starts_with_object(head: bytes) -> bool:
 
 def recognises(head: bytes) -> bool:
     return starts_with_object(head) or _is_array(head)
+
+
+def explain_preamble(head: bytes) -> str | None:
+    """For JSON below a comment, or below a Markdown fence."""
+    if _AFTER_PREAMBLE.match(decode_head(head)):
+        return "its first line is not JSON, which has no comments or fences"
+    return None
 
 
 def is_metadata(path: Path, tokens: str) -> bool:
