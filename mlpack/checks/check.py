@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mlpack.checks.checker import Checker
-from mlpack.checks.inputs import Inputs, expand, find_outside_traces, matching_paths, sort_inputs
+from mlpack.checks.inputs import Inputs, expand, matching_paths, sort_inputs
 from mlpack.checks.judge import Policy
 from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInput
 from mlpack.checks.rules.scope import official_spelling
+from mlpack.checks.set_traces import find_outside_traces
 from mlpack.checks.source_input import SourceInput
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, explaining_os_errors

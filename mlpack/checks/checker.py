@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from mlpack.checks.catalogue import Evidence
-from mlpack.checks.inputs import traces_in
 from mlpack.checks.judge import apply_rules
 from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInput
 from mlpack.checks.rule_files import RuleSet, Scope, load_rules, with_official_rules
 from mlpack.checks.rules.batch.logged import LoggedBatch
+from mlpack.checks.set_traces import traces_in
 from mlpack.checks.source_input import SourceInput
 from mlpack.errors import MlpackError
 from mlpack.evidence.packed.charts import charts_of_packed

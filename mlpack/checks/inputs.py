@@ -7,24 +7,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mlpack.checks.set_traces import each_cache_once, is_rank_file, is_trace_file
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, is_file, is_folder, natural_key
 from mlpack.places import is_url, locate, matches_of, real_name, refresh
 from mlpack.sources.manifest import MANIFEST, sidecar_folder
 from mlpack.submission.log_files import looks_like_log
 from mlpack.submission.tree import (
-    TRACES_FOLDER,
     Location,
     find_result_sets,
     is_result_name,
     locate_logs,
 )
-from mlpack.traces.folders import RANK_FILE, run_files
-from mlpack.traces.megatron_cache import find_cache, is_index_cache
+from mlpack.traces.folders import run_files
+from mlpack.traces.megatron_cache import is_index_cache
 from mlpack.traces.trace_files import SHAPE, looks_like_trace
-
-_TRACE_SUFFIXES = (".parquet", ".csv", ".jsonl", ".gz")
-_NOTE_SUFFIXES = (".md", ".txt")
 
 
 @dataclass
@@ -74,7 +71,7 @@ def sort_inputs(paths: list[Path]) -> Inputs:
             raise MlpackError("this is neither a trace nor an MLLOG log", SHAPE, path, "line 1")
     inputs.sets = _each_set_once(inputs.sets, locate_logs(logs))
     _require_separate_runs(inputs.traces)
-    inputs.traces = _each_cache_once(inputs.traces)
+    inputs.traces = each_cache_once(inputs.traces)
     if inputs.traces and len(inputs.sets) > 1:
         cause = f"these traces could belong to any of {len(inputs.sets)} result sets"
         remedy = (
@@ -83,51 +80,6 @@ def sort_inputs(paths: list[Path]) -> Inputs:
         )
         raise MlpackError(cause, remedy, inputs.traces[0])
     return inputs
-
-
-def find_outside_traces(root: Path, sets: list[Location]) -> dict[Location, list[Path]]:
-    """Under `root`, a set's runs are in `[<organisation>/]<system>/<benchmark>/`."""
-    refresh(root)
-    owners: dict[Path, Location] = {}
-    for location in sets:
-        folders = [root / str(name) for name in _mirrored_names(location)]
-        folder = next(filter(is_folder, folders), None)
-        if folder is not None and owners.setdefault(folder, location) is not location:
-            cause = f"these traces could belong to {owners[folder].folder} or {location.folder}"
-            remedy = "Put them under <organisation>/<system>/<benchmark>/, a round at a time."
-            raise MlpackError(cause, remedy, folder)
-    traces = {location: _runs_in(folder) for folder, location in owners.items()}
-    if not any(traces.values()):
-        cause = "it holds no traces for the result sets that were given"
-        raise MlpackError(cause, "Put each set's runs in <system>/<benchmark>/ under it.", root)
-    return traces
-
-
-def _mirrored_names(location: Location) -> list[Path]:
-    if location.system_folder is None:
-        return []
-    results = Path(os.path.abspath(location.system_folder)).parent
-    name = Path(os.path.abspath(location.folder)).relative_to(results)
-    return [results.parent.name / name, name]
-
-
-def _runs_in(folder: Path) -> list[Path]:
-    runs = [
-        path
-        for path in sorted(folder.iterdir(), key=natural_key)
-        if not path.name.startswith((".", "_")) and path.suffix not in _NOTE_SUFFIXES
-    ]
-    return [folder] if runs and all(map(_is_rank_file, runs)) else _each_cache_once(runs)
-
-
-def traces_in(location: Location) -> list[Path]:
-    """Each entry of a set's `traces/` is one run, and so is each trace that lies among its logs."""
-    folder = location.folder / TRACES_FOLDER
-    runs = _runs_in(folder) if location.whole and os.path.isdir(folder) else []
-    for path in location.other_files:
-        if path.suffix in _TRACE_SUFFIXES and _is_trace_file(path):
-            runs.append(path)
-    return _each_cache_once(runs)
 
 
 def _stored_trace(path: Path) -> Path:
@@ -166,8 +118,8 @@ def _add_folder(folder: Path, inputs: Inputs) -> None:
 def _holds_traces(folder: Path) -> bool:
     if is_index_cache(folder):
         return True
-    has_traces = any(map(_is_trace_file, folder.iterdir()))
-    has_runs = any(is_file(path) and _is_rank_file(path) for path in folder.glob("*/*"))
+    has_traces = any(map(is_trace_file, folder.iterdir()))
+    has_runs = any(is_file(path) and is_rank_file(path) for path in folder.glob("*/*"))
     # For a folder of several runs, `run_files` raises an error that says how to name them.
     return (has_traces or has_runs) and bool(run_files(folder))
 
@@ -180,15 +132,6 @@ def _each_set_once(from_folders: list[Location], from_logs: list[Location]) -> l
     return [*by_folder.values(), *others]
 
 
-def _each_cache_once(traces: list[Path]) -> list[Path]:
-    """A pattern matches all the files of Megatron's index cache, which are one run."""
-    runs: dict[str, Path] = {}
-    for path in traces:
-        key = real_name(find_cache(path).description_file) if is_index_cache(path) else str(path)
-        runs.setdefault(key, path)
-    return list(runs.values())
-
-
 def _require_separate_runs(traces: list[Path]) -> None:
     real_paths = set()
     folders_of_ranks = set()
@@ -196,16 +139,8 @@ def _require_separate_runs(traces: list[Path]) -> None:
         if real_name(path) in real_paths:
             raise MlpackError("this trace is given twice", "Give each run once.", path)
         real_paths.add(real_name(path))
-        if _is_rank_file(path):
+        if is_rank_file(path):
             if path.parent in folders_of_ranks:
                 cause = "these are the ranks of one run, not runs"
                 raise MlpackError(cause, f"Give their folder: {path.parent}", path)
             folders_of_ranks.add(path.parent)
-
-
-def _is_trace_file(path: Path) -> bool:
-    return is_file(path) and looks_like_trace(path)
-
-
-def _is_rank_file(path: Path) -> bool:
-    return RANK_FILE.fullmatch(path.name) is not None

@@ -1,56 +1,27 @@
-"""The official RCP verdict: does a result set converge faster than the reference allows?
-
-The official checker finds its events by words anywhere in a line, and so does this.
-"""
+"""The official RCP verdict: does a result set converge faster than the reference allows?"""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from mlpack.errors import brief
 from mlpack.submission import official
-from mlpack.submission.events import Event, Log, as_number
+from mlpack.submission.events import Log, as_number
 from mlpack.submission.progress import unit_of
 from mlpack.submission.reference_points import Point, Reference
-from mlpack.submission.requirements import show
-
-# The other benchmarks, and so all new ones, log their progress as `samples_count`.
-_COUNTED_BY_EPOCH_NUM = {
-    "bert",
-    "cosmoflow",
-    "deepcam",
-    "dlrm_dcnv2",
-    "gnn",
-    "gpt3",
-    "maskrcnn",
-    "oc20",
-    "openfold",
-    "resnet",
-    "retinanet",
-    "rgat",
-    "rnnt",
-    "ssd",
-    "unet3d",
-}
-_UNKNOWN_TO_CHECKER = ("dlrm", "minigo")  # it raises KeyError on these
-_WORDS_READ = (
-    "global_batch_size",
-    "submission_benchmark",
-    "eval_error",
-    "eval_accuracy",
-    "run_stop",
+from mlpack.submission.run_lengths import (
+    NEVER,
+    LengthReader,
+    Undecidable,
+    common_value,
+    counted_field,
 )
-_NEVER = 1e9  # the length that it gives a run that does not converge
+
+_UNKNOWN_TO_CHECKER = ("dlrm", "minigo")  # it raises KeyError on these
 _LLAMA_405B_ALLOWANCE = 46_080  # samples: one evaluation interval, from round 5.0
-# Stable Diffusion has converged at the first checkpoint that meets both.
-_MAX_FID = 90.0
-_MIN_CLIP = 0.15
 
 
 @dataclass(frozen=True)
@@ -80,10 +51,6 @@ class Convergence:
     comparison: Comparison | None = None
 
 
-class _Undecidable(Exception):
-    """The official checker would raise an exception on these logs."""
-
-
 def judge_convergence(
     logs: Sequence[Log],
     ruleset: str,
@@ -98,23 +65,23 @@ def judge_convergence(
     """
     sound = [log for log in logs if log.path not in damaged] or logs
     try:
-        benchmark = _common_value(sound, "submission_benchmark")
-        batch_size = _common_value(sound, "global_batch_size")
+        benchmark = common_value(sound, "submission_benchmark")
+        batch_size = common_value(sound, "global_batch_size")
         if benchmark != reference.benchmark:
-            raise _Undecidable("the logs name no benchmark")
+            raise Undecidable("the logs name no benchmark")
         if benchmark in _UNKNOWN_TO_CHECKER or not reference.points:
             return _without_reference(benchmark)
-        reader = _LengthReader(benchmark, ruleset, bert_train_samples and benchmark == "bert")
+        reader = LengthReader(benchmark, ruleset, bert_train_samples and benchmark == "bert")
         lengths = [reader.read(log, is_damaged=log.path in damaged) for log in logs]
-    except _Undecidable as cause:
+    except Undecidable as cause:
         consequence = "convergence cannot be judged (the official checker raises an exception)"
         return Convergence(ok=None, message=f"{cause}, so {consequence}")
     if as_number(batch_size) is None:
         return Convergence(ok=False, message="no log gives global_batch_size as a number")
     dropped = official.dropped_runs(benchmark)
-    failed = lengths.count(_NEVER)
+    failed = lengths.count(NEVER)
     if failed > dropped:
-        names = [log.path.name for log, at in zip(logs, lengths, strict=True) if at == _NEVER]
+        names = [log.path.name for log, at in zip(logs, lengths, strict=True) if at == NEVER]
         listed = brief(", ".join(names), 80)
         message = f"{failed} runs do not end in success ({listed}), where {dropped} may fail"
         return Convergence(ok=False, message=message, unconverged=failed)
@@ -146,15 +113,12 @@ def _judge_lengths(
     lowest = point.lowest_mean(official.required_runs(reference.benchmark) or 0)
     if reference.benchmark == "llama31_405b" and official.version(ruleset) >= (5,):
         lowest -= _LLAMA_405B_ALLOWANCE
-    field = "epoch_num" if reference.benchmark in _COUNTED_BY_EPOCH_NUM else "samples_count"
-    if reference.benchmark == "stable_diffusion":
-        field = _checkpoint_key(ruleset)
     comparison = Comparison(
-        lengths=[length for length in lengths if length != _NEVER],
+        lengths=[length for length in lengths if length != NEVER],
         mean=fmean(counted),
         point=point,
         lowest=lowest or point.mean,
-        unit=unit_of(reference.benchmark, field, point.mean),
+        unit=unit_of(reference.benchmark, counted_field(reference.benchmark, ruleset), point.mean),
     )
     message = (
         f"the runs converge at {comparison.mean:,.7g} {comparison.unit} on average; "
@@ -187,101 +151,3 @@ def _with_doubt_on_pruning(
         f"without them the limit is {other.comparison.lowest:,.7g}"
     )
     return replace(verdict, message=f"{verdict.message}. {doubt}")
-
-
-def _common_value(logs: Sequence[Log], word: str) -> Any:
-    first = _last_value(logs[0], word)
-    for log in logs:
-        value = _last_value(log, word)
-        if value != first:
-            raise _Undecidable(
-                f"{word} is {_stated(first)} in {logs[0].path.name} "
-                f"but {_stated(value)} in {log.path.name}"
-            )
-    return first
-
-
-def _stated(value: object) -> str:
-    return "not given" if value is None else show(value)
-
-
-def _last_value(log: Log, word: str) -> Any:
-    for event in reversed(log.events):
-        if word in event.full_string:
-            return event.logged
-    return None
-
-
-@dataclass(frozen=True)
-class _LengthReader:
-    """Reads the epochs or samples that a run took to converge."""
-
-    benchmark: str
-    ruleset: str
-    by_train_samples: bool
-
-    def read(self, log: Log, *, is_damaged: bool) -> float:
-        if is_damaged:
-            with suppress(_Undecidable):
-                return self._length(log)
-            return _NEVER
-        for broken in log.broken:
-            if any(word in broken.text for word in _WORDS_READ):
-                raise _Undecidable(f"line {broken.line} of {log.path.name} is broken")
-        return self._length(log)
-
-    def _length(self, log: Log) -> float:
-        evaluations = _Evaluations(self.benchmark, self.ruleset)
-        length = _NEVER
-        try:
-            for event in log.events:
-                text = event.full_string
-                if self.by_train_samples:
-                    if "train_samples" in text:
-                        evaluations.reached = event.logged
-                elif "eval_accuracy" in text or "eval_error" in text:
-                    evaluations.add(event)
-                if event.key == "run_stop":
-                    succeeded = event.metadata["status"] == "success"
-                    length = evaluations.length() if succeeded else _NEVER
-        except KeyError as key:
-            raise _Undecidable(f"{log.path.name} lacks {key} at line {event.lineno}") from None
-        except (TypeError, ValueError):
-            cause = f"{log.path.name} has no usable evaluation at line {event.lineno}"
-            raise _Undecidable(cause) from None
-        return length
-
-
-def _checkpoint_key(ruleset: str) -> str:
-    return "step_num" if ruleset == "3.1.0" else "samples_count"
-
-
-class _Evaluations:
-    """Follows how far a run has got, in its benchmark's own unit."""
-
-    def __init__(self, benchmark: str, ruleset: str) -> None:
-        self.reached: Any = None
-        self._benchmark = benchmark
-        self._checkpoint_key = _checkpoint_key(ruleset)
-        self._checkpoints: dict[Any, dict[str, float]] = defaultdict(dict)
-
-    def add(self, event: Event) -> None:
-        metadata = event.metadata
-        if self._benchmark == "stable_diffusion":
-            self._checkpoints[metadata[self._checkpoint_key]][metadata["metric"]] = event.logged
-        elif self._benchmark in _COUNTED_BY_EPOCH_NUM:
-            self.reached = round(metadata["epoch_num"], 3)
-        else:
-            self.reached = metadata["samples_count"]
-
-    def length(self) -> float:
-        if self._benchmark == "stable_diffusion":
-            self.reached = min(
-                checkpoint
-                for checkpoint, scores in self._checkpoints.items()
-                if scores["FID"] <= _MAX_FID and scores["CLIP"] >= _MIN_CLIP
-            )
-        length = as_number(self.reached)
-        if length is None:
-            raise ValueError("no evaluation says how far the run got")
-        return float(length)

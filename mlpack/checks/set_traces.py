@@ -1,0 +1,82 @@
+"""Find the traces of a result set: inside it, or in a folder that mirrors the submission."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from mlpack.errors import MlpackError
+from mlpack.files import is_file, is_folder, natural_key
+from mlpack.places import real_name, refresh
+from mlpack.submission.tree import (
+    TRACES_FOLDER,
+    Location,
+)
+from mlpack.traces.folders import RANK_FILE
+from mlpack.traces.megatron_cache import find_cache, is_index_cache
+from mlpack.traces.trace_files import looks_like_trace
+
+_TRACE_SUFFIXES = (".parquet", ".csv", ".jsonl", ".gz")
+_NOTE_SUFFIXES = (".md", ".txt")
+
+
+def find_outside_traces(root: Path, sets: list[Location]) -> dict[Location, list[Path]]:
+    """Under `root`, a set's runs are in `[<organisation>/]<system>/<benchmark>/`."""
+    refresh(root)
+    owners: dict[Path, Location] = {}
+    for location in sets:
+        folders = [root / str(name) for name in _mirrored_names(location)]
+        folder = next(filter(is_folder, folders), None)
+        if folder is not None and owners.setdefault(folder, location) is not location:
+            cause = f"these traces could belong to {owners[folder].folder} or {location.folder}"
+            remedy = "Put them under <organisation>/<system>/<benchmark>/, a round at a time."
+            raise MlpackError(cause, remedy, folder)
+    traces = {location: _runs_in(folder) for folder, location in owners.items()}
+    if not any(traces.values()):
+        cause = "it holds no traces for the result sets that were given"
+        raise MlpackError(cause, "Put each set's runs in <system>/<benchmark>/ under it.", root)
+    return traces
+
+
+def _mirrored_names(location: Location) -> list[Path]:
+    if location.system_folder is None:
+        return []
+    results = Path(os.path.abspath(location.system_folder)).parent
+    name = Path(os.path.abspath(location.folder)).relative_to(results)
+    return [results.parent.name / name, name]
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    runs = [
+        path
+        for path in sorted(folder.iterdir(), key=natural_key)
+        if not path.name.startswith((".", "_")) and path.suffix not in _NOTE_SUFFIXES
+    ]
+    return [folder] if runs and all(map(is_rank_file, runs)) else each_cache_once(runs)
+
+
+def traces_in(location: Location) -> list[Path]:
+    """Each entry of a set's `traces/` is one run, and so is each trace that lies among its logs."""
+    folder = location.folder / TRACES_FOLDER
+    runs = _runs_in(folder) if location.whole and os.path.isdir(folder) else []
+    for path in location.other_files:
+        if path.suffix in _TRACE_SUFFIXES and is_trace_file(path):
+            runs.append(path)
+    return each_cache_once(runs)
+
+
+def each_cache_once(traces: list[Path]) -> list[Path]:
+    """A pattern matches all the files of Megatron's index cache, which are one run."""
+    runs: dict[str, Path] = {}
+    for path in traces:
+        key = real_name(find_cache(path).description_file) if is_index_cache(path) else str(path)
+        runs.setdefault(key, path)
+    return list(runs.values())
+
+
+def is_trace_file(path: Path) -> bool:
+    return is_file(path) and looks_like_trace(path)
+
+
+def is_rank_file(path: Path) -> bool:
+    return RANK_FILE.fullmatch(path.name) is not None
