@@ -27,11 +27,16 @@ _REMEDY = (
 )
 
 
+def starts_like_index(path: Path) -> bool:
+    head, _ = read_head(path)
+    return _FIRST_LINE.match(head) is not None
+
+
 def index_beside(records: str) -> Path | None:
     path = locate(records)
     stems = [path.name, path.stem] if _RECORD_SUFFIX.fullmatch(path.suffix) else [path.name]
     for index in (path.with_name(stem + suffix) for stem in stems for suffix in _SUFFIXES):
-        if index.is_file() and _FIRST_LINE.match(read_head(index)[0]):
+        if index.is_file() and starts_like_index(index):
             return index
     return None
 
