@@ -52,6 +52,11 @@ class PackSummary(_Summary):
     already_done: bool = False
     files_read: list[dict[str, Any]] = field(default_factory=list)  # each with a name and rows
     notes: list[str] = field(default_factory=list)  # what the user should know of the data
+    # Names, under tokens, per_token, per_masked_token, per_sequence and left_out.
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    supervised_tokens: int | None = None  # None where no labels go with the tokens, or unknown
+    supervised_share: float | None = None
+    left_without_target: int = 0  # sequences, by truncation
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,7 @@ class UnpackSummary(_Summary):
     format: str
     source_order: bool  # false for data without sample ids, which comes back in stored order
     output: str
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

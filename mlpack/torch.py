@@ -35,22 +35,29 @@ __all__ = [
     "step_counts",
 ]
 
+_RULES = 2  # by which `pack` reads and refuses data; what older ones stored is passed over
+
 
 def open_unpacked(
-    data: PathLike, *, cache_dir: PathLike | None = None, **options: Any
+    data: PathLike,
+    *,
+    cache_dir: PathLike | None = None,
+    require_targets: bool = True,
+    **options: Any,
 ) -> PackedDataset:
     """Open data that was never packed, for `OnlinePackSampler`.
 
-    The options are those of `mlpack.pack`.
+    `require_targets` is as for `PackedDataset`. The other options are those of `mlpack.pack`.
     """
     # The packs are only a way to store the sequences, so the quickest algorithm will do.
     options.setdefault("algorithm", AlgorithmName.LPFHP.value)
     options.setdefault("seed", 0)
     with explaining_os_errors(data):
         source = find_source(data, options.get("split"), tokens=options.get("column") or TOKENS)
-        key = (source.fingerprint(), sorted(options.items()))
+        key = (_RULES, source.fingerprint(), sorted(options.items()))
 
     def store(folder: Path) -> None:
         mlpack.pack(data, folder, **options)
 
-    return PackedDataset(built_once(cache_root(cache_dir), key, store), cache_dir=cache_dir)
+    folder = built_once(cache_root(cache_dir), key, store)
+    return PackedDataset(folder, cache_dir=cache_dir, require_targets=require_targets)

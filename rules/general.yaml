@@ -464,6 +464,18 @@ rules:
       pass: Both sides hold the same sequences, in any order and format.
       fail: One token was changed.
 
+  - id: pack.targets
+    title: Some token is a target
+    description: For packs with labels or a loss mask. Without a target, the loss is 0 and nothing is learnt.
+    check: has_targets
+    severity: warn
+    source: mlpack
+    standing: practice
+    remedy: Correct the labels or the mask. A chat template without generation marks gives a mask of zeros.
+    examples:
+      pass: The answers are targets.
+      fail: assistant_masks is 0 throughout.
+
   - id: pack.copies
     title: No shard is a copy of another
     description: Without a source, single repeated sequences give a warning.

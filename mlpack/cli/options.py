@@ -49,6 +49,18 @@ WholeDocuments = Annotated[
     bool,
     option("--whole-documents", help="Take each of Megatron's documents as one sequence."),
 ]
+PerToken = Annotated[
+    list[str] | None,
+    option(metavar="NAME", help="Insist that this column is per token."),
+]
+PerSequence = Annotated[
+    list[str] | None,
+    option(metavar="NAME", help="Keep this list column per sequence."),
+]
+NotPacked = Annotated[
+    bool,
+    option("--not-packed", help="Take each row as one sequence, although it looks like a pack."),
+]
 Memory = Annotated[
     str,
     option(metavar="SIZE", help="The budget for data, over all workers. Default: 2GB."),

@@ -37,14 +37,9 @@ def pack(
     split: options.Split = None,
     column: options.Column = None,
     whole_documents: options.WholeDocuments = False,
-    per_token: Annotated[
-        list[str] | None,
-        option(metavar="NAME", help="Insist that this column is per token."),
-    ] = None,
-    per_sequence: Annotated[
-        list[str] | None,
-        option(metavar="NAME", help="Keep this list column per sequence."),
-    ] = None,
+    per_token: options.PerToken = None,
+    per_sequence: options.PerSequence = None,
+    not_packed: options.NotPacked = False,
     workers: Annotated[
         int | None,
         option(help="Default: the usable cores, capped to fit --memory."),
@@ -80,6 +75,7 @@ def pack(
             whole_documents=whole_documents,
             per_token=per_token or (),
             per_sequence=per_sequence or (),
+            not_packed=not_packed,
             workers=workers,
             memory=memory,
             spill_dir=spill_dir,

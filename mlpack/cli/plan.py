@@ -25,6 +25,9 @@ def plan(
     split: options.Split = None,
     column: options.Column = None,
     whole_documents: options.WholeDocuments = False,
+    per_token: options.PerToken = None,
+    per_sequence: options.PerSequence = None,
+    not_packed: options.NotPacked = False,
     as_json: options.Json = False,
 ) -> None:
     """Compare algorithms on the data's lengths, writing nothing."""
@@ -41,6 +44,9 @@ def plan(
             split=split,
             column=column,
             whole_documents=whole_documents,
+            per_token=per_token or (),
+            per_sequence=per_sequence or (),
+            not_packed=not_packed,
             progress=progress,
         )
     console.show(summary.to_dict(), plan_lines(summary), as_json=as_json)

@@ -22,7 +22,7 @@ from mlpack.results import PackSummary
 from mlpack.seeds import require_seed
 from mlpack.sources.discovery import find_source
 from mlpack.sources.manifest import MANIFEST
-from mlpack.sources.options import PackOptions
+from mlpack.sources.options import PackOptions, as_names
 
 _COMPRESSED = re.compile(r"\.(gz|zst|bz2|xz)$")
 
@@ -45,6 +45,7 @@ def pack(
     per_token: Iterable[str] = (),
     per_sequence: Iterable[str] = (),
     whole_documents: bool = False,
+    not_packed: bool = False,
     workers: int | None = None,
     memory: str | int = "2GB",
     spill_dir: PathLike | None = None,
@@ -68,9 +69,10 @@ def pack(
         shards=shards,
         split=split,
         column=column,
-        per_token=_as_names(per_token),
-        per_sequence=_as_names(per_sequence),
+        per_token=as_names(per_token),
+        per_sequence=as_names(per_sequence),
         whole_documents=whole_documents,
+        not_packed=not_packed,
     )
     require_valid_options(options)
     memory_bytes = parse_memory(memory)
@@ -123,10 +125,6 @@ def default_output(data: PathLike) -> Path:
             path = path.resolve()
         name = Path(_COMPRESSED.sub("", path.name)).stem if path.is_file() else path.name
     return Path(f"{name or 'data'}_packed")
-
-
-def _as_names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def _open_executor(

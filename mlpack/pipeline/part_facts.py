@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,17 @@ import pyarrow as pa
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
 from mlpack.sequences import ragged
+from mlpack.sequences.boundaries import possible_marks
+from mlpack.sequences.column_facts import ColumnFacts, widened_range
+from mlpack.sequences.column_types import merge_schemas
+from mlpack.sequences.layout import Role, has_masked_lm
 from mlpack.sequences.ragged import Column
+from mlpack.sequences.targets import Shift
 from mlpack.sequences.unpad import StoredRows
 
 _OFFSET_BYTES = 8
 _NOT_INTEGERS = [-(2**63), 2**63]  # a range that no format can hold
+_NO_FIRST_POSITION = -1  # stands for positions that do not count up
 
 
 @dataclass
@@ -24,15 +31,23 @@ class PartFacts:
 
     rows: int = 0
     content_bytes: int = 0  # in memory, without padding
-    width_range: list[int] = field(default_factory=list)  # the least and greatest stored width
     masked_slots: int = 0
     mask_is_ones: bool = True
-    # For each column that is not always as long as the tokens: how often, and where first.
-    mismatch_counts: dict[str, int] = field(default_factory=dict)
-    first_mismatches: dict[str, int] = field(default_factory=dict)
+    columns: dict[str, ColumnFacts] = field(default_factory=dict)
+    # Each range is the least and the greatest value, or empty.
+    width_range: list[int] = field(default_factory=list)
     value_ranges: dict[str, list[int]] = field(default_factory=dict)
-    columns_with_gaps: list[str] = field(default_factory=list)  # absent from a stretch of rows
+    first_position_range: list[int] = field(default_factory=list)
+    first_token_range: list[int] = field(default_factory=list)  # these two, of masked examples
+    last_token_range: list[int] = field(default_factory=list)
+    votes: dict[str, list[int]] = field(default_factory=dict)  # the Votes on each mark
+    shifts: dict[str, list[int]] = field(default_factory=dict)  # the Shift of each kind of labels
     encoded_schema: str = ""
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> PartFacts:
+        columns = {name: ColumnFacts(**facts) for name, facts in entry["columns"].items()}
+        return replace(cls(**entry), columns=columns)
 
     @property
     def schema(self) -> pa.Schema:
@@ -48,18 +63,14 @@ class FactCollector:
 
     def add(self, rows: StoredRows) -> None:
         facts = self._facts
-        facts.width_range = _widened_range(facts.width_range, rows.widths)
+        facts.width_range = widened_range(facts.width_range, rows.widths)
         facts.masked_slots = max(facts.masked_slots, rows.masked_slots)
         facts.mask_is_ones &= rows.mask_is_ones
-        real_share = rows.lengths.sum() / max(rows.widths.sum(), 1)
-        for name, column in rows.columns.items():
-            is_per_token = self._note_mismatches(name, column, rows.widths)
-            is_left_out = name == rows.mask and rows.mask_is_ones
-            if not is_left_out:
-                kept_share = real_share if is_per_token else 1
-                facts.content_bytes += int(column.nbytes * kept_share) + _OFFSET_BYTES * len(column)
-            if name in self._ranged_columns:
-                self._note_range(name, column)
+        for name in rows.columns:
+            self._note_column(name, rows)
+        for mark in possible_marks(rows):
+            add_counts(facts.votes, mark.description, mark.vote(rows))
+        self._note_edges(rows)
         self._widen_schema(rows)
         facts.rows += len(rows.lengths)
 
@@ -68,28 +79,47 @@ class FactCollector:
             self._facts.encoded_schema = self._schema.serialize().to_pybytes().hex()
         return self._facts
 
-    def _note_mismatches(self, name: str, column: Column, widths: Array) -> bool:
-        """Returns whether the column is as long as the tokens in all these rows."""
-        if ragged.is_list(column.type):
-            differs = ragged.sizes(column) != widths
-        else:
-            differs = np.ones(len(column), bool)
-        if column.null_count:
-            differs |= ragged.to_numpy(column.is_null()).astype(bool)
-        if not differs.any():
-            return True
+    def _note_column(self, name: str, rows: StoredRows) -> None:
         facts = self._facts
-        facts.first_mismatches.setdefault(name, facts.rows + int(np.argmax(differs)))
-        facts.mismatch_counts[name] = facts.mismatch_counts.get(name, 0) + int(differs.sum())
-        return False
+        column = rows.columns[name]
+        own = facts.columns.setdefault(name, ColumnFacts())
+        own.add(name, rows, first_row=facts.rows)
+        is_aligned = own.first_odd_row is None
+
+        if name != rows.mask or not rows.mask_is_ones:  # a mask of ones is left out
+            kept_share = 1.0
+            if is_aligned and not own.has_content_in_padding(name):
+                kept_share = rows.lengths.sum() / max(rows.widths.sum(), 1)
+            facts.content_bytes += int(column.nbytes * kept_share) + _OFFSET_BYTES * len(column)
+        if name in self._ranged_columns:
+            self._note_range(name, column)
+        if name in Role.LABELS.value and is_aligned and ragged.is_number_list(column.type):
+            tokens = ragged.flat_numbers(rows.columns[rows.tokens])
+            add_counts(facts.shifts, name, Shift.of(ragged.flat_numbers(column), tokens))
 
     def _note_range(self, name: str, column: Column) -> None:
         ranges = self._facts.value_ranges
         values = ragged.split(column)[0] if ragged.is_list(column.type) else column
         if pa.types.is_integer(values.type) and not values.null_count:
-            ranges[name] = _widened_range(ranges.get(name, []), ragged.to_numpy(values))
+            ranges[name] = widened_range(ranges.get(name, []), ragged.to_numpy(values))
         elif len(values):
             ranges[name] = _NOT_INTEGERS
+
+    def _note_edges(self, rows: StoredRows) -> None:
+        """How sequences begin and end, which an audit takes for signs of their boundaries."""
+        facts = self._facts
+        if name := Role.POSITIONS.find(rows.columns):
+            firsts: Array | None = rows.first_positions(name)
+            if firsts is None:
+                firsts = np.array([_NO_FIRST_POSITION])
+            facts.first_position_range = widened_range(facts.first_position_range, firsts)
+        if has_masked_lm(rows.columns):
+            tokens, offsets = ragged.split_numbers(rows.columns[rows.tokens])
+            is_filled = rows.lengths > 0
+            starts = (offsets[:-1] + rows.leading)[is_filled]
+            lasts = starts + rows.lengths[is_filled] - 1
+            facts.first_token_range = widened_range(facts.first_token_range, tokens[starts])
+            facts.last_token_range = widened_range(facts.last_token_range, tokens[lasts])
 
     def _widen_schema(self, rows: StoredRows) -> None:
         types = {name: ragged.plain_type(column.type) for name, column in rows.columns.items()}
@@ -97,20 +127,14 @@ class FactCollector:
         if self._schema is None or fresh == self._schema:
             self._schema = fresh
             return
-        # A key that a stretch of JSON Lines leaves out is null there, so it cannot be per token.
-        changed = set(self._schema.names) ^ set(fresh.names)
-        self._facts.columns_with_gaps = sorted({*self._facts.columns_with_gaps, *changed})
         try:
-            self._schema = pa.unify_schemas([self._schema, fresh], promote_options="permissive")
-        except pa.ArrowException as error:
-            cause = f"a column changes its type ({brief(error)})"
+            self._schema = merge_schemas(self._schema, fresh)
+        except ValueError as error:
+            cause = f"a column changes its type ({brief(error, 300)})"
             place = f"from row {self._facts.rows}"
             raise MlpackError(cause, "Give each column one type.", self._path, place) from None
 
 
-def _widened_range(bounds: list[int], values: Array) -> list[int]:
-    """`bounds` is the least and greatest value so far, or empty."""
-    if not len(values):
-        return bounds
-    found = [*bounds, int(values.min()), int(values.max())]
-    return [min(found), max(found)]
+def add_counts(totals: dict[str, list[int]], name: str, counts: Collection[int]) -> None:
+    earlier = totals.get(name, [0] * len(counts))
+    totals[name] = [total + count for total, count in zip(earlier, counts, strict=True)]

@@ -22,7 +22,7 @@ from mlpack.pipeline.survey import survey_source
 from mlpack.results import Plan, PlanSummary, efficiency
 from mlpack.seeds import seed_or_fresh
 from mlpack.sources.discovery import find_source
-from mlpack.sources.options import PackOptions
+from mlpack.sources.options import PackOptions, as_names
 from mlpack.sources.source import Source
 
 # Best fit misses this one's optimum, so solving it loads all of an algorithm's compiled loops.
@@ -60,7 +60,10 @@ def plan(
     effort: int = 1,
     split: str | None = None,
     column: str | None = None,
+    per_token: Iterable[str] = (),
+    per_sequence: Iterable[str] = (),
     whole_documents: bool = False,
+    not_packed: bool = False,
     progress: Progress | None = None,
 ) -> PlanSummary:
     """Compare `algorithms` on `data`, as `mlpack plan` does. By default, all that are quick."""
@@ -72,6 +75,9 @@ def plan(
         effort=effort,
         split=split,
         column=column,
+        per_token=as_names(per_token),
+        per_sequence=as_names(per_sequence),
+        not_packed=not_packed,
     )
     names = [algorithms] if isinstance(algorithms, str) else list(dict.fromkeys(algorithms))
     require_valid_options(options)

@@ -23,6 +23,8 @@ from mlpack.pipeline.survey import Survey
 from mlpack.places import printable_name
 from mlpack.results import PackSummary, efficiency
 from mlpack.sequences.hashing import digest_of, format_digest
+from mlpack.sequences.layout import MASKED_LM_COLUMNS, Layout, Role
+from mlpack.sequences.targets import target_columns
 from mlpack.sources.manifest import FileRead, ListedFile, Manifest, Shard
 from mlpack.sources.source import Source, copies_among
 
@@ -61,6 +63,9 @@ def build_manifest(
         source_digest=format_digest(content.source_digest),
         packed_digest=format_digest(content.packed_digest),
         supervised_tokens_lost=content.supervised_tokens_lost,
+        left_without_target=content.left_without_target,
+        supervised_tokens=_supervised_tokens(survey.layout, content, placement.tokens),
+        inherited_faults=tuple(fault.name.lower() for fault in survey.inherited_faults),
         bert=survey.layout.is_bert,
         generated=source.is_generated,
         notice=generated.NOTICE if source.is_generated else None,
@@ -69,6 +74,8 @@ def build_manifest(
         passed_over=tuple(map(printable_name, source.passed_over)),
         notes=(
             *map(printable_name, source.notes),
+            *survey.notes,
+            *_notes_on_targets(content, placement.sequences),
             *_notes_on_copies(source, survey, content, rows),
         ),
         options=job.options,
@@ -80,6 +87,37 @@ def build_manifest(
         shards=tuple(shards),
         sidecars=tuple(sidecars),
     )
+
+
+def _supervised_tokens(layout: Layout, content: ContentTally, tokens: int) -> int | None:
+    """Plain text is trained on whole. None where the labels or masks are not per token."""
+    if layout.masked_lm or target_columns(layout):
+        return content.supervised_tokens
+    elsewhere = [role.find(layout.per_sequence) for role in (Role.LABELS, Role.LOSS_MASK)]
+    return tokens if layout.has_tokens and not any(elsewhere) else None
+
+
+def _notes_on_targets(content: ContentTally, sequences: int) -> list[str]:
+    if not content.without_target:
+        return []
+    if content.without_target == sequences:
+        note = "No sequence has a target, so there is nothing to train on."
+    else:
+        note = f"{content.without_target:,} of {sequences:,} sequences have no target."
+    if content.left_without_target:
+        note += f" Truncation cut off all the targets of {content.left_without_target:,}."
+    return [note]
+
+
+def _column_roles(manifest: Manifest) -> dict[str, list[str]]:
+    layout = manifest.layout
+    return {
+        "tokens": [layout.tokens] if layout.tokens else [],
+        "per_token": [name for name in layout.per_token if name != layout.tokens],
+        "per_masked_token": list(MASKED_LM_COLUMNS) if layout.masked_lm else [],
+        "per_sequence": list(layout.per_sequence),
+        "left_out": list(manifest.restored),
+    }
 
 
 def _by_file(source: Source, parts: Sequence[Part], amounts: Sequence[int]) -> dict[str, int]:
@@ -127,6 +165,7 @@ def summarise(
     manifest: Manifest, source: Source, output: Path, *, already_done: bool
 ) -> PackSummary:
     one_file_per_rank = format_named(manifest.format).one_file_per_rank
+    supervised = manifest.supervised_tokens
     return PackSummary(
         algorithm=manifest.algorithm,
         sequences=manifest.sequences,
@@ -154,4 +193,8 @@ def summarise(
         already_done=already_done,
         files_read=[{"name": file.name, "rows": file.rows} for file in manifest.files_read],
         notes=list(manifest.notes),
+        columns=_column_roles(manifest),
+        supervised_tokens=supervised,
+        supervised_share=None if supervised is None else supervised / manifest.tokens,
+        left_without_target=manifest.left_without_target,
     )

@@ -68,7 +68,7 @@ class ScanResult:
     @classmethod
     def load(cls, path: Path) -> ScanResult:
         with np.load(path, allow_pickle=False) as stored:
-            facts = [PartFacts(**entry) for entry in json.loads(stored["facts"].tobytes())]
+            facts = [PartFacts.from_json(entry) for entry in json.loads(stored["facts"].tobytes())]
             return cls(facts, stored["lengths"], stored["masked_counts"])
 
 

@@ -16,9 +16,11 @@ from mlpack.pipeline.placement import load_array
 from mlpack.pipeline.receipts import load_receipt, require_receipt, save_receipt
 from mlpack.pipeline.scan import Scan, SourceChanged
 from mlpack.pipeline.shuffle import PlacedRows, Shuffle
+from mlpack.sequences import ragged
 from mlpack.sequences.hashing import digest_of, hash_sequences
 from mlpack.sequences.layout import Layout
 from mlpack.sequences.ragged import Batch
+from mlpack.sequences.targets import count_targets
 from mlpack.sequences.too_long import Fitted, TooLongPolicy
 from mlpack.sequences.unpad import StoredRows
 from mlpack.sources.source import read_unpacked
@@ -31,9 +33,12 @@ class ContentTally:
     source_digest: int = 0
     packed_digest: int = 0
     supervised_tokens_lost: int = 0
+    left_without_target: int = 0  # sequences, by truncation
+    supervised_tokens: int = 0  # these two stay 0 if no column says which tokens are targets
+    without_target: int = 0  # sequences
     part_digests: list[int] = field(default_factory=list)  # of the source's parts, in order
 
-    def add(self, sequences: Batch, fitted: Fitted) -> None:
+    def add(self, sequences: Batch, fitted: Fitted, layout: Layout) -> None:
         """They are of the last part."""
         digest = digest_of(hash_sequences(sequences))
         self.source_digest += digest
@@ -42,6 +47,10 @@ class ContentTally:
             digest = digest_of(hash_sequences(fitted.sequences))
         self.packed_digest += digest
         self.supervised_tokens_lost += fitted.supervised_tokens_lost
+        self.left_without_target += fitted.left_without_target
+        if (targets := count_targets(fitted.sequences, layout)) is not None:
+            self.supervised_tokens += int(targets.sum())
+            self.without_target += int(np.count_nonzero(targets == 0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +89,9 @@ class Scatter:
             source_digest=sum(tally.source_digest for tally in tallies),
             packed_digest=sum(tally.packed_digest for tally in tallies),
             supervised_tokens_lost=sum(tally.supervised_tokens_lost for tally in tallies),
+            left_without_target=sum(tally.left_without_target for tally in tallies),
+            supervised_tokens=sum(tally.supervised_tokens for tally in tallies),
+            without_target=sum(tally.without_target for tally in tallies),
             part_digests=[digest for tally in tallies for digest in tally.part_digests],
         )
 
@@ -101,7 +113,7 @@ class Scatter:
                 if not np.array_equal(lengths, planned_lengths[own]):
                     raise SourceChanged.at(part.path)
                 fitted = self.policy.apply(sequences, self.layout)
-                tally.add(sequences, fitted)
+                tally.add(sequences, fitted, self.layout)
                 yield PlacedRows(fitted.sequences, places[own][fitted.origins])
                 done += sequences.num_rows
                 tick(sequences.num_rows)
@@ -119,8 +131,14 @@ class Scatter:
         """Shards may differ in the width of their integers, and the output may not."""
         if sequences.schema == self.schema:
             return sequences
-        try:
-            return sequences.cast(self.schema)
-        except pa.ArrowException as error:
-            cause = f"a value does not fit the type that the other shards give it ({brief(error)})"
-            raise MlpackError(cause, "Give shards with the same types.", part.path) from None
+        columns = {}
+        for name, kind in zip(self.schema.names, self.schema.types, strict=True):
+            try:
+                columns[name] = sequences.column(name).cast(kind)
+            except pa.ArrowException as error:
+                cause = (
+                    f"a value of {name} would change in {brief(kind)}, "
+                    f"the type that other rows give it ({brief(error)})"
+                )
+                raise MlpackError(cause, "Give each column one type.", part.path) from None
+        return ragged.batch_of(columns)

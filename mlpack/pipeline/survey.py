@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from mlpack.arrays import Array, offsets_from
-from mlpack.errors import MlpackError, brief
+from mlpack.errors import MlpackError
 from mlpack.formats import reading
 from mlpack.formats.containers.lengths import read_lengths
 from mlpack.formats.part import Part
 from mlpack.pipeline.executors import Executor
-from mlpack.pipeline.part_facts import PartFacts
+from mlpack.pipeline.part_facts import PartFacts, add_counts
 from mlpack.pipeline.scan import Scan, ScanResult
 from mlpack.sequences import ragged
-from mlpack.sequences.infer_layout import Mismatch, SourceColumns, layout_of_source
-from mlpack.sequences.layout import MASKED_WEIGHTS, Layout, Role, has_masked_lm
+from mlpack.sequences.bert import has_steady_markers
+from mlpack.sequences.boundaries import Votes, winning_mark
+from mlpack.sequences.column_facts import ColumnFacts
+from mlpack.sequences.column_types import merge_schemas
+from mlpack.sequences.faults import PackFault
+from mlpack.sequences.layout import MASKED_WEIGHTS, MAX_FIRST_POSITION, Layout, Role, has_masked_lm
+from mlpack.sequences.source_layout import SourceColumns, layout_of_source, notes_on_columns
+from mlpack.sequences.targets import Shift
 from mlpack.sources.options import PackOptions
 from mlpack.sources.source import Source
 
@@ -37,6 +45,9 @@ class Survey:
     masked_slots: int = 0
     value_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
     content_bytes: int = 0
+    notes: tuple[str, ...] = ()
+    # The signs of a wrong boundary that the source's own sequences show.
+    inherited_faults: tuple[PackFault, ...] = ()
 
     def locate(self, sequence: int) -> tuple[str, str]:
         """The file and the place of a sequence, for an error."""
@@ -77,6 +88,8 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
     if not scanned:
         return Survey(lengths=lengths, parts=parts, first_ids=first_ids)
 
+    if not options.not_packed:
+        _require_unpacked(scanned)
     columns = _source_columns(scanned)
     layout = layout_of_source(
         columns,
@@ -85,7 +98,8 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
         per_sequence=options.per_sequence,
     )
     widths = {width for facts in all_facts for width in facts.width_range}
-    is_padded = Role.PADDING_MASK.find(columns.schema.names) is not None and len(widths) == 1
+    mask = Role.PADDING_MASK.find(columns.schema.names)
+    is_padded = mask is not None and columns.facts[mask].present > 0 and len(widths) == 1
     return Survey(
         lengths=lengths,
         parts=parts,
@@ -98,31 +112,69 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
         masked_slots=max(facts.masked_slots for facts in all_facts),
         value_ranges=_value_ranges(all_facts),
         content_bytes=sum(facts.content_bytes for facts in all_facts),
+        notes=tuple(notes_on_columns(columns, layout, per_sequence=options.per_sequence)),
+        inherited_faults=_inherited_faults(all_facts),
     )
+
+
+def _require_unpacked(scanned: ScannedParts) -> None:
+    """All rows vote, since a few may look packed by chance, and the first may be packs of one."""
+    totals: dict[str, list[int]] = {}
+    for _, facts in scanned:
+        for description, votes in facts.votes.items():
+            add_counts(totals, description, votes)
+    mark = winning_mark({description: Votes(*votes) for description, votes in totals.items()})
+    if mark is None:
+        return
+    remedy = (
+        "Use `mlpack audit`, or `mlpack unpack` it first. "
+        "If each row is one sequence, pass `not_packed=True`."
+    )
+    for part, facts in scanned:
+        if Votes(*facts.votes.get(mark.description, ())).packed:
+            raise MlpackError(f"this data is already packed: {mark.description}", remedy, part.path)
 
 
 def _source_columns(scanned: ScannedParts) -> SourceColumns:
     schema = _common_schema(scanned)
-    with_gaps = {name for _, facts in scanned for name in facts.columns_with_gaps}
+    columns: dict[str, ColumnFacts] = defaultdict(ColumnFacts)
+    shifts: dict[str, list[int]] = {}
+    rows = 0
+    for _, facts in scanned:
+        for name, own in facts.columns.items():
+            columns[name].extend(own, first_row=rows)
+        for name, shift in facts.shifts.items():
+            add_counts(shifts, name, shift)
+        rows += facts.rows
+
     # A trainer would take a mask of ones for one long sequence, so packs do not store it.
     left_out = []
     mask = Role.PADDING_MASK.find(schema.names)
-    if mask and mask not in with_gaps and all(facts.mask_is_ones for _, facts in scanned):
+    if mask and columns[mask].present and all(facts.mask_is_ones for _, facts in scanned):
         left_out.append(mask)
     if has_masked_lm(schema.names) and MASKED_WEIGHTS in schema.names:
         left_out.append(MASKED_WEIGHTS)
     first_part, _ = scanned[0]
     return SourceColumns(
         path=first_part.path,
-        rows=sum(facts.rows for _, facts in scanned),
+        rows=rows,
         schema=schema,
         left_out=left_out,
-        with_gaps=with_gaps,
-        mismatches=_mismatches(scanned),
+        facts=dict(columns),
+        shifts={name: Shift(*counts) for name, counts in shifts.items()},
+        locate=partial(_locate_row, scanned),
     )
 
 
+def _locate_row(scanned: ScannedParts, row: int) -> tuple[str, str]:
+    first_rows = offsets_from(np.array([facts.rows for _, facts in scanned]))
+    index = int(np.searchsorted(first_rows, row, "right")) - 1
+    part, _ = scanned[index]
+    return part.path, f"row {part.first_row + row - first_rows[index]}"
+
+
 def _common_schema(scanned: ScannedParts) -> pa.Schema:
+    """A column that a shard lacks is null there."""
     first_part, first_facts = scanned[0]
     merged = first_facts.schema
     seen = {first_facts.encoded_schema}
@@ -131,24 +183,23 @@ def _common_schema(scanned: ScannedParts) -> pa.Schema:
             continue
         seen.add(facts.encoded_schema)
         try:
-            if odd := set(merged.names) ^ set(facts.schema.names):
-                raise ValueError(f"only one of them has {', '.join(sorted(odd))}")
-            merged = pa.unify_schemas([merged, facts.schema], promote_options="permissive")
-        except (ValueError, pa.ArrowException) as error:
-            cause = f"its columns disagree with those of {first_part.path}: {brief(error, 300)}"
-            remedy = "Give shards with the same columns and types."
-            raise MlpackError(cause, remedy, part.path) from None
+            merged = merge_schemas(merged, facts.schema)
+        except ValueError as error:
+            cause = f"its columns disagree with those from {first_part.path} on: {error}"
+            raise MlpackError(cause, "Give each column one type.", part.path) from None
     return merged
 
 
-def _mismatches(scanned: ScannedParts) -> dict[str, Mismatch]:
-    found: dict[str, Mismatch] = {}
-    for part, facts in scanned:
-        for name, count in facts.mismatch_counts.items():
-            first_row = part.first_row + facts.first_mismatches[name]
-            first = found.get(name, Mismatch(rows=0, first_path=part.path, first_row=first_row))
-            found[name] = first._replace(rows=first.rows + count)
-    return found
+def _inherited_faults(all_facts: list[PartFacts]) -> tuple[PackFault, ...]:
+    first_tokens = {token for facts in all_facts for token in facts.first_token_range}
+    last_tokens = {token for facts in all_facts for token in facts.last_token_range}
+    firsts = {position for facts in all_facts for position in facts.first_position_range}
+    faults = []
+    if not has_steady_markers(first_tokens, last_tokens):
+        faults.append(PackFault.MARKERS)
+    if len(firsts) > 1 or not firsts <= set(range(MAX_FIRST_POSITION + 1)):
+        faults.append(PackFault.POSITIONS)
+    return tuple(faults)
 
 
 def _value_ranges(all_facts: list[PartFacts]) -> dict[str, tuple[int, int]]:

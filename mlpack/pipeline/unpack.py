@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mlpack.arrays import Array, offsets_from
-from mlpack.errors import MlpackError
+from mlpack.errors import MlpackError, brief
 from mlpack.files import PathLike, explaining_os_errors, written_whole
 from mlpack.formats.containers import parquet
 from mlpack.formats.part import batch_bounds
@@ -77,7 +77,19 @@ def unpack(
         format=data.format.name,
         source_order=data.has_ids,
         output=str(output),
+        notes=_notes_on_columns(data),
     )
+
+
+def _notes_on_columns(data: PackedData) -> list[str]:
+    notes = [
+        f"{name} is as its packer stored it, moved one token to the left."
+        for name in data.shifted_columns
+    ]
+    if data.per_pack_columns:
+        names = brief(", ".join(data.per_pack_columns))
+        notes.append(f"These columns describe whole packs, and were left out: {names}.")
+    return notes
 
 
 class _UnpackJob:

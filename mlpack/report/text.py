@@ -23,6 +23,7 @@ _GENERATED = "These are generated examples with random tokens, not for training.
 _TRAINING_HINT = "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md"
 _PLAN_HEADER = ("algorithm", "per pack", "packs", "ratio", "efficiency", "best possible", "seconds")
 _MAX_FILES_SHOWN = 4
+_MAX_COLUMNS_SHOWN = 10
 _MAX_STRAYS_SHOWN = 10
 _MAX_NOTES_SHOWN = 10
 _LABEL_WIDTH = len("WAIVED ")
@@ -96,6 +97,7 @@ def pack_lines(summary: PackSummary) -> list[str]:
         )
     rows = [
         *_packing_rows(summary),
+        *_column_rows(summary),
         *_loss_rows(summary),
         *_read_rows(summary),
         *_stray_rows(summary.passed_over),
@@ -126,10 +128,24 @@ def _packing_rows(summary: PackSummary) -> list[Row]:
     ]
 
 
+def _column_rows(summary: PackSummary) -> list[Row]:
+    roles = [
+        f"{role.replace('_', ' ')}: {_some_of(names, _MAX_COLUMNS_SHOWN)}"
+        for role, names in summary.columns.items()
+        if names
+    ]
+    rows: list[Row] = [("" if line else "Columns", role) for line, role in enumerate(roles)]
+    if summary.supervised_share is not None:
+        rows.append(("Supervised", f"{summary.supervised_share:.2%} of the tokens"))
+    return rows
+
+
 def _loss_rows(summary: PackSummary) -> list[Row]:
     rows: list[Row] = []
     if summary.truncated:
         lost = f"{summary.supervised_tokens_lost:,} supervised tokens"
+        if summary.left_without_target:
+            lost += f"; {summary.left_without_target:,} are left with no target"
         rows.append(("Truncated", f"{summary.truncated:,} sequences, losing {lost}"))
     if summary.dropped:
         too_long = summary.dropped - summary.dropped_empty
@@ -209,7 +225,8 @@ def unpack_lines(summary: UnpackSummary) -> list[str]:
         order = "stored order, since this data has no sample ids"
     return [
         f"Unpacked {summary.sequences:,} sequences ({summary.tokens:,} tokens) "
-        f"from {summary.packs:,} packs to {summary.output}, in {order}."
+        f"from {summary.packs:,} packs to {summary.output}, in {order}.",
+        *_note_lines(summary.notes),
     ]
 
 

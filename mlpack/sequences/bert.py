@@ -45,6 +45,13 @@ def find_markers(tokens: Array, offsets: Array) -> Markers:
     return Markers(_common_token(firsts), _common_token(lasts))
 
 
+def has_steady_markers(first_tokens: set[int], last_tokens: set[int]) -> bool:
+    """Whether `find_markers` holds for every sequence, given how they begin and end."""
+    if len(first_tokens) > 1 or len(last_tokens) > 1:
+        return False
+    return (CLS in first_tokens) == (SEP in last_tokens)
+
+
 def _common_token(tokens: Array) -> int | None:
     if len(tokens) < _MIN_PACKS_FOR_MARKER:
         return None

@@ -15,6 +15,7 @@ from mlpack.sequences.layout import (
     MASKED_IDS,
     MASKED_LENGTHS,
     MASKED_POSITIONS,
+    MAX_FIRST_POSITION,
     MISPLACED,
     SAMPLE_IDS,
     SEQ_LENGTHS,
@@ -23,8 +24,6 @@ from mlpack.sequences.layout import (
 )
 from mlpack.sequences.packs import split_packs, split_rows, usable_lengths
 from mlpack.sequences.ragged import Batch, Column
-
-_MAX_FIRST_POSITION = 2  # RoBERTa counts from 2
 
 
 class PackFault(Enum):
@@ -36,6 +35,8 @@ class PackFault(Enum):
     MARKERS = "[CLS] or [SEP] is not where the lengths say"
     POSITIONS = "the position ids do not restart with each sequence"
 
+
+BOUNDARY_FAULTS = (PackFault.MARKERS, PackFault.POSITIONS)
 
 Faults = dict[PackFault, Array]  # for each, whether each pack has it
 
@@ -77,6 +78,8 @@ def boundary_faults(packs: Batch, layout: Layout, sequences: Batch) -> Faults:
     if layout.is_bert:
         faults[PackFault.MARKERS] = _misplaced_markers(packs, layout, sequences)
     positions = Role.POSITIONS.find(packs.schema.names)
+    if positions in layout.per_sequence:
+        return faults
     if positions and ragged.is_integer_list(packs.column(positions).type):
         faults[PackFault.POSITIONS] = _positions_run_on(packs, packs.column(positions))
     return faults
@@ -119,7 +122,7 @@ def _positions_run_on(packs: Batch, column: Column) -> Array:
     # A pack's first token shows where this data counts from. The 0 is for an empty last pack.
     first_of_pack = np.append(first, 0)[pack_offsets[:-1]]
     wrong = first != np.repeat(first_of_pack, np.diff(pack_offsets))
-    wrong |= (first < 0) | (first > _MAX_FIRST_POSITION)
+    wrong |= (first < 0) | (first > MAX_FIRST_POSITION)
     return _any_in_row(wrong, pack_offsets)
 
 

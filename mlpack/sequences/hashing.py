@@ -46,13 +46,13 @@ def _combine(fields: dict[str, Column], rows: int) -> Array:
     total = np.zeros(rows, np.uint64)
     for name, column in fields.items():
         salt = np.frombuffer(hashlib.blake2b(name.encode(), digest_size=8).digest(), "<u8")
-        integers = _as_integers(column).astype(np.uint64)
+        integers = as_integers(column).astype(np.uint64)
         # A field that is null counts as one that is absent.
         total += np.where(integers == _NULL, np.uint64(0), scramble(integers + salt))
     return total
 
 
-def _as_integers(column: Column) -> Array:
+def as_integers(column: Column) -> Array:
     """One integer per row, equal wherever the values are."""
     if pa.types.is_null(column.type):
         return np.full(len(column), _NULL)
@@ -73,9 +73,9 @@ def _present_as_integers(column: Column) -> Array:
     if pa.types.is_temporal(kind) and kind.bit_width <= 64:
         return ragged.to_numpy(column.view(pa.int64() if kind.bit_width == 64 else pa.int32()))
     if pa.types.is_dictionary(kind):
-        return _as_integers(column.dictionary_decode())
+        return as_integers(column.dictionary_decode())
     if isinstance(kind, pa.BaseExtensionType):
-        return _as_integers(column.storage)
+        return as_integers(column.storage)
     if pa.types.is_struct(kind):
         return _combine(dict(zip(kind.names, column.flatten(), strict=True)), len(column))
     return _hash_variable_size(column)
@@ -97,7 +97,7 @@ def _hash_variable_size(column: Column) -> Array:
         column = column.view(pa.list_(entry))
     if ragged.is_list(column.type):
         values, offsets = ragged.split(column)
-        return hash_rows(_as_integers(values), offsets)
+        return hash_rows(as_integers(values), offsets)
     if pa.types.is_decimal(column.type):
         column = column.cast(pa.large_string())
     column = column.cast(pa.large_binary())

@@ -5,9 +5,14 @@ The packer, the audit and the collators all ask here, so they agree on what a co
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum
+
+import pyarrow as pa
+
+from mlpack.sequences import ragged
 
 # MLPerf's names, which BERT's records and the vendors' formats use.
 TOKENS = "input_ids"
@@ -29,6 +34,7 @@ MISPLACED = "_misplaced"  # set by a vendor's reader on rows whose own bookkeepi
 RESERVED = (PACK, SAMPLE_IDS, SEQ_LENGTHS, MASKED_LENGTHS, MISPLACED)
 
 POSITION_IDS = "position_ids"
+MAX_FIRST_POSITION = 2  # RoBERTa counts from 2
 LENGTH = "length"  # the only column of data that has no tokens
 IGNORED_LABEL = -100  # PyTorch's losses pass over this label
 
@@ -39,8 +45,14 @@ class Role(Enum):
     PADDING_MASK = ("attention_mask", INPUT_MASK)
     SEGMENT_IDS = (SEGMENTS, "token_type_ids")
     POSITIONS = (POSITION_IDS,)
-    LABELS = ("labels",)
-    LOSS_MASK = ("completion_mask", "assistant_masks", "loss_mask")
+    # With one value per sequence, these are its class.
+    LABELS = ("labels", "label_ids", "label", "lm_labels")
+    LOSS_MASK = (
+        *("completion_mask", "assistant_masks", "loss_mask"),
+        *("assistant_mask", "loss_masks", "response_mask", "label_mask", "labels_mask"),
+    )
+    # Per token or per sequence.
+    LOSS_WEIGHTS = ("loss_weights", "loss_weight", "token_weights", "sample_weight")
     NEXT_SENTENCE_LABEL = (NEXT_SENTENCE, "next_sentence_label")
 
     def find_all(self, columns: Collection[str]) -> list[str]:
@@ -54,6 +66,24 @@ class Role(Enum):
 
 
 _PER_TOKEN_ROLES = (Role.SEGMENT_IDS, Role.POSITIONS, Role.LABELS, Role.LOSS_MASK)
+# Words in the name of a column of numbers that has no role here, but that a loss or a model reads.
+_TRAINING_WORDS = re.compile(
+    r"(^|[\W_])(label|target|mask|weight|position|decoder|chosen|rejected"
+    r"|pixel|image|video|audio)s?($|[\W_])",
+    re.IGNORECASE,
+)
+_MEDIA = re.compile(r"(image|video|audio)s?(_bytes)?|input_(features|values)|inputs_embeds")
+_DESCRIPTIVE = ("special_tokens_mask",)  # tokenizers add it, and no model reads it
+
+
+def changes_training(name: str, kind: pa.DataType) -> bool:
+    """Whether a model would train differently without this column. Leftover text does not count."""
+    leaf = ragged.leaf_type(kind)
+    if pa.types.is_null(leaf) or name in _DESCRIPTIVE:
+        return False
+    if any(name in role.value for role in Role) or _MEDIA.fullmatch(name):
+        return True
+    return ragged.is_number(leaf) and _TRAINING_WORDS.search(name) is not None
 
 
 def is_usually_per_token(name: str) -> bool:

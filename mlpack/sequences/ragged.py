@@ -40,6 +40,17 @@ def is_number_list(kind: pa.DataType) -> bool:
     return is_integer_list(kind) or (is_list(kind) and is_number(kind.value_type))
 
 
+def leaf_type(kind: pa.DataType) -> pa.DataType:
+    """What is inside all the lists."""
+    return leaf_type(kind.value_type) if is_list(kind) else kind
+
+
+def is_present(column: Column) -> Array:
+    if not column.null_count:
+        return np.ones(len(column), bool)
+    return to_numpy(column.is_valid()).astype(bool)
+
+
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """One spelling for types that hold the same values."""
     if is_list(kind):
@@ -142,6 +153,14 @@ def flat_numbers(column: Column) -> Array:
 
 def sizes(column: Column) -> Array:
     return np.diff(_stored_offsets(column))
+
+
+def count_in_rows(flags: Array, offsets: Array) -> Array:
+    """Like `row_sums`, and several times quicker on long rows."""
+    counts = np.zeros(len(offsets) - 1, np.int64)
+    is_filled = offsets[1:] > offsets[:-1]
+    counts[is_filled] = np.add.reduceat(flags, offsets[:-1][is_filled], dtype=np.int32)
+    return counts
 
 
 def join(values: Array | Column, offsets: Array) -> Column:

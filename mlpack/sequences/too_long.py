@@ -14,14 +14,13 @@ from mlpack.arrays import Array, offsets_from, row_sums
 from mlpack.choices import TooLong
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import (
-    IGNORED_LABEL,
     LENGTH,
     MASKED_LM_COLUMNS,
     MASKED_POSITIONS,
     Layout,
-    Role,
 )
 from mlpack.sequences.ragged import Batch, Column
+from mlpack.sequences.targets import count_targets
 
 
 class Fitted(NamedTuple):
@@ -29,7 +28,8 @@ class Fitted(NamedTuple):
 
     sequences: Batch
     origins: Array  # for each, its row in the batch that was given
-    supervised_tokens_lost: int  # labels and masked positions, by truncation
+    supervised_tokens_lost: int = 0  # by truncation
+    left_without_target: int = 0  # the sequences that had some, and lost them all
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,18 @@ class TooLongPolicy:
 
         cut = self._truncates_at
         if cut is None or lengths.max(initial=0) <= cut:
-            return Fitted(sequences, origins, supervised_tokens_lost=0)
+            return Fitted(sequences, origins)
         truncated = _truncate(sequences, layout, lengths, cut)
-        lost = _supervised_tokens(sequences, layout) - _supervised_tokens(truncated, layout)
-        return Fitted(truncated, origins, supervised_tokens_lost=lost)
+        before = count_targets(sequences, layout)
+        after = count_targets(truncated, layout)
+        if before is None or after is None:
+            return Fitted(truncated, origins)
+        return Fitted(
+            truncated,
+            origins,
+            supervised_tokens_lost=int((before - after).sum()),
+            left_without_target=int(np.count_nonzero((before > 0) & (after == 0))),
+        )
 
     @property
     def _truncates_at(self) -> int | None:
@@ -105,12 +113,3 @@ def _head_and_tail(column: Column, head: Array, tail: Array) -> Column:
     counts = np.column_stack([head, tail])
     pieces = ragged.cut(values, starts.ravel(), counts.ravel())
     return ragged.join(pieces.values, offsets_from(head + tail))
-
-
-def _supervised_tokens(sequences: Batch, layout: Layout) -> int:
-    total = 0
-    if layout.masked_lm:
-        total += int(ragged.sizes(sequences.column(MASKED_POSITIONS)).sum())
-    if labels := Role.LABELS.find(layout.per_token):
-        total += int((ragged.flat_numbers(sequences.column(labels)) != IGNORED_LABEL).sum())
-    return total

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError, brief
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import (
@@ -18,6 +18,7 @@ from mlpack.sequences.layout import (
     MASKED_WEIGHTS,
     NEXT_SENTENCE,
     RESERVED,
+    SEGMENTS,
     TOKENS,
     Layout,
     Role,
@@ -26,6 +27,7 @@ from mlpack.sequences.layout import (
 from mlpack.sequences.ragged import Batch, Column
 
 _BERT_RECORD_FEATURES = (*BERT_COLUMNS, INPUT_MASK, MASKED_WEIGHTS)
+_PRETRAINING_FEATURES = (MASKED_POSITIONS, MASKED_IDS, MASKED_WEIGHTS, NEXT_SENTENCE)
 _MAX_EXACT_FLOAT = 2**53
 
 
@@ -47,6 +49,7 @@ class StoredRows:
     """One stored batch, checked, with the place of the real tokens in each row."""
 
     columns: dict[str, Column]  # masked positions are already unpadded
+    tokens: str  # the name of their column
     widths: Array  # with padding
     leading: Array  # the padding before the first token
     lengths: Array
@@ -58,15 +61,16 @@ class StoredRows:
         """One bare sequence per row, with the layout's columns."""
         columns = {}
         for name in layout.columns:
-            if name not in self.columns:  # JSON Lines may leave a key out for a long stretch
+            if name not in self.columns:  # a shard or a stretch of JSON Lines may lack it
                 columns[name] = pa.nulls(len(self.lengths))
             elif name in layout.per_token:
-                columns[name] = self._without_padding(self.columns[name])
+                columns[name] = self.without_padding(self.columns[name])
             else:
                 columns[name] = self.columns[name]
         return ragged.batch_of(columns)
 
-    def _without_padding(self, column: Column) -> Column:
+    def without_padding(self, column: Column) -> Column:
+        """A column that is not as long as the tokens is handed back itself."""
         if not ragged.is_list(column.type):
             return column
         values, offsets = ragged.split(column)
@@ -74,38 +78,74 @@ class StoredRows:
             return column
         return ragged.cut(values, offsets[:-1] + self.leading, self.lengths)
 
+    @property
+    def is_padded(self) -> bool:
+        return not np.array_equal(self.lengths, self.widths)
+
+    def padding_of(self, column: Column) -> Column:
+        """The values that `without_padding` takes out, end to end."""
+        values, offsets = ragged.split(column)
+        ends = offsets[:-1] + self.leading + self.lengths
+        starts = np.column_stack([offsets[:-1], ends])
+        counts = np.column_stack([self.leading, offsets[1:] - ends])
+        return ragged.split(ragged.cut(values, starts.ravel(), counts.ravel()))[0]
+
+    @property
+    def pad_tokens(self) -> Array:
+        return ragged.to_numpy(self.padding_of(self.columns[self.tokens]))
+
+    def first_positions(self, name: str) -> Array | None:
+        """Where each sequence starts to count. None unless all of them count up by one."""
+        column = self.without_padding(self.columns[name])
+        if not ragged.is_integer_list(column.type):
+            return None
+        positions, offsets = ragged.split_numbers(column)
+        starts = offsets[:-1][np.diff(offsets) > 0]
+        counts_up = positions[1:] == positions[:-1] + 1
+        counts_up[starts[1:] - 1] = True
+        return positions[starts] if counts_up.all() else None
+
 
 def inspect_rows(batch: Batch, tokens: str, origin: Origin) -> StoredRows:
-    """Check a stored batch, and find its padding. A token's value never decides what is padding."""
+    """Check a stored batch of unpacked data, and find its padding."""
+    _CheckedColumns(ragged.columns_of(batch), origin).require_names(tokens)
+    rows = find_padding(batch, tokens, origin)
+    if not has_masked_lm(rows.columns):
+        return rows
+    checked = _CheckedColumns(rows.columns, origin)
+    masked_slots = checked.unpad_masked_positions(rows.leading, rows.lengths)
+    checked.flatten_next_sentence()
+    return replace(rows, columns=checked.columns, masked_slots=masked_slots)
+
+
+def find_padding(batch: Batch, tokens: str, origin: Origin) -> StoredRows:
+    """By the mask alone. A token's value never decides what is padding."""
     checked = _CheckedColumns(ragged.columns_of(batch), origin)
-    checked.require_names(tokens)
     _, offsets = checked.whole_numbers(tokens)
     widths = np.diff(offsets)
+    leading = np.zeros_like(widths)
+    lengths = widths
+    mask_is_ones = True
 
     mask = Role.PADDING_MASK.find(checked.columns)
-    if mask is None:
-        leading = np.zeros_like(widths)
-        lengths = widths
-        mask_is_ones = True
-    else:
+    if mask is not None and checked.columns[mask].null_count < len(widths):
         from mlpack.sequences.kernels import mask_extents
 
-        values, mask_offsets = checked.numbers(mask)
-        checked.require(np.diff(mask_offsets) == widths, f"{mask} and {tokens} differ in length")
-        leading, lengths, mask_is_ones = mask_extents(values, offsets)
-
-    masked_slots = 0
-    if has_masked_lm(checked.columns):
-        masked_slots = checked.unpad_masked_positions(leading, lengths)
-        checked.flatten_next_sentence()
+        has_mask = ragged.is_present(checked.columns[mask])  # a row without one has no padding
+        values, mask_offsets = checked.numbers(mask, may_lack=True)
+        lines_up = ~has_mask | (np.diff(mask_offsets) == widths)
+        checked.require(lines_up, f"{mask} and {tokens} differ in length")
+        leading, lengths, mask_is_ones = mask_extents(values, mask_offsets)
+        lengths = np.where(has_mask, lengths, widths)
     return StoredRows(
         columns=checked.columns,
+        tokens=tokens,
         widths=widths,
         leading=leading,
         lengths=lengths,
         mask=mask,
         mask_is_ones=mask_is_ones,
-        masked_slots=masked_slots,
+        masked_slots=0,
     )
 
 
@@ -136,15 +176,21 @@ class _CheckedColumns:
         if self.origin.is_records and tokens == TOKENS:
             self._require_whole_bert_record()
 
-    def numbers(self, name: str) -> tuple[Array, Array]:
-        """The values and offsets of a column that must hold lists of numbers, with no nulls."""
+    def numbers(self, name: str, *, may_lack: bool = False) -> tuple[Array, Array]:
+        """The values and offsets of a column that must hold lists of numbers, with no nulls.
+
+        With `may_lack`, a whole row may be null, and counts as empty.
+        """
         column = self.columns[name]
-        if column.null_count:
+        if column.null_count and not may_lack:
             self.require(ragged.to_numpy(column.is_valid()), f"{name} is null or missing")
         if not ragged.is_number_list(column.type):
             cause = f"{name} holds {brief(column.type)}"
             raise self.origin.error(cause, "It must be a list of whole numbers.")
         values, offsets = ragged.split(column)
+        if column.null_count:
+            sizes = np.diff(offsets) * ragged.is_present(column)
+            values, offsets = column.flatten(), offsets_from(sizes)
         if values.null_count:
             self.require(ragged.to_numpy(values.is_valid()), f"{name} holds a null", offsets)
         return ragged.to_numpy(values), offsets
@@ -203,8 +249,12 @@ class _CheckedColumns:
 
     def _require_whole_bert_record(self) -> None:
         """Records are always padded. Without their mask and weights, padding passes for content."""
-        has_some = any(name in self.columns for name in BERT_COLUMNS if name != TOKENS)
         missing = [name for name in _BERT_RECORD_FEATURES if name not in self.columns]
-        if has_some and missing:
-            remedy = f"BERT records need all of {', '.join(_BERT_RECORD_FEATURES)}."
+        if missing and any(name in self.columns for name in _PRETRAINING_FEATURES):
+            remedy = f"BERT's pretraining records need all of {', '.join(_BERT_RECORD_FEATURES)}."
             raise self.origin.error(f"the feature {missing[0]!r} is missing", remedy)
+        if SEGMENTS in self.columns and not Role.PADDING_MASK.find(self.columns):
+            segments, _ = self.numbers(SEGMENTS)
+            if not segments[:1].any():  # from 1, they number the sequences of packs
+                remedy = "BERT's fine-tuning records need it, to tell tokens from padding."
+                raise self.origin.error(f"the feature {INPUT_MASK!r} is missing", remedy)

@@ -127,6 +127,12 @@ class Manifest:
     source_digest: str = stored_as("source_digest", TEXT)
     packed_digest: str = stored_as("packed_digest", TEXT)
     supervised_tokens_lost: int = stored_as("supervised_tokens_lost", COUNT, 0)
+    left_without_target: int = stored_as("left_without_target", COUNT, 0)  # by truncation
+    supervised_tokens: int | None = stored_as("supervised_tokens", optional(COUNT), None)
+    # The signs of a wrong boundary that the source itself showed. None if that was not recorded.
+    inherited_faults: tuple[str, ...] | None = stored_as(
+        "inherited_faults", optional(tuple_of(TEXT)), None
+    )
     bert: bool = stored_as("bert", FLAG, False)
     generated: bool = stored_as("generated", FLAG, False)
     notice: str | None = stored_as("notice", optional(TEXT), None)

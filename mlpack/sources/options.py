@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 from mlpack.choices import FormatName, TooLong
 from mlpack.sequences.layout import TOKENS
 from mlpack.sources.stored_json import COUNT, FLAG, TEXT, optional, stored_as, tuple_of
+
+
+def as_names(names: Iterable[str]) -> tuple[str, ...]:
+    """One name may be given bare."""
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +35,7 @@ class PackOptions:
     per_token: tuple[str, ...] = stored_as("per_token", tuple_of(TEXT), ())
     per_sequence: tuple[str, ...] = stored_as("per_sequence", tuple_of(TEXT), ())
     whole_documents: bool = stored_as("whole_documents", FLAG, False)
+    not_packed: bool = stored_as("not_packed", FLAG, False)
 
     @property
     def tokens(self) -> str:

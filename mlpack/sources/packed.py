@@ -16,13 +16,16 @@ from mlpack.files import PathLike, is_file, is_folder
 from mlpack.formats import reading
 from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Format
+from mlpack.formats.packed.marked import find_marked_format, may_be_padded
 from mlpack.formats.packed.registry import recognise_format
 from mlpack.places import is_url, locate, refresh
 from mlpack.sequences import ragged
+from mlpack.sequences.faults import BOUNDARY_FAULTS, PackFault
 from mlpack.sequences.infer_layout import layout_of_packs
 from mlpack.sequences.layout import (
     MASKED_LENGTHS,
     MASKED_POSITIONS,
+    RESERVED,
     SAMPLE_IDS,
     SEQ_LENGTHS,
     TOKENS,
@@ -55,7 +58,7 @@ class PackIndex:
 
 
 class PackedData:
-    """Opening reads only the first batch, which shows the format and the layout."""
+    """Opening reads only as far as the batch that shows the format, which is usually the first."""
 
     def __init__(self, path: PathLike, column: str | None = None) -> None:
         self.place = locate(path)
@@ -72,7 +75,7 @@ class PackedData:
         self.files = list(self._source_files)
 
         stored = self._first_stored_batch()
-        self.format = _format_of(stored, self.files[0])
+        self.format = self._find_format(stored, column or TOKENS)
         self._stored_names = set(stored.schema.names)
         packs = self._decode(stored, self.files[0], row=0)
         self.implied_limits = self.format.implied_limits(stored)
@@ -80,6 +83,15 @@ class PackedData:
         self.layout = self.format.layout or layout_of_packs(
             packs, stated=stated, column=column, path=self.files[0]
         )
+        # Some packers keep a value for the whole pack, which no sequence can take along.
+        self.per_pack_columns = {
+            field.name: field.type
+            for field in packs.schema
+            if not ragged.is_list(field.type) and field.name not in RESERVED
+        }
+        self.shifted_columns = [
+            name for name in self.format.shifted_columns if name in self._stored_names
+        ]
         self._packs_have_ids = SAMPLE_IDS in packs.schema.names
         self.has_ids = self._packs_have_ids or self.sample_index is not None
 
@@ -87,6 +99,15 @@ class PackedData:
         """The file's packs in the columns of our Parquet form, each batch with its first row."""
         for row, stored in _read(self._source_files[file]):
             yield row, self._decode(stored, file, row)
+
+    @property
+    def inherited_faults(self) -> set[PackFault]:
+        """The signs of a wrong boundary that prove nothing here, as the source may show them."""
+        if self.manifest is not None and self.manifest.inherited_faults is not None:
+            stated = self.manifest.inherited_faults
+            return {fault for fault in BOUNDARY_FAULTS if fault.name.lower() in stated}
+        # Only mlpack writes ids, and it stores the positions that it is given.
+        return {PackFault.POSITIONS} if self._packs_have_ids else set()
 
     def require_whole(self) -> None:
         """For those who use the data rather than judge it."""
@@ -167,6 +188,21 @@ class PackedData:
         wanted = [SEQ_LENGTHS, SAMPLE_IDS] if self._packs_have_ids else [SEQ_LENGTHS]
         return _read_whole_numbers(self._source_files[file], wanted)
 
+    def _find_format(self, first: Batch, tokens: str) -> Format:
+        names = first.schema.names
+        found = recognise_format(names)
+        if found is None or (found.mark == SEQ_LENGTHS and may_be_padded(first, tokens)):
+            batches = (stored for file in self.source.files for _, stored in _read(file))
+            with reading.explaining_damage(self.name):
+                found = find_marked_format(batches, tokens) or found
+        if found is None:
+            cause = f"this is not packed data: its columns are {brief(', '.join(names), 300)}"
+            remedy = "Give the output of a packer, such as `mlpack pack`."
+            if tokens not in names:
+                remedy += f" It has no {tokens!r}: name the column of token ids with `column`."
+            raise MlpackError(cause, remedy, self.files[0])
+        return found
+
     def _first_stored_batch(self) -> Batch:
         for file in self.source.files:
             for _, stored in _read(file):
@@ -197,15 +233,6 @@ def _read_whole_numbers(file: SourceFile, columns: list[str]) -> Iterator[tuple[
         with reading.explaining_damage(str(file.path), f"from row {row}"):
             _require_whole_numbers(batch, columns)
         yield row, batch
-
-
-def _format_of(stored: Batch, path: Path) -> Format:
-    names = stored.schema.names
-    found = recognise_format(names)
-    if found is None:
-        cause = f"this is not packed data: its columns are {brief(', '.join(names), 300)}"
-        raise MlpackError(cause, "Give the output of a packer, such as `mlpack pack`.", path)
-    return found
 
 
 def _require_finished(folder: Path) -> None:

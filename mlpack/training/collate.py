@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from mlpack.arrays import Array, offsets_from, place_in_row, row_of_value, row_sums, starts_in_row
+from mlpack.arrays import Array, offsets_from, place_in_row, starts_in_row
 from mlpack.errors import MlpackError
-from mlpack.sequences.layout import (
-    IGNORED_LABEL,
-    MASKED_IDS,
-    MASKED_LM_COLUMNS,
-    MASKED_POSITIONS,
-    SEQ_LENGTHS,
-    TOKENS,
-    Role,
-    has_masked_lm,
-)
+from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, Role
 from mlpack.sequences.ragged import to_matrix
-from mlpack.training.pack_batch import Joined, PackBatch
-from mlpack.training.pack_info import INFO, PackInfo
-
-_CAUSAL_COLUMNS = (TOKENS, *MASKED_LM_COLUMNS, *Role.LABELS.value, *Role.LOSS_MASK.value)
-_BERT_COLUMNS = (*_CAUSAL_COLUMNS, *Role.SEGMENT_IDS.value, *Role.NEXT_SENTENCE_LABEL.value)
+from mlpack.sequences.targets import Shift
+from mlpack.training.batch_columns import BatchColumns, refuse
+from mlpack.training.pack_info import INFO
 
 
 @dataclass(frozen=True)
@@ -34,18 +24,21 @@ class BertCollator:
     """Rows padded to `max_length`, with a block-diagonal, additive mask of shape (rows, 1, L, L).
 
     `cls_positions` and `next_sentence_labels` have a slot for each sequence of a row. Spare slots
-    hold 0 and -100.
+    hold 0 and -100. With `class_labels`, so has `labels`. A column that would change training, and
+    has no place here, is refused unless it is in `ignore`.
     """
 
     max_length: int = 512
     max_per_pack: int = 3
     pad_id: int = 0
     mask_dtype: torch.dtype = torch.float32
+    class_labels: bool = False
+    ignore: Collection[str] = ()
 
     def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        batch = PackBatch.of(packs, _BERT_COLUMNS)
-        tokens, token_offsets = _checked_tokens(batch)
-        lengths, offsets = batch.columns[SEQ_LENGTHS]
+        batch = BatchColumns(packs, self.ignore)
+        tokens, token_offsets = batch.tokens, batch.token_offsets
+        lengths, offsets = batch.lengths, batch.offsets
         pack_sizes = np.diff(offsets)
         longest = np.diff(token_offsets).max()
         if longest > self.max_length:
@@ -59,24 +52,28 @@ class BertCollator:
         def per_sequence(values: Array, filler: int = 0) -> torch.Tensor:
             return _padded(values, offsets, slots, filler)
 
-        labels = _labels(batch, default=np.full_like(tokens, IGNORED_LABEL))
-        segments = np.zeros_like(tokens)
-        if name := Role.SEGMENT_IDS.find(batch.columns):
-            segments = _one_per_token(batch, name)
-        next_sentence = np.full(len(lengths), IGNORED_LABEL)
-        if name := Role.NEXT_SENTENCE_LABEL.find(batch.columns):
-            next_sentence = _lined_up(batch, name, like=SEQ_LENGTHS, unit="sequence")
+        classes = batch.take_class_labels(required=self.class_labels)
+        labels = _or_else(batch.take_token_labels(), np.full_like(tokens, IGNORED_LABEL))
+        served_labels = None
+        if self.class_labels and classes is not None:
+            _require_no_token_labels(labels)
+            served_labels = _padded(classes, offsets, slots, IGNORED_LABEL, _label_type(classes))
+        batch.apply_loss_masks(labels)
+        segments = _or_else(batch.take_per_token(Role.SEGMENT_IDS), np.zeros_like(tokens))
+        positions = _or_else(batch.take_per_token(Role.POSITIONS), place_in_row(lengths))
+        next_sentence = batch.take_per_sequence(Role.NEXT_SENTENCE_LABEL)
+        next_sentence = _or_else(next_sentence, np.full(len(lengths), IGNORED_LABEL))
         sequence_numbers = per_token(np.repeat(place_in_row(pack_sizes) + 1, lengths))
         return {
             "input_ids": per_token(tokens, self.pad_id),
             "token_type_ids": per_token(segments),
-            "position_ids": per_token(place_in_row(lengths)),
+            "position_ids": per_token(positions),
             "attention_mask": self._attention_mask(sequence_numbers),
-            "labels": per_token(labels, IGNORED_LABEL),
+            "labels": per_token(labels, IGNORED_LABEL) if served_labels is None else served_labels,
             "sequence_numbers": sequence_numbers,
             "cls_positions": per_sequence(starts_in_row(lengths, offsets)),
             "next_sentence_labels": per_sequence(next_sentence, IGNORED_LABEL),
-            INFO: PackInfo.of(batch, labels),
+            INFO: batch.info(labels),
         }
 
     def _attention_mask(self, numbers: torch.Tensor) -> torch.Tensor:
@@ -93,28 +90,38 @@ class FlatCollator:
     """All sequences in one row, for Hugging Face causal models and flash-attention.
 
     Labels are not shifted. There is no `attention_mask`, since one would override the boundaries.
-    RoBERTa needs `first_position=2`.
+    RoBERTa needs `first_position=2`. With `class_labels`, `labels` has one value per sequence. A
+    column that would change training, and has no place here, is refused unless it is in `ignore`.
+
+    Stored labels that hold the next token are refused. `shifted_labels=True` moves them back, and
+    `shifted_labels=False` serves them as they are.
     """
 
     first_position: int = 0
     pad_id: int = 0
+    class_labels: bool = False
+    shifted_labels: bool | None = None
+    ignore: Collection[str] = ()
 
     def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        batch = PackBatch.of(packs, _CAUSAL_COLUMNS)
-        tokens = _checked_tokens(batch).values
-        lengths = batch.columns[SEQ_LENGTHS].values
-        labels = _labels(batch, default=tokens)
-        # Or each sequence would learn to predict the first token of the next.
-        labels[offsets_from(lengths)[:-1]] = IGNORED_LABEL
-        info = PackInfo.of(batch, labels)
+        batch = BatchColumns(packs, self.ignore)
+        tokens, lengths = batch.tokens, batch.lengths
+        classes = batch.take_class_labels(required=self.class_labels)
+        labels = self._token_labels(batch)
+        self._require_usual_positions(batch)
+        info = batch.info(labels)
         if not len(tokens):  # a model needs some input, even where it adds nothing to the loss
             tokens = np.array([self.pad_id])
             labels = np.array([IGNORED_LABEL])
             lengths = np.array([1])
+        served_labels = labels[None]
+        if self.class_labels and classes is not None:
+            served_labels = classes if len(classes) else np.array([IGNORED_LABEL], classes.dtype)
+            served_labels = served_labels.astype(_label_type(classes))
         boundaries = torch.from_numpy(offsets_from(lengths).astype(np.int32))
         return {
             "input_ids": torch.from_numpy(tokens)[None],
-            "labels": torch.from_numpy(labels)[None],
+            "labels": torch.from_numpy(served_labels),
             "position_ids": torch.from_numpy(place_in_row(lengths) + self.first_position)[None],
             "cu_seq_lens_q": boundaries,
             "cu_seq_lens_k": boundaries,
@@ -125,43 +132,64 @@ class FlatCollator:
             INFO: info,
         }
 
+    def _token_labels(self, batch: BatchColumns) -> Array:
+        stored = batch.take_token_labels()
+        if self.class_labels:
+            labels = _or_else(stored, np.full_like(batch.tokens, IGNORED_LABEL))
+            _require_no_token_labels(labels)
+            batch.apply_loss_masks(labels)
+            return labels
+        if stored is not None and self.shifted_labels is None:
+            _require_unshifted(stored, batch)
+        labels = batch.tokens.copy() if stored is None else stored
+        batch.apply_loss_masks(labels)
+        if stored is not None and self.shifted_labels:
+            labels = np.roll(labels, 1)
+        if len(labels) and labels.max() == IGNORED_LABEL:
+            # One such batch may be chance. PackedDataset refuses data that has no other.
+            warnings.warn("no token of this batch is a target", stacklevel=2)
+        if self.shifted_labels is not False:
+            # Or each sequence would learn to predict the first token of the next.
+            labels[offsets_from(batch.lengths)[:-1]] = IGNORED_LABEL
+        return labels
 
-def _checked_tokens(batch: PackBatch) -> Joined:
-    tokens, token_offsets = batch.columns[TOKENS]
-    if not np.array_equal(row_sums(*batch.columns[SEQ_LENGTHS]), np.diff(token_offsets)):
-        remedy = "Turn off any truncation or padding before the collator."
-        raise MlpackError(f"a row's {SEQ_LENGTHS} do not sum to its tokens", remedy)
-    return Joined(tokens.astype(np.int64), token_offsets)
-
-
-def _one_per_token(batch: PackBatch, name: str) -> Array:
-    return _lined_up(batch, name, like=TOKENS, unit="token")
-
-
-def _lined_up(batch: PackBatch, name: str, *, like: str, unit: str) -> Array:
-    """The values of a column that must have as many in each pack as the column `like`."""
-    stored = batch.columns[name]
-    if not np.array_equal(stored.offsets, batch.columns[like].offsets):
-        cause = f"{name} does not have one value per {unit}"
-        raise MlpackError(cause, "Correct the data, or write a collator for that task.")
-    return stored.values
-
-
-def _labels(batch: PackBatch, *, default: Array) -> Array:
-    """One per token: the masked tokens, else the stored labels, else `default`."""
-    token_offsets = batch.columns[TOKENS].offsets
-    labels = default
-    if stored := Role.LABELS.find(batch.columns):
-        labels = _one_per_token(batch, stored)
-    labels = labels.astype(np.int64)  # a copy, which may be changed
-    if has_masked_lm(batch.columns):
-        positions, offsets = batch.columns[MASKED_POSITIONS]
-        labels[:] = IGNORED_LABEL
-        labels[token_offsets[row_of_value(offsets)] + positions] = batch.columns[MASKED_IDS].values
-    for name in Role.LOSS_MASK.find_all(batch.columns):
-        labels[_one_per_token(batch, name) == 0] = IGNORED_LABEL
-    return labels
+    def _require_usual_positions(self, batch: BatchColumns) -> None:
+        """A model finds the boundaries where the positions restart, so no others will do."""
+        stored = batch.take_per_token(Role.POSITIONS)
+        if stored is None:
+            return
+        firsts = stored - place_in_row(batch.lengths)
+        if firsts.any() and (firsts != self.first_position).any():
+            fault = f"does not count up from `first_position`, which is {self.first_position}"
+            refuse(POSITION_IDS, fault)
 
 
-def _padded(values: Array, offsets: Array, width: int, filler: int) -> torch.Tensor:
-    return torch.from_numpy(to_matrix(values, offsets, width, np.int64, filler))
+def _require_unshifted(labels: Array, batch: BatchColumns) -> None:
+    if Shift.of(labels, batch.tokens).is_shown(len(batch.lengths)):
+        cause = "the labels are already shifted: each holds the next token"
+        remedy = (
+            "Pass `shifted_labels=True` for a model that shifts them itself, as Hugging Face's "
+            "do, or `shifted_labels=False` to have them as they are."
+        )
+        raise MlpackError(cause, remedy)
+
+
+def _require_no_token_labels(labels: Array) -> None:
+    if (labels != IGNORED_LABEL).any():
+        cause = "the tokens have labels too, and the classes would take their place"
+        raise MlpackError(cause, "Leave `class_labels` out, and take the classes from packing.")
+
+
+def _or_else(stored: Array | None, default: Array) -> Array:
+    return default if stored is None else stored
+
+
+def _label_type(classes: Array) -> type:
+    """What PyTorch's losses take: floats for regression, and else 64-bit integers."""
+    return np.float32 if classes.dtype.kind == "f" else np.int64
+
+
+def _padded(
+    values: Array, offsets: Array, width: int, filler: int, dtype: type = np.int64
+) -> torch.Tensor:
+    return torch.from_numpy(to_matrix(values, offsets, width, dtype, filler))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import Dataset
 
 from mlpack.arrays import Array, offsets_from, ranges, starts_in_row
+from mlpack.errors import MlpackError
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.sequences.layout import (
     MASKED_IDS,
@@ -18,17 +20,24 @@ from mlpack.sequences.layout import (
     SAMPLE_IDS,
     SEQ_LENGTHS,
     TOKENS,
+    Role,
 )
+from mlpack.sequences.targets import target_columns
 from mlpack.sources.packed import PackedData
 from mlpack.training.cache import cache_root
 from mlpack.training.flat_arrays import (
     MASKED_OFFSETS,
     PACK_OFFSETS,
+    TARGETS,
     TOKEN_OFFSETS,
     cached_arrays,
     open_arrays,
 )
+from mlpack.training.object_columns import ObjectColumns
 from mlpack.training.pack_batch import EMPTY, Joined, PackBatch
+from mlpack.training.served import as_objects
+
+_MAPPED = ("_arrays", "_objects")
 
 
 class OnlinePack(NamedTuple):
@@ -42,17 +51,27 @@ class PackedDataset(Dataset):
     """Item `i` is pack `i`, as a dict of arrays with the columns of the Parquet form.
 
     Item -1 is an empty row. The first use builds a memory-mapped cache under `cache_dir`, by
-    default `~/.cache/mlpack`.
+    default `~/.cache/mlpack`. Data in which no token is a target is refused, unless
+    `require_targets` is false.
     """
 
     def __init__(
-        self, packed: PathLike, *, cache_dir: PathLike | None = None, column: str | None = None
+        self,
+        packed: PathLike,
+        *,
+        cache_dir: PathLike | None = None,
+        column: str | None = None,
+        require_targets: bool = True,
     ) -> None:
         with explaining_os_errors(packed):
             data = PackedData(packed, column)
             data.require_whole()
             self._folder = cached_arrays(data, cache_root(cache_dir))
         self._layout = data.layout
+        if require_targets and not self._has_targets():
+            cause = f"no token is a target, by {' and '.join(target_columns(data.layout))}"
+            remedy = "Correct the data, or pass `require_targets=False` if it is not for training."
+            raise MlpackError(cause, remedy, data.name)
         self.max_length: int | None = None
         self.max_per_pack: int | None = None
         if data.manifest is not None:
@@ -95,12 +114,14 @@ class PackedDataset(Dataset):
             SAMPLE_IDS: _gather(arrays[SAMPLE_IDS], members),
         }
         for name in self._layout.columns:
-            if name not in arrays:  # it does not hold numbers
+            if name not in arrays:  # it does not hold plain numbers
                 continue
             if name in self._layout.per_token:
                 columns[name] = _gather(arrays[name], tokens)
             elif name in self._layout.per_sequence:
                 columns[name] = _gather(arrays[name], members)
+        for name in self._objects.names:
+            columns[name] = self._object_column(name, members, tokens)
         # Models and collators look for the tokens under their usual name.
         columns[TOKENS] = columns[self._layout.tokens or TOKENS]
         if self._layout.masked_lm:
@@ -109,11 +130,25 @@ class PackedDataset(Dataset):
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker maps the files again instead of receiving their content."""
-        return {name: value for name, value in vars(self).items() if name != "_arrays"}
+        return {name: value for name, value in vars(self).items() if name not in _MAPPED}
 
     @cached_property
     def _arrays(self) -> dict[str, Array]:
         return open_arrays(self._folder)
+
+    @cached_property
+    def _objects(self) -> ObjectColumns:
+        return ObjectColumns(self._folder)
+
+    def _has_targets(self) -> bool:
+        has_classes = Role.LABELS.find(self._layout.per_sequence) is not None
+        return has_classes or TARGETS not in self._arrays or bool(self._arrays[TARGETS][0])
+
+    def _object_column(self, name: str, members: Joined, tokens: Joined) -> Joined:
+        values: list[Any] = self._objects.take(name, members.values)
+        if name in self._layout.per_token:
+            return Joined(as_objects(chain.from_iterable(values)), tokens.offsets)
+        return Joined(as_objects(values), members.offsets)
 
     def _members(self, indices: Sequence[Any]) -> tuple[Array, Joined]:
         """The packs' numbers, and the stored places of their sequences."""

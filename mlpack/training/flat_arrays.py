@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import pyarrow as pa
 
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
@@ -16,21 +16,26 @@ from mlpack.files import sync, write_whole
 from mlpack.sequences import ragged
 from mlpack.sequences.faults import sound_sequences
 from mlpack.sequences.layout import (
-    IGNORED_LABEL,
     MASKED_POSITIONS,
     SAMPLE_IDS,
     SEQ_LENGTHS,
     Layout,
     Role,
+    changes_training,
 )
 from mlpack.sequences.ragged import Batch, Column
+from mlpack.sequences.targets import count_targets
 from mlpack.sources.packed import PackedData
 from mlpack.training.cache import built_once
+from mlpack.training.object_columns import ObjectWriter
+from mlpack.training.served import as_numbers
 
 # Offsets, under names that no column of a user's has.
 PACK_OFFSETS = "\0packs"  # of each pack into the sequences
 TOKEN_OFFSETS = "\0tokens"  # of each sequence into the tokens
 MASKED_OFFSETS = "\0masked"  # of each sequence into the masked positions
+TARGETS = "\0targets"  # one count, if labels or a loss mask say which tokens they are
+_FORM = 2  # of what is built; a folder of another form is passed over
 _CONTENTS = "contents.json"
 
 
@@ -38,8 +43,19 @@ def cached_arrays(data: PackedData, root: Path) -> Path:
     """The folder with the arrays of `data`, which is built if it is not there."""
     if not data.layout.has_tokens:
         raise MlpackError("it has lengths but no tokens", "Pack data that has tokens.", data.name)
+    _require_servable(data)
     identity = data.manifest.shards if data.manifest else data.source.fingerprint()
-    return built_once(root, (identity, data.layout), lambda folder: _build(data, folder))
+    return built_once(root, (_FORM, identity, data.layout), lambda folder: _build(data, folder))
+
+
+def _require_servable(data: PackedData) -> None:
+    remedy = "Unpack the data, correct that column, and pack it again."
+    for name in data.shifted_columns:
+        raise MlpackError(f"its packer has moved {name} one token to the left", remedy, data.name)
+    for name, kind in data.per_pack_columns.items():
+        if changes_training(name, kind):
+            cause = f"{name} has one value per pack, and none for each sequence"
+            raise MlpackError(cause, "Remove or rename that column.", data.name)
 
 
 def open_arrays(folder: Path) -> dict[str, Array]:
@@ -90,6 +106,8 @@ def _build(data: PackedData, folder: Path) -> None:
     layout = data.layout
     with ExitStack() as stack:
         writer = _ArrayWriter(folder, stack)
+        objects = ObjectWriter(folder, stack)
+        targets = []
         writer.append(SAMPLE_IDS, data.index.ids)
         for file in data.files:
             for row, packs in data.batches(file):
@@ -98,15 +116,32 @@ def _build(data: PackedData, folder: Path) -> None:
                 writer.append_offsets(TOKEN_OFFSETS, sequences.column(layout.tokens))
                 if layout.masked_lm:
                     writer.append_offsets(MASKED_OFFSETS, sequences.column(MASKED_POSITIONS))
-                for name, values in _number_columns(sequences, layout, file).items():
+                numbers = _number_columns(sequences, layout, file)
+                for name, values in numbers.items():
                     writer.append(name, values)
+                objects.append(sequences.select(_object_names(sequences, numbers)))
+                if (
+                    not layout.masked_lm
+                    and (counts := count_targets(sequences, layout)) is not None
+                ):
+                    targets.append(counts.sum())
+        if targets:
+            writer.append(TARGETS, np.array([sum(targets)]))
     for path in folder.iterdir():
         sync(path)
     write_whole(folder / _CONTENTS, json.dumps(writer.dtypes))
 
 
+def _object_names(sequences: Batch, numbers: Collection[str]) -> list[str]:
+    """A model has no use for the other columns that are no plain numbers."""
+    return [
+        field.name
+        for field in sequences.schema
+        if field.name not in numbers and changes_training(field.name, field.type)
+    ]
+
+
 def _number_columns(sequences: Batch, layout: Layout, file: Path) -> dict[str, Array]:
-    """A model has no use for the others."""
     arrays = {}
     for name, column in ragged.columns_of(sequences).items():
         values = column
@@ -115,7 +150,7 @@ def _number_columns(sequences: Batch, layout: Layout, file: Path) -> dict[str, A
         elif name in Role.NEXT_SENTENCE_LABEL.value and ragged.is_list(column.type):
             values = _only_values(column, name, file)
         if ragged.is_number(values.type):
-            arrays[name] = ragged.to_numpy(_without_nulls(values))
+            arrays[name] = as_numbers(name, values)
     return arrays
 
 
@@ -126,11 +161,3 @@ def _only_values(column: Column, name: str, file: Path) -> Column:
         cause = f"{name} does not have one value per sequence"
         raise MlpackError(cause, "Correct the source, and pack it again.", file)
     return values
-
-
-def _without_nulls(values: Column) -> Column:
-    """A missing value becomes the label that losses ignore, or 0 if its type has no negatives."""
-    if not values.null_count:
-        return values
-    is_signed = pa.types.is_floating(values.type) or pa.types.is_signed_integer(values.type)
-    return values.fill_null(pa.scalar(IGNORED_LABEL if is_signed else 0).cast(values.type))

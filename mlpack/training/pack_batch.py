@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError
-from mlpack.sequences.layout import PACK, SAMPLE_IDS, SEQ_LENGTHS
+from mlpack.sequences import ragged
+from mlpack.sequences.layout import PACK, SEQ_LENGTHS, changes_training
+from mlpack.training.served import as_numbers, as_objects
 
 EMPTY = -1  # the number of a row that only pads a batch
 
@@ -37,8 +41,8 @@ class PackBatch(Sequence):
         return [self._row(row) for row in rows] if isinstance(rows, range) else self._row(rows)
 
     @classmethod
-    def of(cls, rows: Sequence[Mapping[str, Any]], wanted: Iterable[str]) -> PackBatch:
-        """Also takes rows as Hugging Face `datasets` gives them, keeping the `wanted` columns."""
+    def of(cls, rows: Sequence[Mapping[str, Any]]) -> PackBatch:
+        """Also takes rows as Hugging Face `datasets` gives them, keeping what ours would."""
         if isinstance(rows, PackBatch):
             return rows
         if SEQ_LENGTHS not in rows[0]:
@@ -48,11 +52,12 @@ class PackBatch(Sequence):
                 "set remove_unused_columns=False."
             )
             raise MlpackError(cause, remedy)
-        names = [name for name in (SEQ_LENGTHS, SAMPLE_IDS, *wanted) if name in rows[0]]
-        return cls(
-            packs=np.array([int(row.get(PACK, index)) for index, row in enumerate(rows)]),
-            columns={name: _join([row[name] for row in rows]) for name in names},
-        )
+        columns = {}
+        for name in dict.fromkeys(name for row in rows for name in row if name != PACK):
+            if (column := _join(name, [row.get(name) for row in rows])) is not None:
+                columns[name] = column
+        packs = np.array([int(row.get(PACK, index)) for index, row in enumerate(rows)])
+        return cls(packs, columns)
 
     def _row(self, row: int) -> dict[str, Any]:
         cells: dict[str, Any] = {PACK: int(self.packs[row])}
@@ -61,7 +66,32 @@ class PackBatch(Sequence):
         return cells
 
 
-def _join(cells: list[Any]) -> Joined:
-    # A label per sequence is often stored as a list of one.
-    arrays = [np.asarray(cell, np.int64).reshape(-1) for cell in cells]
-    return Joined(np.concatenate(arrays), offsets_from(np.array([len(array) for array in arrays])))
+def _join(name: str, cells: list[Any]) -> Joined | None:
+    """None for a column that is no plain numbers, and does not change training either."""
+    if all(isinstance(cell, np.ndarray) and cell.ndim == 1 for cell in cells):
+        values = np.concatenate(cells)
+        if values.dtype.kind in "biuf":
+            return Joined(values, offsets_from(np.array([len(cell) for cell in cells])))
+
+    lists = [_as_list(cell) for cell in cells]
+    offsets = offsets_from(np.array([len(each) for each in lists]))
+    flat = list(chain.from_iterable(lists))
+    if not flat:
+        return Joined(np.zeros(0, np.int64), offsets)
+    try:
+        column = pa.array(flat)
+    except (pa.ArrowException, OverflowError):  # decoded images, or tensors of several shapes
+        return Joined(as_objects(flat), offsets) if changes_training(name, pa.int64()) else None
+    if ragged.is_number(column.type):
+        return Joined(as_numbers(name, column), offsets)
+    if pa.types.is_null(column.type) and changes_training(name, pa.int64()):
+        return Joined(as_numbers(name, column.cast(pa.int64())), offsets)
+    if changes_training(name, column.type):
+        return Joined(as_objects(column.to_pylist()), offsets)
+    return None
+
+
+def _as_list(cell: Any) -> list[Any]:
+    if hasattr(cell, "tolist"):  # an array or a tensor
+        cell = cell.tolist()
+    return list(cell) if isinstance(cell, list | tuple) else [cell]

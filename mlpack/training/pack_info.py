@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,16 +20,20 @@ _UNKNOWN_ID = -1
 
 @dataclass(frozen=True)
 class PackInfo:
-    """`batch["packing"]`. Each array has one value per sequence."""
+    """`batch["packing"]`. Each array has one value per sequence, unless it says otherwise."""
 
     sample_ids: Array
     pack_ids: Array
     lengths: Array
     labels: Array  # how many of its tokens have one
+    class_labels: Array | None = None
+    loss_weights: Array | None = None  # per token; None unless some weight is stored
+    # The stored numbers that the collator did not use, per token or per sequence.
+    columns: Mapping[str, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, rows: PackBatch, labels: Array | None = None) -> PackInfo:
-        """`labels` has one value per token."""
+    def of(cls, rows: PackBatch, labels: Array | None = None, **extras: Any) -> PackInfo:
+        """`labels` has one value per token. `extras` are the fields that have defaults."""
         lengths, offsets = rows.columns[SEQ_LENGTHS]
         if SAMPLE_IDS in rows.columns:
             sample_ids = rows.columns[SAMPLE_IDS].values
@@ -44,6 +48,7 @@ class PackInfo:
             pack_ids=np.repeat(rows.packs, np.diff(offsets)),
             lengths=lengths,
             labels=label_counts,
+            **extras,
         )
 
     def token_weights(self) -> torch.Tensor:

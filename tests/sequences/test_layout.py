@@ -43,10 +43,9 @@ def test_roles_are_decided_over_all_shards_and_can_be_overruled():
 
 def test_shards_that_disagree_are_both_named():
     write_rows("in/a", [{"input_ids": [1], "x": 1}])
-    for odd in ({"input_ids": [1]}, {"input_ids": [1], "x": "one"}):
-        write_rows("in/b", [odd])
-        with pytest.raises(MlpackError, match=r"in/b.*in/a"):
-            mlpack.pack("in", "out")
+    write_rows("in/b", [{"input_ids": [1], "x": "one"}])
+    with pytest.raises(MlpackError, match=r"in/b.*in/a.*x holds both int64 and string"):
+        mlpack.pack("in", "out")
 
 
 @pytest.mark.parametrize("name", ["labels", "token_type_ids", "segment_ids", "loss_mask"])

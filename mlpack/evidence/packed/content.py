@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
@@ -16,6 +18,8 @@ from mlpack.evidence.packed.located import MAX_PLACES, Located
 from mlpack.formats import reading
 from mlpack.places import locate
 from mlpack.sequences import ragged
+from mlpack.sequences.column_facts import ColumnFacts
+from mlpack.sequences.column_types import widened
 from mlpack.sequences.hashing import digest_of, hash_sequences
 from mlpack.sequences.layout import (
     LENGTH,
@@ -29,6 +33,7 @@ from mlpack.sequences.layout import (
 from mlpack.sequences.packs import split_packs
 from mlpack.sequences.ragged import Batch
 from mlpack.sequences.too_long import TooLongPolicy
+from mlpack.sequences.unpad import StoredRows
 from mlpack.sources.packed import PackedData
 from mlpack.sources.source import Source, copies_among, read_unpacked
 
@@ -44,6 +49,7 @@ class Comparison:
     foreign: Located  # in the packs: altered, or from elsewhere
     dropped: int  # from the source, as the packer says that it did
     lost_columns: tuple[str, ...]  # which only the source has
+    cut_columns: tuple[str, ...]  # labels that lost more than padding
     source_copies: list[list[Path]]  # groups of its files that hold the same rows
 
 
@@ -79,11 +85,16 @@ class SourceComparer:
         self._pieces: list[Array] = []
         self._source_sequences = 0
         self._layout = Layout()  # the columns that both sides have, in their roles in the packs
-        self._lost_columns: tuple[str, ...] = ()
+        self._lost_columns: dict[str, None] = {}
+        self._packed_types: dict[str, pa.DataType] = {}
         if data.layout.has_tokens and source.has_tokens:
             self._match_columns()
+        insisted = data.manifest.options.per_token if data.manifest else ()
+        labels = Role.LABELS.find_all(self._layout.per_token)
+        self._labels = {name: ColumnFacts() for name in labels if name not in insisted}
 
     def observe(self, sequences: Batch, hashes: Array) -> None:
+        self._packed_types = {field.name: field.type for field in sequences.schema}
         if self._layout != self._data.layout:
             hashes = _hash_columns(sequences, stored=self._data.layout, compared=self._layout)
         self._pieces.append(hashes)
@@ -108,29 +119,52 @@ class SourceComparer:
             repeated=_locate(_hash_packs(self._data, self._layout), surplus[is_in_source]),
             foreign=_locate(_hash_packs(self._data, self._layout), surplus[~is_in_source]),
             dropped=dropped,
-            lost_columns=self._lost_columns,
+            lost_columns=tuple(self._lost_columns),
+            cut_columns=tuple(
+                name for name, facts in self._labels.items() if facts.has_content_in_padding(name)
+            ),
             source_copies=copies_among(digests),
         )
 
     def _match_columns(self) -> None:
         packed = self._data.layout
-        columns = self._first_source_columns()
+        columns = self._source_columns(wanted=packed.columns)
+        columns -= set(self._data.shifted_columns)
         # A key that JSON Lines leaves out of its first rows may still come.
-        may_come = self._data.manifest and not self._source.files[0].container.has_schema
+        is_loose = not all(file.container.has_schema for file in self._source.files)
+        may_come = self._data.manifest and is_loose
         self._layout = Layout(
             tokens=packed.tokens,
             per_token=tuple(name for name in packed.per_token if name in columns),
             per_sequence=tuple(name for name in packed.per_sequence if name in columns or may_come),
             masked_lm=packed.masked_lm and has_masked_lm(columns),
         )
-        compared = (*self._layout.columns, *_NEED_NOT_BE_STORED)
-        self._lost_columns = tuple(name for name in columns if name not in compared)
 
-    def _first_source_columns(self) -> list[str]:
-        for part in self._source.parts():
-            for _, rows in read_unpacked(part, self._data.layout.tokens or TOKENS):
-                return list(rows.columns)
-        raise MlpackError("it holds no sequences", "Check the path.", self._source.name)
+    def _source_columns(self, wanted: Iterable[str]) -> set[str]:
+        """From the start of each file, until all that are `wanted` have been seen."""
+        columns: set[str] = set()
+        for file in self._source.files:
+            tokens = self._data.layout.tokens or TOKENS
+            batches = (rows for part in file.parts() for _, rows in read_unpacked(part, tokens))
+            for rows in islice(batches, 1):
+                columns.update(rows.columns)
+            if columns.issuperset(wanted):
+                break
+        if not columns:
+            raise MlpackError("it holds no sequences", "Check the path.", self._source.name)
+        return columns
+
+    def _comparable(self, rows: StoredRows) -> Batch:
+        """Also notes what the comparison will not see."""
+        compared = (*self._layout.columns, *_NEED_NOT_BE_STORED)
+        self._lost_columns |= dict.fromkeys(name for name in rows.columns if name not in compared)
+        for name, facts in self._labels.items():
+            if name in rows.columns:
+                facts.add(name, rows, first_row=facts.aligned)
+        columns = ragged.columns_of(rows.unpad(self._layout))
+        for name in columns.keys() & self._packed_types.keys():
+            columns[name] = widened(columns[name], self._packed_types[name])
+        return ragged.batch_of(columns)
 
     def _hash_source(self) -> Iterator[_Hashed]:
         self._source_sequences = 0
@@ -148,7 +182,7 @@ class SourceComparer:
                 continue
             for row, rows in read_unpacked(part, self._data.layout.tokens or TOKENS):
                 if self._layout.has_tokens:
-                    yield locate(part.path), row, rows.unpad(self._layout)
+                    yield locate(part.path), row, self._comparable(rows)
                 else:
                     yield locate(part.path), row, ragged.batch_of({LENGTH: rows.lengths})
 

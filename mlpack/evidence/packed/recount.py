@@ -22,6 +22,7 @@ from mlpack.sequences.hashing import digest_of, hash_sequences
 from mlpack.sequences.layout import SAMPLE_IDS, SEQ_LENGTHS
 from mlpack.sequences.packs import split_packs
 from mlpack.sequences.ragged import Batch
+from mlpack.sequences.targets import count_targets, target_columns
 from mlpack.sources.packed import PackedData
 
 # For the report's picture of the first packs.
@@ -38,6 +39,7 @@ class Recount:
     sequences: int
     tokens: int
     packs: int
+    targets: int | None  # None unless labels or a loss mask go with the tokens
     longest_pack: int
     too_long: Located
     too_many: Located
@@ -70,6 +72,7 @@ class _Recounter:
         self._observe = observe
         self._tokens = 0
         self._packs = 0
+        self._targets: int | None = None
         self._longest_pack = 0
         self._too_long = Located()
         self._too_many = Located()
@@ -89,11 +92,14 @@ class _Recounter:
         faults = structural_faults(packs, layout, sequences)
         faults |= boundary_faults(packs, layout, sequences)
         for fault, found in faults.items():
-            if found.any():
+            if found.any() and fault not in self._data.inherited_faults:
                 rows = first_row + np.flatnonzero(found)
                 self._faults[fault] = self._faults[fault].plus(file, rows)
         if SAMPLE_IDS in packs.schema.names:
             self._ids.add(file, first_row, packs)
+
+        if target_columns(layout) and (targets := count_targets(sequences, layout)) is not None:
+            self._targets = (self._targets or 0) + int(targets.sum())
 
         hashes = hash_sequences(sequences)
         self._file_digests[file] += digest_of(hashes)
@@ -110,6 +116,7 @@ class _Recounter:
             sequences=int(self._length_counts.sum()),
             tokens=self._tokens,
             packs=self._packs,
+            targets=self._targets,
             longest_pack=self._longest_pack,
             too_long=self._too_long,
             too_many=self._too_many,

@@ -84,6 +84,8 @@ class Format(ABC):
     stores_ids: bool = True
     # Whether `decode` changes nothing, so that a reader may take only some columns.
     stores_packs_as_they_are: bool = False
+    # The columns that its packer has moved one token to the left.
+    shifted_columns: tuple[str, ...] = ()
     # Whether its trainer deals whole files to ranks.
     one_file_per_rank: bool = False
     # Whether its trainer opens every file in the folder, so that only shards may lie there.

@@ -18,6 +18,7 @@ from mlpack.checks.rules.registry import check
 from mlpack.errors import brief
 from mlpack.evidence.packed.audit import PACKS_PER_STEP, Audit
 from mlpack.evidence.packed.content import Comparison
+from mlpack.evidence.packed.inspection import Inspection
 from mlpack.evidence.packed.recount import Recount
 from mlpack.sources.source import copies_among
 
@@ -31,6 +32,8 @@ def content_equals_the_source(audit: Audit) -> Outcomes:
         yield skipped("the source is unknown: give --source")
     else:
         yield _judge_comparison(comparison)
+        for name in comparison.cut_columns:
+            yield broken(f"the source has {name} beside its padding, which the packs have lost")
         if comparison.lost_columns:
             lost = brief(", ".join(comparison.lost_columns))
             yield warned(f"the packs lack the source's {lost}, which was not compared")
@@ -51,6 +54,17 @@ def _judge_comparison(comparison: Comparison) -> Outcome:
     if comparison.dropped:
         message += f"; {comparison.dropped:,} more were dropped, as disclosed"
     return passed(message)
+
+
+@check("has_targets")
+def some_token_is_a_target(inspection: Inspection) -> Outcomes:
+    recount = inspection.recount
+    if recount is None or recount.targets is None:
+        return
+    if recount.targets:
+        yield passed(f"{recount.targets:,} of {recount.tokens:,} tokens are targets")
+    else:
+        yield broken("the labels and loss masks leave no token to train on")
 
 
 @check("no_copies")

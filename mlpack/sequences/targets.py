@@ -1,0 +1,70 @@
+"""Which tokens are trained on. The summary, the audit and the data set all count them here."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlpack.arrays import Array
+from mlpack.sequences import ragged
+from mlpack.sequences.layout import IGNORED_LABEL, MASKED_POSITIONS, Layout, Role
+from mlpack.sequences.ragged import Batch, Column
+
+# Labels of another kind equal the next token only by chance, which is far rarer than this.
+_MIN_SHIFTED_SHARE = 0.9
+_MIN_SHIFTED_LABELS = 2
+
+
+def target_columns(layout: Layout) -> list[str]:
+    """The per-token columns that say which tokens are targets."""
+    labels = Role.LABELS.find_all(layout.per_token)[:1]
+    masks = Role.LOSS_MASK.find_all(layout.per_token)
+    return [*labels, *masks, *Role.LOSS_WEIGHTS.find_all(layout.per_token)]
+
+
+def count_targets(sequences: Batch, layout: Layout) -> Array | None:
+    """For each sequence. None if no column says which tokens they are."""
+    if layout.masked_lm:
+        return ragged.sizes(sequences.column(MASKED_POSITIONS))
+    names = target_columns(layout)
+    if not names:
+        return None
+    _, offsets = ragged.split(sequences.column(layout.tokens))
+    is_target = np.ones(offsets[-1], bool)
+    for name in names:
+        values, own_offsets = ragged.split(sequences.column(name))
+        if not np.array_equal(own_offsets, offsets):  # in a damaged pack
+            return None
+        is_target &= _differs_from(values, IGNORED_LABEL if name in Role.LABELS.value else 0)
+    return ragged.count_in_rows(is_target, offsets)
+
+
+def _differs_from(values: Column, no_target: int) -> Array:
+    """A null is no target either."""
+    differs = np.ones(len(values), bool)
+    if ragged.is_number(values.type):
+        differs = ragged.to_numpy(values) != no_target
+    if values.null_count:
+        differs &= ragged.is_present(values)
+    return differs
+
+
+class Shift(NamedTuple):
+    """Evidence on whether each label is the next token, and not its own."""
+
+    unlike_own: int  # the labels that differ from their own token
+    like_next: int  # those of them that equal the next one
+
+    @classmethod
+    def of(cls, labels: Array, tokens: Array) -> Shift:
+        unlike_own = (labels != tokens) & (labels != IGNORED_LABEL)
+        count = int(np.count_nonzero(unlike_own))
+        if not count:
+            return cls(0, 0)
+        return cls(count, int(np.count_nonzero(unlike_own[:-1] & (labels[:-1] == tokens[1:]))))
+
+    def is_shown(self, sequences: int) -> bool:
+        """A sequence's last label has no next token to equal."""
+        comparable = max(self.unlike_own - sequences, self.unlike_own / 2)
+        return self.like_next >= max(_MIN_SHIFTED_SHARE * comparable, _MIN_SHIFTED_LABELS)
