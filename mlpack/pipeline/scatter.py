@@ -134,7 +134,7 @@ class Scatter:
         columns = {}
         for name, kind in zip(self.schema.names, self.schema.types, strict=True):
             try:
-                columns[name] = sequences.column(name).cast(kind)
+                columns[name] = ragged.cast(sequences.column(name), kind)
             except pa.ArrowException as error:
                 cause = (
                     f"a value of {name} would change in {brief(kind)}, "

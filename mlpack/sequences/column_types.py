@@ -31,7 +31,7 @@ def widened(column: Column, kind: pa.DataType) -> Column:
     if own == kind or ragged.is_number(ragged.leaf_type(own)) or _merge_types(kind, own) != kind:
         return column
     try:
-        return column.cast(kind)
+        return ragged.cast(column, kind)
     except pa.ArrowException:  # then it was not packed from these values
         return column
 

@@ -94,7 +94,7 @@ class FlatCollator:
     column that would change training, and has no place here, is refused unless it is in `ignore`.
 
     Stored labels that hold the next token are refused. `shifted_labels=True` moves them back, and
-    `shifted_labels=False` serves them as they are.
+    `shifted_labels=False` says that they only seem to.
     """
 
     first_position: int = 0
@@ -148,9 +148,8 @@ class FlatCollator:
         if len(labels) and labels.max() == IGNORED_LABEL:
             # One such batch may be chance. PackedDataset refuses data that has no other.
             warnings.warn("no token of this batch is a target", stacklevel=2)
-        if self.shifted_labels is not False:
-            # Or each sequence would learn to predict the first token of the next.
-            labels[offsets_from(batch.lengths)[:-1]] = IGNORED_LABEL
+        # Or each sequence would learn to predict the first token of the next.
+        labels[offsets_from(batch.lengths)[:-1]] = IGNORED_LABEL
         return labels
 
     def _require_usual_positions(self, batch: BatchColumns) -> None:
@@ -169,7 +168,7 @@ def _require_unshifted(labels: Array, batch: BatchColumns) -> None:
         cause = "the labels are already shifted: each holds the next token"
         remedy = (
             "Pass `shifted_labels=True` for a model that shifts them itself, as Hugging Face's "
-            "do, or `shifted_labels=False` to have them as they are."
+            "do, or `shifted_labels=False` if they only seem shifted."
         )
         raise MlpackError(cause, remedy)
 

@@ -1,6 +1,6 @@
 """Data that another packer has packed is known as that, and data that only resembles it is not."""
 
-from itertools import accumulate
+from itertools import accumulate, product
 
 import pytest
 from helpers import failed, read_rows, round_trip, statuses, write_rows
@@ -55,8 +55,11 @@ def their_rows(mark, padding):
     return rows
 
 
-@pytest.mark.parametrize("padding", ["none", "masked", "bare"])
-@pytest.mark.parametrize("mark", MARKS)
+# Starts do not say where the last sequence ends, so only a mask can show their padding.
+FORMS = [form for form in product(MARKS, ["none", "masked", "bare"]) if form != ("starts", "bare")]
+
+
+@pytest.mark.parametrize(("mark", "padding"), FORMS)
 def test_packs_are_refused_by_pack_and_read_by_audit_and_unpack(mark, padding):
     first, *rest = their_rows(mark, padding)
     write_rows("theirs/0", [first])  # a pack of one shows nothing

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import tfrecord_files as peer
 from helpers import bert_rows, failed, faults, read_rows, round_trip, statuses, write_rows
+from tfrecord_files import write_tfrecords
 
 import mlpack
 from mlpack import MlpackError
@@ -188,13 +188,13 @@ def test_types_are_merged_where_no_value_changes(first, second):
 )
 def test_fine_tuning_records_pack_with_their_answers(answer):
     record = {"input_ids": [101, 9, 102, 0], "input_mask": [1, 1, 1, 0], "segment_ids": [0] * 4}
-    Path("in").write_bytes(peer.frame(peer.encode(record | answer)) * 3)
+    write_tfrecords("in", [record | answer] * 3)
     bare = {name: values[:3] for name, values in record.items()}
     assert round_trip("in") == [bare | answer] * 3
     assert not mlpack.pack("in", "packed").notes
 
     del record["input_mask"]
-    Path("in").write_bytes(peer.frame(peer.encode(record | answer)))
+    write_tfrecords("in", [record | answer])
     with pytest.raises(MlpackError, match="'input_mask' is missing"):
         mlpack.pack("in", "out")
 
@@ -235,6 +235,8 @@ def odd_columns(rng):
         "one": (numbers, lambda _: integers(1)),
         "three": (pa.list_(pa.int64(), 3), lambda _: integers(3)),
         "none": (pa.list_(pa.null()), lambda _: []),
+        "blanks": (pa.list_(pa.null()), lambda _: [None] * 9),
+        "hollow": (pa.struct({"a": pa.list_(pa.null())}), lambda _: maybe({"a": [None] * 9})),
         "ragged": (numbers, lambda _: maybe(integers(rng.integers(4)))),
         "nested": (pa.list_(numbers), lambda _: maybe([maybe(integers(2)), []])),
         "aligned": (numbers, integers),

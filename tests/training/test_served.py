@@ -122,7 +122,7 @@ def test_shifted_labels_are_refused_or_moved_back(stored):
     moved = FlatCollator(shifted_labels=True)(packs)["labels"]
     assert moved.tolist() == [[-100, 17, 23, -100, -100, 31, 48]]
     kept = FlatCollator(shifted_labels=False)(packs)["labels"]
-    assert kept.tolist() == [[17, 23, -100, -100, 31, 48, -100]]
+    assert kept.tolist() == [[-100, 23, -100, -100, 31, 48, -100]]
 
 
 def test_data_without_a_target_is_not_trained_on():
