@@ -13,7 +13,7 @@ from mlpack.choices import TooLong
 from mlpack.errors import MlpackError, require_choice
 from mlpack.evidence.packed.audit import measure_audit
 from mlpack.evidence.packed.charts import charts_of_packed
-from mlpack.evidence.packed.opened import open_packs
+from mlpack.evidence.packed.opened import OpenedPacks, open_packs
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.packing.planner import require_settings
 from mlpack.places import absolute_name
@@ -86,6 +86,7 @@ def audit(
     if original is not None:
         sources.append(original)
     notes += _notes_on_strays(sources)
+    notes += _notes_on_inherited_faults(opened)
     notes += [note for found in sources for note in found.notes_on_folder]
     files_read = [path for found in sources for path in found.paths]
     inputs = [packed, source, waivers, *rule_set.files, *files_read]
@@ -128,6 +129,13 @@ def _machine(
     }
     missing = ", ".join(name for name, value in given.items() if value is None)
     raise MlpackError(f"throughput needs {missing} too", "Give all four, or none.")
+
+
+def _notes_on_inherited_faults(opened: OpenedPacks) -> list[str]:
+    if opened.data is None or opened.manifest is None or not opened.manifest.inherited_faults:
+        return []
+    signs = " and ".join(sorted(fault.name.lower() for fault in opened.data.inherited_faults))
+    return [f"{signs} not checked: by the manifest, the source's own were irregular"]
 
 
 def _notes_on_strays(sources: list[Source]) -> list[str]:

@@ -37,6 +37,7 @@ class PartFacts:
     # Each range is the least and the greatest value, or empty.
     width_range: list[int] = field(default_factory=list)
     value_ranges: dict[str, list[int]] = field(default_factory=dict)
+    pad_token_range: list[int] = field(default_factory=list)
     first_position_range: list[int] = field(default_factory=list)
     first_token_range: list[int] = field(default_factory=list)  # these two, of masked examples
     last_token_range: list[int] = field(default_factory=list)
@@ -66,6 +67,7 @@ class FactCollector:
         facts.width_range = widened_range(facts.width_range, rows.widths)
         facts.masked_slots = max(facts.masked_slots, rows.masked_slots)
         facts.mask_is_ones &= rows.mask_is_ones
+        facts.pad_token_range = widened_range(facts.pad_token_range, rows.some_pad_tokens())
         for name in rows.columns:
             self._note_column(name, rows)
         for mark in possible_marks(rows):

@@ -43,6 +43,7 @@ def build_manifest(
     sidecars: Sequence[ListedFile],
 ) -> Manifest:
     rows = _by_file(source, survey.parts, np.diff(survey.first_ids).tolist())
+    supervised = _supervised_tokens(survey.layout, content, placement.tokens)
     return Manifest(
         format=str(job.options.format),
         algorithm=placement.algorithm,
@@ -64,7 +65,8 @@ def build_manifest(
         packed_digest=format_digest(content.packed_digest),
         supervised_tokens_lost=content.supervised_tokens_lost,
         left_without_target=content.left_without_target,
-        supervised_tokens=_supervised_tokens(survey.layout, content, placement.tokens),
+        supervised_tokens=supervised,
+        supervised_share=None if supervised is None else supervised / placement.tokens,
         inherited_faults=tuple(fault.name.lower() for fault in survey.inherited_faults),
         bert=survey.layout.is_bert,
         generated=source.is_generated,
@@ -165,7 +167,6 @@ def summarise(
     manifest: Manifest, source: Source, output: Path, *, already_done: bool
 ) -> PackSummary:
     one_file_per_rank = format_named(manifest.format).one_file_per_rank
-    supervised = manifest.supervised_tokens
     return PackSummary(
         algorithm=manifest.algorithm,
         sequences=manifest.sequences,
@@ -194,7 +195,7 @@ def summarise(
         files_read=[{"name": file.name, "rows": file.rows} for file in manifest.files_read],
         notes=list(manifest.notes),
         columns=_column_roles(manifest),
-        supervised_tokens=supervised,
-        supervised_share=None if supervised is None else supervised / manifest.tokens,
+        supervised_tokens=manifest.supervised_tokens,
+        supervised_share=manifest.supervised_share,
         left_without_target=manifest.left_without_target,
     )

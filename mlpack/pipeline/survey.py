@@ -112,7 +112,10 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
         masked_slots=max(facts.masked_slots for facts in all_facts),
         value_ranges=_value_ranges(all_facts),
         content_bytes=sum(facts.content_bytes for facts in all_facts),
-        notes=tuple(notes_on_columns(columns, layout, per_sequence=options.per_sequence)),
+        notes=(
+            *notes_on_columns(columns, layout, per_sequence=options.per_sequence),
+            *_notes_on_padding(all_facts, mask),
+        ),
         inherited_faults=_inherited_faults(all_facts),
     )
 
@@ -188,6 +191,15 @@ def _common_schema(scanned: ScannedParts) -> pa.Schema:
             cause = f"its columns disagree with those from {first_part.path} on: {error}"
             raise MlpackError(cause, "Give each column one type.", part.path) from None
     return merged
+
+
+def _notes_on_padding(all_facts: list[PartFacts], mask: str | None) -> list[str]:
+    if len({token for facts in all_facts for token in facts.pad_token_range}) <= 1:
+        return []
+    return [
+        f"The tokens that {mask} marks as padding are not all the same, and were left out. "
+        "If it marks something else, rename it."
+    ]
 
 
 def _inherited_faults(all_facts: list[PartFacts]) -> tuple[PackFault, ...]:

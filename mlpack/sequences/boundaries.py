@@ -172,7 +172,11 @@ def _from_places(column: Column, rows: StoredRows, *, has_end: bool) -> Reading:
         ends = np.insert(ends, offsets_from(counts)[1:][is_open], rows.lengths[is_open])
         counts = counts + is_open
     lengths = np.where(place_in_row(counts) == 0, ends, np.diff(ends, prepend=0))
-    return _from_listed(lengths, offsets_from(counts), rows)
+    reading = _from_listed(lengths, offsets_from(counts), rows)
+    if has_end:
+        return reading
+    # Without the 0, these may be any places in the row.
+    return reading._replace(is_sound=reading.is_sound & (row_sums(stated == 0, offsets) > 0))
 
 
 def _from_listed(lengths: Array, offsets: Array, rows: StoredRows) -> Reading:
@@ -214,12 +218,15 @@ def _from_numbers(column: Column, rows: StoredRows, *, first: int | None) -> Rea
 
     place = place_in_row(np.diff(piece_offsets))
     own_numbers = numbers[offsets_from(lengths)[:-1]].astype(np.int64)
-    falls = (place > 0) & (np.diff(own_numbers, prepend=0) < 0)
-    is_sound = np.ones(len(kept), bool)
-    if first is not None:
-        is_sound = (row_sums(falls, piece_offsets) == 0) & ((leads > 0) == (first > 0))
     # 0 and 1 are BERT's two segments. A 2 on one last token is XLNet's or Longformer's [CLS].
     is_telling = row_sums((place >= (2 if first == 0 else 1)) & (lengths > 1), piece_offsets) > 0
+    if first is None:
+        # A column of such a name may hold a document's tokens, which change at every step.
+        is_telling &= 2 * np.diff(piece_offsets) <= kept
+        is_telling &= row_sums((place > 0) & (own_numbers <= 0), piece_offsets) == 0
+        return Reading(lengths, piece_offsets, kept, np.ones(len(kept), bool), is_telling)
+    falls = (place > 0) & (np.diff(own_numbers, prepend=0) < 0)
+    is_sound = (row_sums(falls, piece_offsets) == 0) & ((leads > 0) == (first > 0))
     return Reading(lengths, piece_offsets, kept, is_sound, is_telling)
 
 
@@ -265,9 +272,12 @@ def _without_filler(rows: StoredRows, *, stated: Array) -> Array:
         return rows.widths
     values, counts = np.unique(rest, return_counts=True)
     pad = values[np.argmax(counts)]
-    if pad != 0 and counts.max() == 1:  # it is as likely a real token
+    is_padded = row_sums(rest != pad, offsets_from(spare)) == 0
+    # One last token, or a row that has no other, is as likely to follow a wrong length.
+    is_shown = (spare > 1) & (row_sums(tokens != pad, offsets) > 0)
+    if pad != 0 and not (is_padded & is_shown).any():
         return rows.widths
-    return np.where(row_sums(rest != pad, offsets_from(spare)) == 0, stated, rows.widths)
+    return np.where(is_padded, stated, rows.widths)
 
 
 def _places_mark(name: str) -> Mark:

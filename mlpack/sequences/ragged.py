@@ -238,11 +238,6 @@ def cast(column: Column, kind: pa.DataType) -> Column:
     return column if column.type == kind else column.cast(kind)
 
 
-def cast_batch(batch: Batch, schema: pa.Schema) -> Batch:
-    columns = [cast(*pair) for pair in zip(batch.columns, schema.types, strict=True)]
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
 def _has_null_inside(kind: pa.DataType) -> bool:
     inner = [kind.field(index).type for index in range(kind.num_fields)]
     return any(pa.types.is_null(each) or _has_null_inside(each) for each in inner)

@@ -93,7 +93,7 @@ def notes_on_columns(
             )
     for name in Role.PADDING_MASK.find_all(columns.left_out):
         if missing := columns.rows - columns.facts[name].present:
-            yield f"{missing:,} rows have no {name}, and are taken to have no padding."
+            yield f"Rows without {name} ({missing:,} in all) are taken to have no padding."
 
 
 def _require_known(columns: SourceColumns, wanted: list[str]) -> None:

@@ -94,6 +94,16 @@ class StoredRows:
     def pad_tokens(self) -> Array:
         return ragged.to_numpy(self.padding_of(self.columns[self.tokens]))
 
+    def some_pad_tokens(self) -> Array:
+        """Those at both ends of each stretch of padding, which costs nothing per token."""
+        tokens, offsets = ragged.split_numbers(self.columns[self.tokens])
+        starts = offsets[:-1] + self.leading
+        ends = starts + self.lengths
+        left = self.leading > 0
+        right = ends < offsets[1:]
+        places = [offsets[:-1][left], starts[left] - 1, ends[right], offsets[1:][right] - 1]
+        return tokens[np.concatenate(places)]
+
     def first_positions(self, name: str) -> Array | None:
         """Where each sequence starts to count. None unless all of them count up by one."""
         column = self.without_padding(self.columns[name])

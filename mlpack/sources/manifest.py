@@ -129,6 +129,7 @@ class Manifest:
     supervised_tokens_lost: int = stored_as("supervised_tokens_lost", COUNT, 0)
     left_without_target: int = stored_as("left_without_target", COUNT, 0)  # by truncation
     supervised_tokens: int | None = stored_as("supervised_tokens", optional(COUNT), None)
+    supervised_share: float | None = stored_as("supervised_share", optional(NUMBER), None)
     # The signs of a wrong boundary that the source itself showed. None if that was not recorded.
     inherited_faults: tuple[str, ...] | None = stored_as(
         "inherited_faults", optional(tuple_of(TEXT)), None

@@ -111,6 +111,8 @@ class BatchColumns:
                 weights = self._take(name, self.token_offsets, "token")
             else:
                 weights = np.repeat(self._take(name, self.offsets, "sequence"), self.lengths)
+            if np.isnan(weights).any():
+                refuse(name, "is missing from some sequences")
             labels[weights == 0] = IGNORED_LABEL
             self._weigh(weights)
 

@@ -13,14 +13,20 @@ from mlpack.sequences import ragged
 from mlpack.sequences.layout import IGNORED_LABEL, Role
 from mlpack.sequences.ragged import Column
 
-_ZERO_IF_NULL = (*Role.LOSS_MASK.value, *Role.LOSS_WEIGHTS.value)
-
 
 def as_numbers(name: str, values: Column) -> Array:
-    """A null is no target: 0 in a mask, a weight or a type without negatives, and else -100."""
+    """A null is no target: 0 in a mask or a type without negatives, and else -100.
+
+    A weight has no such value, so there it is NaN.
+    """
+    filler: float = IGNORED_LABEL
+    if name in Role.LOSS_WEIGHTS.value:
+        values = values.cast(pa.float64())
+        filler = np.nan
+    is_signed = pa.types.is_floating(values.type) or pa.types.is_signed_integer(values.type)
+    if name in Role.LOSS_MASK.value or not is_signed:
+        filler = 0
     if values.null_count:
-        is_signed = pa.types.is_floating(values.type) or pa.types.is_signed_integer(values.type)
-        filler = IGNORED_LABEL if is_signed and name not in _ZERO_IF_NULL else 0
         values = values.fill_null(pa.scalar(filler).cast(values.type))
     return ragged.to_numpy(values)
 

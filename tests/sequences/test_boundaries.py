@@ -98,6 +98,7 @@ def test_padding_that_is_listed_as_a_last_sequence_is_left_out():
         ("cumulative", {"cu_seqlens": [0, 2, 3, 5]}),
         ("cumulative", {"cu_seqlens": [0, 3, 2, 6]}),
         ("starts", {"seq_start_id": [0, 2, 9]}),
+        ("starts", {"seq_start_id": [2, 3]}),
         ("lengths", {"seq_lens": [2, 1, 4]}),
         ("mask", {"attention_mask": [1, 1, 2, 1, 3, 3]}),
         ("positions", {"position_ids": [0, 1, 0, 0, 1, 5]}),
@@ -133,6 +134,8 @@ def test_a_wrong_boundary_fails_the_audit_and_stops_unpack(mark, damage):
         {"lengths": [2, 2]},
         {"lengths": [6]},
         {"doc_ids": [17, 4]},
+        {"doc_ids": [17, 4, 4, 90, 8, 31]},
+        {"doc_offsets": [3]},
     ],
     ids=str,
 )
@@ -142,6 +145,12 @@ def test_what_only_resembles_packs_is_packed(columns):
     assert not failed(mlpack.audit("out", source="in"))
     with pytest.raises(MlpackError, match="not packed data"):
         mlpack.unpack("in", "back")
+
+
+@pytest.mark.parametrize(("tokens", "lengths"), [([1, 2, 3, 4], [2, 1]), ([5, 5, 5, 5], [1, 1])])
+def test_tokens_after_short_lengths_are_not_taken_for_padding(tokens, lengths):
+    write_rows("theirs", [{"input_ids": tokens, "seq_lengths": lengths}] * 3)
+    assert "pack.sound" in failed(mlpack.audit("theirs"))
 
 
 def test_nemos_shifted_loss_mask_is_never_taken_for_ours():

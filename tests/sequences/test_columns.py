@@ -115,6 +115,11 @@ def test_a_column_is_cut_only_where_what_goes_is_padding(name, values, kept):
     assert not failed(mlpack.audit("packed", source="in"))
 
 
+def test_real_tokens_under_a_zero_mask_do_not_go_without_a_word():
+    write_rows("in", [{"input_ids": [21, 22, 23, 24], "attention_mask": [0, 0, 1, 1]}])
+    assert "not all the same" in mlpack.pack("in", "out").notes[0]
+
+
 def test_one_last_target_is_no_padding():
     row = {"input_ids": [21, 22, 0], "attention_mask": [1, 1, 0], "labels": [7, 8, 2]}
     assert round_trip(write_rows("in", [row] * 2))[0]["labels"] == [7, 8, 2]
@@ -136,7 +141,7 @@ def test_columns_that_a_shard_lacks_come_back_as_nulls(write):
         | {"attention_mask": [1, 1]},
     ]
     assert mlpack.pack("in", "packed").notes == [
-        "1 rows have no attention_mask, and are taken to have no padding."
+        "Rows without attention_mask (1 in all) are taken to have no padding."
     ]
     assert not faults(mlpack.audit("packed", source="in"))
     write("in/b", [PADDED | {"url": "changed", "tags": [1, 2, 3]}])
@@ -154,8 +159,13 @@ def test_a_pretraining_shard_may_not_lack_a_feature(lacking):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [(2**53 + 1, 0.5), ([2**60 + 1], [0.5]), ({"n": 2**62 + 1}, {"n": 0.5})]
-    + [("text", b"bytes"), (Decimal("0.1"), 0.5)],
+    [
+        (2**53 + 1, 0.5),
+        ([2**60 + 1], [0.5]),
+        ({"n": 2**62 + 1}, {"n": 0.5}),
+        ("text", b"bytes"),
+        (Decimal("0.1"), 0.5),
+    ],
 )
 def test_types_are_not_merged_where_a_value_would_change(first, second):
     write_rows("in/a", [{"input_ids": [1, 2], "x": first}])

@@ -106,6 +106,11 @@ def test_weights_keep_their_labels_and_are_served(stored):
     assert batch["packing"].loss_weights.tolist() == [0, 0.5, 1, 0, 0, 0.5, 2]
 
 
+def test_a_missing_weight_is_not_guessed(stored):
+    with pytest.raises(MlpackError, match="sample_weight is missing"):
+        FlatCollator()(stored(sample_weight=[3, None]))
+
+
 def test_stored_positions_are_served_or_refused(stored):
     packs = stored(position_ids=[[2, 3, 4], [2, 3, 4, 5]])
     expected = [[2, 3, 4, 2, 3, 4, 5]]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mlpack.arrays import row_sums
 from mlpack.errors import MlpackError
 from mlpack.formats.packed.format import Format, ImpliedLimits, ShardShape
 from mlpack.sequences import ragged
@@ -44,8 +45,9 @@ class MarkedFormat(Format):
                 columns[name] = _without_numbers(rows.without_padding(column))
             elif not self._only_marks(name):
                 columns[name] = rows.without_padding(column)
-        if not is_listing(self.mark):  # wrong lengths are found by their sum
-            columns[MISPLACED] = ~reading.is_sound
+        # Lengths with a wrong sum are a fault of their own.
+        adds_up = row_sums(reading.lengths, reading.offsets) == reading.kept
+        columns[MISPLACED] = adds_up & ~reading.is_sound
         return ragged.batch_of(columns)
 
     def implied_limits(self, stored: Batch) -> ImpliedLimits:
