@@ -66,7 +66,7 @@ class BatchColumns:
         """With `required` they must be there, and be numbers."""
         for name in Role.LABELS.find_all(self._left):
             values, offsets = self._left[name]
-            is_per_token = np.array_equal(offsets, self.token_offsets)
+            is_per_token = len(self.tokens) > 0 and np.array_equal(offsets, self.token_offsets)
             if not np.array_equal(offsets, self.offsets) or (is_per_token and not required):
                 continue
             if required:

@@ -44,6 +44,11 @@ def test_class_labels_travel_in_packing_and_become_labels_on_request(stored, col
     assert collator(class_labels=True)(packs)["labels"].tolist() == expected
 
 
+def test_an_empty_row_has_no_classes_and_breaks_nothing():
+    mlpack.pack(write_rows("in", [{"input_ids": [4, 5], "label": 1}]), "out")
+    assert FlatCollator()([PackedDataset("out")[-1]])["packing"].class_labels.tolist() == []
+
+
 def test_class_labels_keep_their_kind(stored):
     assert FlatCollator(class_labels=True)(stored(label=[0.5, 2]))["labels"].tolist() == [0.5, 2]
 
