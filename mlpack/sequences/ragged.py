@@ -40,6 +40,17 @@ def is_number_list(kind: pa.DataType) -> bool:
     return is_integer_list(kind) or (is_list(kind) and is_number(kind.value_type))
 
 
+def leaf_type(kind: pa.DataType) -> pa.DataType:
+    """What is inside all the lists."""
+    return leaf_type(kind.value_type) if is_list(kind) else kind
+
+
+def is_present(column: Column) -> Array:
+    if not column.null_count:
+        return np.ones(len(column), bool)
+    return to_numpy(column.is_valid()).astype(bool)
+
+
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """One spelling for types that hold the same values."""
     if is_list(kind):
@@ -144,6 +155,14 @@ def sizes(column: Column) -> Array:
     return np.diff(_stored_offsets(column))
 
 
+def count_in_rows(flags: Array, offsets: Array) -> Array:
+    """Like `row_sums`, and several times quicker on long rows."""
+    counts = np.zeros(len(offsets) - 1, np.int64)
+    is_filled = offsets[1:] > offsets[:-1]
+    counts[is_filled] = np.add.reduceat(flags, offsets[:-1][is_filled], dtype=np.int32)
+    return counts
+
+
 def join(values: Array | Column, offsets: Array) -> Column:
     offsets = offsets.astype(np.int64, copy=False)
     return pa.LargeListArray.from_arrays(to_arrow(offsets), to_arrow(values))
@@ -195,10 +214,33 @@ def take(batch: Batch, rows: Array) -> Batch:
         if pa.types.is_large_list(column.type) and not column.null_count:
             values, offsets = split(column)
             starts = offsets[rows]
-            taken[name] = cut(values, starts, offsets[rows + 1] - starts).cast(column.type)
+            taken[name] = cut(values, starts, offsets[rows + 1] - starts)
+            taken[name] = cast(taken[name], column.type)
         else:
             taken[name] = column.take(to_arrow(rows))
     return batch_of(taken)
+
+
+def cast(column: Column, kind: pa.DataType) -> Column:
+    """Arrow's own cast spoils lists of nulls, such as JSON's `[null]`, so those are rebuilt."""
+    if pa.types.is_null(column.type) or not _has_null_inside(kind):
+        return column.cast(kind)
+    is_null = column.is_null() if column.null_count else None
+    if pa.types.is_struct(kind):
+        own = dict(zip(column.type.names, column.flatten(), strict=True))
+        fields = [cast(own.get(field.name, pa.nulls(len(column))), field.type) for field in kind]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=is_null)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        values, offsets = split(column)
+        builder = pa.ListArray if pa.types.is_list(kind) else pa.LargeListArray
+        values = cast(values, kind.value_type)
+        return builder.from_arrays(to_arrow(offsets), values, type=kind, mask=is_null)
+    return column if column.type == kind else column.cast(kind)
+
+
+def _has_null_inside(kind: pa.DataType) -> bool:
+    inner = [kind.field(index).type for index in range(kind.num_fields)]
+    return any(pa.types.is_null(each) or _has_null_inside(each) for each in inner)
 
 
 def columns_of(batch: Batch) -> dict[str, Column]:
