@@ -123,7 +123,9 @@ class Scan:
         masked_counts = [np.zeros(0, np.int32)]
         for part in self.tasks[task]:
             collector = FactCollector(part.path, self.ranged_columns)
-            for _, rows in read_unpacked(part, self.tokens):
+            # Without a cache, the second pass reads the token ids anyway.
+            outline = self.cache is None and not self.ranged_columns
+            for _, rows in read_unpacked(part, self.tokens, outline=outline):
                 collector.add(rows)
                 lengths.append(rows.lengths.astype(np.int32))
                 if MASKED_POSITIONS in self.ranged_columns and has_masked_lm(rows.columns):

@@ -48,5 +48,6 @@ def _lengths_in(file: SourceFile, tokens: str) -> Array:
             return read_lengths(str(file.path))
     pieces = [np.zeros(0, np.int32)]
     for part in file.parts():
-        pieces += [rows.lengths.astype(np.int32) for _, rows in read_unpacked(part, tokens)]
+        batches = read_unpacked(part, tokens, outline=True)
+        pieces += [rows.lengths.astype(np.int32) for _, rows in batches]
     return np.concatenate(pieces)

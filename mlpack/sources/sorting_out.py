@@ -12,6 +12,7 @@ from mlpack.files import is_file
 from mlpack.formats import reading
 from mlpack.formats.compression import HEAD_BYTES, read_head
 from mlpack.formats.containers.container import Container
+from mlpack.formats.containers.record_index import starts_like_index
 from mlpack.sources.listings import STATE, UNPACKED
 from mlpack.sources.manifest import MANIFEST, SAMPLE_INDEX
 from mlpack.sources.shard_names import family_of
@@ -38,6 +39,7 @@ _STRAY_SUFFIXES = {
     *(".index", ".lst", ".log", ".lock", ".db"),  # what writers leave behind
     *(".crc", ".md5", ".sha256"),  # checksums
 }
+_INDEX_SUFFIXES = (".idx", ".tfindex")  # of TFRecord files, or else of damaged Megatron data
 _STRAY_NAMES = re.compile(r"(readme|licen[cs]e|notice|copying|(md5|sha\d*)sums?)\b", re.IGNORECASE)
 _PATTERN_REMEDY = "or name the data with a pattern that leaves it out."
 
@@ -86,6 +88,8 @@ def sort_out(candidates: list[Path], root: Path, *, tokens: str, stale: Collecti
             continue
         if _is_empty_shard(path, shards):
             empty.append(path)
+        elif path.suffix in _INDEX_SUFFIXES and starts_like_index(path):
+            pass
         elif family_of(path) in shards or not _is_stray(path, root, tokens):
             _refuse_unknown(path)
         strays.append(path)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from mlpack.files import PathLike, sha256
 from mlpack.formats import reading
-from mlpack.formats.containers import generated
+from mlpack.formats.containers import generated, megatron
 from mlpack.formats.containers.container import Container
 from mlpack.formats.packed.registry import recognise_format
 from mlpack.formats.part import Part
@@ -78,7 +78,7 @@ class Source:
         return paths
 
     def parts(self) -> list[Part]:
-        return [part for file in self.files for part in file.parts()]
+        return megatron.number_documents([part for file in self.files for part in file.parts()])
 
     def fingerprint(self) -> str:
         """Changes when the source does. A large source is judged by sizes and times.
@@ -96,10 +96,15 @@ class Source:
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def read_unpacked(part: Part, tokens: str) -> Iterator[tuple[int, StoredRows]]:
-    """Checked batches of data that is not packed, each with the number of its first row."""
+def read_unpacked(
+    part: Part, tokens: str, *, outline: bool = False
+) -> Iterator[tuple[int, StoredRows]]:
+    """Checked batches of data that is not packed, each with the number of its first row.
+
+    With `outline`, the token ids may be meaningless.
+    """
     is_records = reading.container_of(part).is_records
-    for row, batch in reading.read(part):
+    for row, batch in reading.read(part, outline=outline):
         origin = Origin(part.path, first_row=row, is_records=is_records)
         if recognise_format(batch.schema.names) is not None:
             remedy = "Use `mlpack audit`, or `mlpack unpack` it first."

@@ -79,6 +79,21 @@ def test_documents_count_on_over_the_shards():
     ]
 
 
+def test_packed_shards_keep_their_documents_apart():
+    Path("in").mkdir()
+    save_megatron("in/part_0", boundaries=[0, 5])
+    save_megatron("in/part_1")
+    assert [row["document"] for row in round_trip("in")] == [0] * 5 + [1, 2, 3, 4, 5]
+    assert mlpack.audit("packed", source="in").verdict == "pass"
+
+
+def test_dalis_index_is_passed_over():
+    Path("in").mkdir()
+    write_tfrecords("in/a.tfrecord", [{"input_ids": [1, 2]}])
+    Path("in/a.tfrecord.idx").write_text(f"0 {Path('in/a.tfrecord').stat().st_size}\n")
+    assert mlpack.pack("in", "out").passed_over == ["a.tfrecord.idx"]
+
+
 def test_an_outline_has_the_lengths_without_reading_the_tokens():
     (whole,) = reading.parts(save_megatron(), megatron.CONTAINER)
     Path("in.bin").write_bytes(b"")
