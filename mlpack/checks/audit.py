@@ -87,7 +87,7 @@ def audit(
         sources.append(original)
     notes += _notes_on_strays(sources)
     notes += _notes_on_inherited_faults(opened)
-    notes += [note for found in sources for note in found.notes_on_folder]
+    notes += [note for found in sources for note in found.notes]
     files_read = [path for found in sources for path in found.paths]
     inputs = [packed, source, waivers, *rule_set.files, *files_read]
     return Report(

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from mlpack.arrays import Array, offsets_from
-from mlpack.formats.casting import cast, is_view, storable_type
 from mlpack.formats.part import batch_bounds
 from mlpack.sequences import ragged
+from mlpack.sequences.casting import cast, is_view, storable_type
 from mlpack.sequences.ragged import BATCH_VALUES, Batch, Column
 
 BATCH_BYTES = 8 * BATCH_VALUES  # over all columns; a worker holds a few copies of a batch

@@ -17,6 +17,7 @@ from mlpack.pipeline.receipts import load_receipt, require_receipt, save_receipt
 from mlpack.pipeline.scan import Scan, SourceChanged
 from mlpack.pipeline.shuffle import PlacedRows, Shuffle
 from mlpack.sequences import ragged
+from mlpack.sequences.casting import cast_column
 from mlpack.sequences.hashing import digest_of, hash_sequences
 from mlpack.sequences.layout import Layout
 from mlpack.sequences.ragged import Batch
@@ -134,7 +135,7 @@ class Scatter:
         columns = {}
         for name, kind in zip(self.schema.names, self.schema.types, strict=True):
             try:
-                columns[name] = ragged.cast(sequences.column(name), kind)
+                columns[name] = cast_column(sequences.column(name), kind)
             except pa.ArrowException as error:
                 cause = (
                     f"a value of {name} would change in {brief(kind)}, "

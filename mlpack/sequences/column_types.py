@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from mlpack.errors import brief
 from mlpack.sequences import ragged
+from mlpack.sequences.casting import cast_column
 from mlpack.sequences.ragged import Column
 
 
@@ -31,7 +32,7 @@ def widened(column: Column, kind: pa.DataType) -> Column:
     if own == kind or ragged.is_number(ragged.leaf_type(own)) or _merge_types(kind, own) != kind:
         return column
     try:
-        return ragged.cast(column, kind)
+        return cast_column(column, kind)
     except pa.ArrowException:  # then it was not packed from these values
         return column
 

@@ -214,33 +214,12 @@ def take(batch: Batch, rows: Array) -> Batch:
         if pa.types.is_large_list(column.type) and not column.null_count:
             values, offsets = split(column)
             starts = offsets[rows]
-            taken[name] = cut(values, starts, offsets[rows + 1] - starts)
-            taken[name] = cast(taken[name], column.type)
+            lists = cut(values, starts, offsets[rows + 1] - starts)
+            # The type keeps the name of its inner field. A cast would spoil lists of nulls.
+            taken[name] = pa.LargeListArray.from_arrays(lists.offsets, lists.values, column.type)
         else:
             taken[name] = column.take(to_arrow(rows))
     return batch_of(taken)
-
-
-def cast(column: Column, kind: pa.DataType) -> Column:
-    """Arrow's own cast spoils lists of nulls, such as JSON's `[null]`, so those are rebuilt."""
-    if pa.types.is_null(column.type) or not _has_null_inside(kind):
-        return column.cast(kind)
-    is_null = column.is_null() if column.null_count else None
-    if pa.types.is_struct(kind):
-        own = dict(zip(column.type.names, column.flatten(), strict=True))
-        fields = [cast(own.get(field.name, pa.nulls(len(column))), field.type) for field in kind]
-        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=is_null)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        values, offsets = split(column)
-        builder = pa.ListArray if pa.types.is_list(kind) else pa.LargeListArray
-        values = cast(values, kind.value_type)
-        return builder.from_arrays(to_arrow(offsets), values, type=kind, mask=is_null)
-    return column if column.type == kind else column.cast(kind)
-
-
-def _has_null_inside(kind: pa.DataType) -> bool:
-    inner = [kind.field(index).type for index in range(kind.num_fields)]
-    return any(pa.types.is_null(each) or _has_null_inside(each) for each in inner)
 
 
 def columns_of(batch: Batch) -> dict[str, Column]:

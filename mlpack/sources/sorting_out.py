@@ -86,11 +86,10 @@ def sort_out(candidates: list[Path], root: Path, *, tokens: str, stale: Collecti
     for path, container in containers.items():
         if container is not None or path in companions:
             continue
+        is_named_like_shard = family_of(path) in shards and not _is_record_index(path)
         if _is_empty_shard(path, shards):
             empty.append(path)
-        elif path.suffix in _INDEX_SUFFIXES and starts_like_index(path):
-            pass
-        elif family_of(path) in shards or not _is_stray(path, root, tokens):
+        elif is_named_like_shard or not _is_stray(path, root, tokens):
             _refuse_unknown(path)
         strays.append(path)
     return Sorted(files, strays, empty)
@@ -125,11 +124,15 @@ def _is_empty_shard(path: Path, shards: dict[str, SourceFile]) -> bool:
     return not head.strip() and len(head) < HEAD_BYTES
 
 
+def _is_record_index(path: Path) -> bool:
+    return path.suffix in _INDEX_SUFFIXES and starts_like_index(path)
+
+
 def _is_stray(path: Path, root: Path, tokens: str) -> bool:
     """For a file in no known format."""
     if re.search(rf'"{re.escape(tokens)}"\s*:\s*\['.encode(), read_head(str(path))[0]):
         return False  # rows, in some form that cannot be read
-    if _is_set_aside(path, root) or _STRAY_NAMES.match(path.name):
+    if _is_set_aside(path, root) or _STRAY_NAMES.match(path.name) or _is_record_index(path):
         return True
     return path.suffix.lower() in _STRAY_SUFFIXES
 

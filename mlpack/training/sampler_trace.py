@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike
+from mlpack.places import local_path
 from mlpack.traces.progress import Pass
 from mlpack.traces.recorded_files import RecordedFile, rank_path, recorded_seed
 from mlpack.traces.recorder import TraceRecorder
@@ -15,7 +14,7 @@ from mlpack.training.sampler import PackSampler
 
 class SamplerTrace:
     def __init__(self, folder: PathLike, sampler: PackSampler) -> None:
-        self._folder = Path(folder)
+        self._folder = local_path(folder, "the folder in which a run is recorded")
         self._sampler = sampler
         self._recorder: TraceRecorder | None = None
         self._pass: Pass | None = None

@@ -211,10 +211,17 @@ def test_an_interrupted_pack_says_that_it_can_resume(cli, monkeypatch):
     assert "goes on from what was finished" in result.err
 
 
-def test_a_remedy_that_needs_another_commands_flag_names_that_command(cli):
+def test_a_remedy_names_the_flag_and_not_the_python_argument(cli):
     rows = [{"input_ids": [1, 2], "loss_mask": mask} for mask in ([1, 1], [1, 1], [1])]
     Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert "with mlpack pack --per-sequence loss_mask" in cli("plan", "in.jsonl").err
     failed_job = cli("pack", "in.jsonl", "--json")
     assert "with --per-sequence loss_mask" in failed_job.json["error"]
     assert len(failed_job.out.splitlines()) == 1
+
+
+def test_a_remedy_that_needs_another_commands_flag_names_that_command(cli, monkeypatch):
+    def refuse(*arguments, **options):
+        raise mlpack.MlpackError("a sequence is too long", "Pack it again with `max_length`.")
+
+    monkeypatch.setitem(vars(mlpack), "unpack", refuse)
+    assert "again with mlpack pack --max-length" in cli("unpack", "packed", "-o", "back").err

@@ -10,9 +10,10 @@ from stored_files import json_lines, stored_batches, stored_rows
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.formats import casting, text
+from mlpack.formats import text
 from mlpack.formats.batches import BATCH_CELLS
 from mlpack.formats.containers import json_values, jsonl, parquet
+from mlpack.sequences import casting
 
 ROWS = [
     {"input_ids": [4, 5, 6], "title": 'a "}], {" \\', "turns": [{"by": "caf\u00e9"}]},

@@ -44,7 +44,7 @@ def test_megatrons_documents_and_modes_survive(boundaries, documents):
         {"input_ids": tokens, "document": document, "mode": mode}
         for tokens, document, mode in zip(SEQUENCES, documents, modes, strict=True)
     ]
-    assert "whole_documents" in notes_on("in.idx")
+    assert "--whole-documents" in notes_on("in.idx")
 
 
 @pytest.mark.parametrize("boundaries", [None, [0], [], [0, 0, 1, 2, 3, 3, 4, 5]])
@@ -143,7 +143,7 @@ def test_hdf5_may_leave_padding_and_default_values_unwritten():
 def test_hdf5_rows_that_may_never_have_been_written_are_named(chunks):
     with h5py.File("in", "w") as file:
         file.create_dataset("input_ids", (50, 3), "i2", chunks=chunks)[:13] = 4
-    assert "the last 37 of the 50 rows" in notes_on("in")
+    assert "The last 37 of the 50 rows" in notes_on("in")
 
 
 def test_hdf5_rows_that_lie_scattered_over_the_heap():

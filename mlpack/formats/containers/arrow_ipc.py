@@ -40,7 +40,7 @@ def notes(path: Path) -> list[str]:
         if not arrow_messages.lacks_end_marker(file):
             return []
     return [
-        f"Warning: {path.name} has no end marker, so it may be cut off. "
+        f"{path.name} has no end marker, so it may be cut off. "
         "Check that its writer finished, and that it was copied whole."
     ]
 

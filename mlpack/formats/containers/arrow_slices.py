@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from mlpack.arrays import Array, distinct
 from mlpack.formats.batches import BATCH_BYTES, offset_type
-from mlpack.formats.casting import child_types, is_view
 from mlpack.formats.containers.arrow_messages import Body
 from mlpack.formats.input_file import InputFile
+from mlpack.sequences.casting import child_types, is_view
 from mlpack.sequences.ragged import BATCH_VALUES, Batch, Column
 
 _SIZE_BYTES = 8  # a compressed buffer starts with its decoded size

@@ -59,7 +59,7 @@ def notes(path: Path) -> list[str]:
     if not blank:
         return []
     return [
-        f"Warning: the last {blank:,} of the {rows:,} rows in {path.name} hold only the fill "
+        f"The last {blank:,} of the {rows:,} rows in {path.name} hold only the fill "
         "value, so they may never have been written. Check that its writer finished."
     ]
 

@@ -116,7 +116,7 @@ def notes(path: Path) -> list[str]:
     return [
         "These Megatron documents have several sequences. Each sequence is packed on its own, "
         f"and the column {DOCUMENT!r} says where it belongs. "
-        "`whole_documents=True` packs each document as one sequence."
+        "With --whole-documents, each document is one sequence."
     ]
 
 

@@ -15,11 +15,11 @@ import pyarrow.parquet as pq
 from mlpack.arrays import offsets_from
 from mlpack.errors import MlpackError
 from mlpack.formats.batches import BATCH_BYTES, bounded
-from mlpack.formats.casting import cast
 from mlpack.formats.containers.container import RESTORE, Container
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, even_ranges
 from mlpack.places import PathLike
+from mlpack.sequences.casting import cast
 from mlpack.sequences.layout import PACK, SAMPLE_IDS
 from mlpack.sequences.ragged import BATCH_VALUES, Batch
 

@@ -17,7 +17,7 @@ def cast(batch: Batch, schema: pa.Schema) -> Batch:
     """Like `batch.cast`, which breaks lists of nulls, and cannot decode a dictionary of views."""
     if not any(map(_trips_arrow, batch.schema.types)):
         return batch.cast(schema)
-    columns = [_cast(*pair) for pair in zip(batch.columns, schema.types, strict=True)]
+    columns = [cast_column(*pair) for pair in zip(batch.columns, schema.types, strict=True)]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
@@ -53,10 +53,11 @@ def _trips_arrow(kind: pa.DataType) -> bool:
     return _is_untyped(kind) or any(map(_trips_arrow, child_types(kind)))
 
 
-def _cast(column: Column, kind: pa.DataType) -> Column:
+def cast_column(column: Column, kind: pa.DataType) -> Column:
+    """Like `column.cast`, with the same repairs as `cast`."""
     if column.type == kind:
         return column
-    if not _trips_arrow(column.type):
+    if not _trips_arrow(column.type) and not _trips_arrow(kind):
         return column.cast(kind)
     if pa.types.is_null(column.type) or (_is_untyped(column.type) and pa.types.is_null(kind)):
         return pa.nulls(len(column), kind)
@@ -66,12 +67,13 @@ def _cast(column: Column, kind: pa.DataType) -> Column:
     if pa.types.is_struct(column.type) and pa.types.is_struct(kind):
         stored = {field.name: column.field(place) for place, field in enumerate(column.type)}
         absent = pa.nulls(len(column))
-        children = [_cast(stored.get(field.name, absent), field.type) for field in kind]
+        children = [cast_column(stored.get(field.name, absent), field.type) for field in kind]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=mask)
     if ragged.is_list(column.type) and (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
         values, offsets = ragged.split(column)
         is_large = pa.types.is_large_list(kind)
         array_type = pa.LargeListArray if is_large else pa.ListArray
         starts = ragged.to_arrow(offsets if is_large else offsets.astype(np.int32))
-        return array_type.from_arrays(starts, _cast(values, kind.value_type), type=kind, mask=mask)
+        values = cast_column(values, kind.value_type)
+        return array_type.from_arrays(starts, values, type=kind, mask=mask)
     return column.cast(kind)
