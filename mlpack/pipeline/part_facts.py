@@ -33,6 +33,7 @@ class PartFacts:
     content_bytes: int = 0  # in memory, without padding
     masked_slots: int = 0
     mask_is_ones: bool = True
+    is_padded_left: bool = False
     columns: dict[str, ColumnFacts] = field(default_factory=dict)
     # Each range is the least and the greatest value, or empty.
     width_range: list[int] = field(default_factory=list)
@@ -67,6 +68,7 @@ class FactCollector:
         facts.width_range = widened_range(facts.width_range, rows.widths)
         facts.masked_slots = max(facts.masked_slots, rows.masked_slots)
         facts.mask_is_ones &= rows.mask_is_ones
+        facts.is_padded_left |= bool(rows.leading[rows.lengths > 0].any())
         facts.pad_token_range = widened_range(facts.pad_token_range, rows.some_pad_tokens())
         for name in rows.columns:
             self._note_column(name, rows)

@@ -23,7 +23,7 @@ from mlpack.pipeline.survey import Survey
 from mlpack.places import printable_name
 from mlpack.results import PackSummary, efficiency
 from mlpack.sequences.hashing import digest_of, format_digest
-from mlpack.sequences.layout import MASKED_LM_COLUMNS, Layout, Role
+from mlpack.sequences.layout import MASKED_LM_COLUMNS, Layout, Role, place_columns
 from mlpack.sequences.targets import target_columns
 from mlpack.sources.manifest import FileRead, ListedFile, Manifest, Shard
 from mlpack.sources.source import Source, copies_among
@@ -78,6 +78,7 @@ def build_manifest(
             *map(printable_name, source.notes),
             *survey.notes,
             *_notes_on_targets(content, placement.sequences),
+            *_notes_on_cut_places(survey, placement),
             *_notes_on_copies(source, survey, content, rows),
         ),
         options=job.options,
@@ -109,6 +110,15 @@ def _notes_on_targets(content: ContentTally, sequences: int) -> list[str]:
     if content.left_without_target:
         note += f" Truncation cut off all the targets of {content.left_without_target:,}."
     return [note]
+
+
+def _notes_on_cut_places(survey: Survey, placement: Placement) -> list[str]:
+    if not placement.truncated:
+        return []
+    return [
+        f"{name} may name a place among the tokens. It is unchanged, so it may lie past the cut."
+        for name in place_columns(survey.layout, survey.schema)
+    ]
 
 
 def _column_roles(manifest: Manifest) -> dict[str, list[str]]:

@@ -23,7 +23,15 @@ from mlpack.sequences.boundaries import Votes, winning_mark
 from mlpack.sequences.column_facts import ColumnFacts
 from mlpack.sequences.column_types import merge_schemas
 from mlpack.sequences.faults import PackFault
-from mlpack.sequences.layout import MASKED_WEIGHTS, MAX_FIRST_POSITION, Layout, Role, has_masked_lm
+from mlpack.sequences.layout import (
+    MASKED_WEIGHTS,
+    MAX_FIRST_POSITION,
+    TOKENS,
+    Layout,
+    Role,
+    has_masked_lm,
+    place_columns,
+)
 from mlpack.sequences.source_layout import SourceColumns, layout_of_source, notes_on_columns
 from mlpack.sequences.targets import Shift
 from mlpack.sources.options import PackOptions
@@ -99,6 +107,7 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
     )
     widths = {width for facts in all_facts for width in facts.width_range}
     mask = Role.PADDING_MASK.find(columns.schema.names)
+    _require_padding_only(scanned, columns, options.tokens)
     is_padded = mask is not None and columns.facts[mask].present > 0 and len(widths) == 1
     return Survey(
         lengths=lengths,
@@ -115,6 +124,7 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
         notes=(
             *notes_on_columns(columns, layout, per_sequence=options.per_sequence),
             *_notes_on_padding(all_facts, mask),
+            *_notes_on_places(all_facts, layout, columns.schema),
         ),
         inherited_faults=_inherited_faults(all_facts),
     )
@@ -152,9 +162,11 @@ def _source_columns(scanned: ScannedParts) -> SourceColumns:
 
     # A trainer would take a mask of ones for one long sequence, so packs do not store it.
     left_out = []
-    mask = Role.PADDING_MASK.find(schema.names)
-    if mask and columns[mask].present and all(facts.mask_is_ones for _, facts in scanned):
-        left_out.append(mask)
+    masks = Role.PADDING_MASK.find_all(schema.names)
+    if any(len(Role.PADDING_MASK.find_all(facts.columns)) > 1 for _, facts in scanned):
+        masks = masks[:1]  # only that one was read as the mask
+    if all(facts.mask_is_ones for _, facts in scanned):
+        left_out += [mask for mask in masks if columns[mask].present]
     if has_masked_lm(schema.names) and MASKED_WEIGHTS in schema.names:
         left_out.append(MASKED_WEIGHTS)
     first_part, _ = scanned[0]
@@ -191,6 +203,34 @@ def _common_schema(scanned: ScannedParts) -> pa.Schema:
             cause = f"its columns disagree with those from {first_part.path} on: {error}"
             raise MlpackError(cause, "Give each column one type.", part.path) from None
     return merged
+
+
+def _require_padding_only(scanned: ScannedParts, columns: SourceColumns, tokens: str) -> None:
+    """Padding may hold any tokens, but not if the mask itself is in doubt too."""
+    mask = Role.PADDING_MASK.find(columns.schema.names)
+    for part, facts in scanned:
+        if len(set(facts.pad_token_range)) <= 1:
+            continue
+        cause = f"the tokens that {mask} would take out as padding are not all the same, and it"
+        if not facts.mask_is_ones:
+            remedy = (
+                "Store 1 for each token and 0 for padding. "
+                "If it lists the lengths of packed sequences, name it seq_lens."
+            )
+            raise MlpackError(f"{cause} is not just ones and zeros", remedy, part.path)
+        if tokens != TOKENS and TOKENS in columns.schema.names:
+            remedy = f"Remove or rename {mask} or {TOKENS}."
+            raise MlpackError(f"{cause} may be meant for {TOKENS}", remedy, part.path)
+
+
+def _notes_on_places(all_facts: list[PartFacts], layout: Layout, schema: pa.Schema) -> list[str]:
+    if not any(facts.is_padded_left for facts in all_facts):
+        return []
+    return [
+        f"{name} may count tokens from the row's start. It is unchanged, "
+        "although padding was taken from the left."
+        for name in place_columns(layout, schema)
+    ]
 
 
 def _notes_on_padding(all_facts: list[PartFacts], mask: str | None) -> list[str]:

@@ -31,7 +31,7 @@ from mlpack.sequences import ragged
 from mlpack.sequences.faults import sound_sequences
 from mlpack.sequences.hashing import digest_of, format_digest, hash_sequences
 from mlpack.sequences.layout import MASKED_POSITIONS, MASKED_WEIGHTS, SEQ_LENGTHS
-from mlpack.sequences.ragged import BATCH_VALUES, Batch
+from mlpack.sequences.ragged import BATCH_VALUES, Batch, Column
 from mlpack.sources.listings import UNPACKED
 from mlpack.sources.manifest import ListedFile, render_document
 from mlpack.sources.packed import REPACK, PackedData
@@ -39,6 +39,7 @@ from mlpack.sources.stored_json import to_json
 
 _BLOCKS_PER_FILE = 64
 _USUAL_BYTES_PER_TOKEN = 8  # heavier data gets blocks of fewer tokens
+_MIN_PADDED_SHARE = 0.25  # of packs; real text seldom ends in one token twice
 _TOKENS_PER_BARE_LENGTH = 4  # what a row of data without tokens counts as
 
 
@@ -64,7 +65,8 @@ def unpack(
             target.clear_work()
             target.staged.mkdir()
             try:
-                names = _UnpackJob(data, target, memory_bytes).run(LocalExecutor(1, progress))
+                job = _UnpackJob(data, target, memory_bytes)
+                names = job.run(LocalExecutor(1, progress))
             except BaseException:
                 target.clear_work()  # this job does not resume
                 raise
@@ -77,7 +79,7 @@ def unpack(
         format=data.format.name,
         source_order=data.has_ids,
         output=str(output),
-        notes=_notes_on_columns(data),
+        notes=_notes_on_columns(data) + _notes_on_padding(data, job.padded_packs),
     )
 
 
@@ -92,11 +94,21 @@ def _notes_on_columns(data: PackedData) -> list[str]:
     return notes
 
 
+def _notes_on_padding(data: PackedData, padded_packs: int) -> list[str]:
+    if data.has_ids or padded_packs < _MIN_PADDED_SHARE * data.index.packs:
+        return []
+    return [
+        f"{padded_packs:,} packs end in a run of one token. "
+        "No column marks it as padding, so it was kept."
+    ]
+
+
 class _UnpackJob:
     def __init__(self, data: PackedData, target: OutputFolder, memory: int) -> None:
         self._data = data
         self._target = target
         self._digest = 0
+        self.padded_packs = 0  # as far as their tokens show
         self._places = _output_rows(data)
 
         tokens = np.empty(len(self._places), np.int32)
@@ -149,6 +161,8 @@ class _UnpackJob:
             for row, packs in self._data.batches(file):
                 sequences = sound_sequences(packs, self._data.layout, file, row)
                 self._digest += digest_of(hash_sequences(sequences))
+                if self._data.layout.has_tokens:
+                    self.padded_packs += _ending_in_a_run(packs.column(self._data.layout.tokens))
                 yield PlacedRows(sequences, self._places[done : done + sequences.num_rows])
                 done += sequences.num_rows
                 tick(sequences.num_rows)
@@ -173,6 +187,13 @@ class _UnpackJob:
             ones = ragged.join(np.ones(offsets[-1], dtype), offsets)
             sequences = sequences.append_column(name, ones)
         return sequences
+
+
+def _ending_in_a_run(column: Column) -> int:
+    """The number of rows whose last two tokens are the same."""
+    tokens, offsets = ragged.split_numbers(column)
+    ends = offsets[1:][np.diff(offsets) > 1]
+    return int(np.count_nonzero(tokens[ends - 1] == tokens[ends - 2]))
 
 
 def _file_name(number: int) -> str:

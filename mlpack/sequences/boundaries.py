@@ -24,6 +24,7 @@ _SURE_NAMES = (SEQ_LENGTHS, NEMO_STARTS, *_CUMULATIVE)
 _LENGTHS = (
     *(SEQ_LENGTHS, "seq_lens", "seqlens", "sequence_lengths", "packed_seq_lens", "lengths"),
     *("doc_lens", "doc_lengths", "document_lengths", "sample_lengths", "segment_lengths"),
+    *("seq_len", "seq_length", "length", "attention_mask_in_length"),
 )
 _PLACES = (
     *(NEMO_STARTS, "seq_starts", "sequence_starts", "doc_starts", "document_starts"),
@@ -38,8 +39,9 @@ _SEGMENTS = (
 _OWNERS = ("seq_idx", "seq_ids", "sequence_id", "doc_ids", "document_ids", "example_ids")
 _POSITIONS = (
     *Role.POSITIONS.value,
-    *("positions", "input_pos", "indexes", "decoder_positions", "input_ids_positions"),
-    *("inputs_position", "inputs_positions", "targets_position", "targets_positions"),
+    *("positions", "pos_ids", "input_pos", "indexes", "decoder_positions"),
+    *("input_ids_positions", "inputs_position", "inputs_positions"),
+    *("targets_position", "targets_positions"),
 )
 
 
@@ -242,8 +244,10 @@ def _from_positions(column: Column, rows: StoredRows) -> Reading:
     lengths, piece_offsets = _pieces(np.flatnonzero(np.diff(positions) != 1) + 1, offsets)
 
     firsts = positions[offsets_from(lengths)[:-1]]
-    row_firsts = firsts[piece_offsets[row_of_value(piece_offsets)]]
-    is_odd = (firsts != row_firsts) | (firsts < 0) | (firsts > MAX_FIRST_POSITION)
+    last_firsts = firsts[piece_offsets[row_of_value(piece_offsets) + 1] - 1]
+    is_odd = (firsts != last_firsts) | (firsts < 0) | (firsts > MAX_FIRST_POSITION)
+    # A row's first piece may go on with a document that the row before it began.
+    is_odd &= (place_in_row(np.diff(piece_offsets)) > 0) | (firsts <= last_firsts)
     is_sound = row_sums(is_odd, piece_offsets) == 0
     # Padding that stands at 0 looks like sequences of one token, so those prove nothing.
     is_telling = row_sums(lengths > 1, piece_offsets) > 1

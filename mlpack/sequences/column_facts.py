@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, offsets_from
 from mlpack.sequences import ragged
 from mlpack.sequences.hashing import as_integers
 from mlpack.sequences.layout import Role
@@ -78,10 +78,12 @@ class ColumnFacts:
         filler = as_integers(rows.padding_of(column))
         if filler.dtype == np.uint64:
             filler = filler.view(np.int64)
-        # A copy of the tokens is padded as they are.
-        if not np.array_equal(filler, rows.pad_tokens):
-            self.filler_range = widened_range(self.filler_range, filler)
-            self.filler_repeats |= bool((rows.widths - rows.lengths).max() > 1)
+        # A copy of the tokens is padded as they are. Each row decides, however rows are batched.
+        spare = rows.widths - rows.lengths
+        has_own_filler = ragged.count_in_rows(filler != rows.pad_tokens, offsets_from(spare)) > 0
+        own_filler = filler[np.repeat(has_own_filler, spare)]
+        self.filler_range = widened_range(self.filler_range, own_filler)
+        self.filler_repeats |= bool((spare[has_own_filler] > 1).any())
 
 
 def widened_range(bounds: list[int], values: Array) -> list[int]:

@@ -72,8 +72,12 @@ _TRAINING_WORDS = re.compile(
     r"|pixel|image|video|audio)s?($|[\W_])",
     re.IGNORECASE,
 )
-_MEDIA = re.compile(r"(image|video|audio)s?(_bytes)?|input_(features|values)|inputs_embeds")
-_DESCRIPTIVE = ("special_tokens_mask",)  # tokenizers add it, and no model reads it
+_MEDIA = re.compile(
+    r"(img|image|video|audio)s?(_bytes|_?[0-9]+)?|input_(features|values)|inputs_embeds"
+)
+# Tokenizers add these, and no model reads them.
+_DESCRIPTIVE = ("special_tokens_mask", "offset_mapping")
+_PLACE_WORDS = re.compile(r"(^|[\W_])(position|start|end|span)s?($|[\W_])", re.IGNORECASE)
 
 
 def changes_training(name: str, kind: pa.DataType) -> bool:
@@ -84,6 +88,12 @@ def changes_training(name: str, kind: pa.DataType) -> bool:
     if any(name in role.value for role in Role) or _MEDIA.fullmatch(name):
         return True
     return ragged.is_number(leaf) and _TRAINING_WORDS.search(name) is not None
+
+
+def is_served(name: str, kind: pa.DataType) -> bool:
+    """Whether a data set hands out this column. Any numbers may be some model's input."""
+    has_numbers = ragged.is_number(ragged.leaf_type(kind)) and name not in _DESCRIPTIVE
+    return has_numbers or changes_training(name, kind)
 
 
 def is_usually_per_token(name: str) -> bool:
@@ -119,6 +129,16 @@ class Layout:
     def columns(self) -> tuple[str, ...]:
         masked = MASKED_LM_COLUMNS if self.masked_lm else ()
         return (*self.per_token, *masked, *self.per_sequence)
+
+
+def place_columns(layout: Layout, schema: pa.Schema) -> list[str]:
+    """Those that may point at a token, as SQuAD's `start_positions` do."""
+    return [
+        name
+        for name in layout.per_sequence
+        if _PLACE_WORDS.search(name)
+        and pa.types.is_integer(ragged.leaf_type(schema.field(name).type))
+    ]
 
 
 BERT_LAYOUT = Layout(

@@ -91,9 +91,10 @@ def notes_on_columns(
                 f"{name} does not line up with the tokens, so it is kept whole, per sequence. "
                 "mlpack's collators refuse it."
             )
-    for name in Role.PADDING_MASK.find_all(columns.left_out):
-        if missing := columns.rows - columns.facts[name].present:
-            yield f"Rows without {name} ({missing:,} in all) are taken to have no padding."
+    masks = Role.PADDING_MASK.find_all(columns.left_out)
+    missing = columns.rows - sum(columns.facts[name].present for name in masks)
+    if masks and missing:
+        yield f"Rows without {masks[0]} ({missing:,} in all) are taken to have no padding."
 
 
 def _require_known(columns: SourceColumns, wanted: list[str]) -> None:

@@ -11,6 +11,7 @@ from mlpack.sequences import ragged
 from mlpack.sequences.layout import IGNORED_LABEL, MASKED_POSITIONS, Layout, Role
 from mlpack.sequences.ragged import Batch, Column
 
+_NO_LABEL = (IGNORED_LABEL, -1)  # older code marks an ignored label with -1
 # Labels of another kind equal the next token only by chance, which is far rarer than this.
 _MIN_SHIFTED_SHARE = 0.9
 _MIN_SHIFTED_LABELS = 2
@@ -36,7 +37,8 @@ def count_targets(sequences: Batch, layout: Layout) -> Array | None:
         values, own_offsets = ragged.split(sequences.column(name))
         if not np.array_equal(own_offsets, offsets):  # in a damaged pack
             return None
-        is_target &= _differs_from(values, IGNORED_LABEL if name in Role.LABELS.value else 0)
+        for no_target in _NO_LABEL if name in Role.LABELS.value else (0,):
+            is_target &= _differs_from(values, no_target)
     return ragged.count_in_rows(is_target, offsets)
 
 
@@ -58,7 +60,7 @@ class Shift(NamedTuple):
 
     @classmethod
     def of(cls, labels: Array, tokens: Array) -> Shift:
-        unlike_own = (labels != tokens) & (labels != IGNORED_LABEL)
+        unlike_own = (labels != tokens) & (labels >= 0)
         count = int(np.count_nonzero(unlike_own))
         if not count:
             return cls(0, 0)

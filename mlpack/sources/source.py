@@ -106,9 +106,9 @@ def read_unpacked(
     is_records = reading.container_of(part).is_records
     for row, batch in reading.read(part, outline=outline):
         origin = Origin(part.path, first_row=row, is_records=is_records)
-        if recognise_format(batch.schema.names) is not None:
-            remedy = "Use `mlpack audit`, or `mlpack unpack` it first."
-            raise origin.error("this data is already packed", remedy)
+        if packed := recognise_format(batch.schema.names):
+            remedy = "Use `mlpack audit`, or `mlpack unpack` it first. If it is not, rename that."
+            raise origin.error(f"this data is already packed, by its column {packed.mark}", remedy)
         yield row, inspect_rows(batch, tokens, origin)
 
 

@@ -143,8 +143,8 @@ class BatchColumns:
 
     def _require_harmless(self, name: str, column: Joined) -> None:
         values, offsets = column
-        if values.dtype == object:  # only those that change training come as objects
-            if any(value is not None for value in values):
+        if values.dtype == object:
+            if changes_training(name, pa.int64()) and any(value is not None for value in values):
                 refuse(name, "changes training, and this collator has no place for it")
         elif not np.array_equal(offsets, self.token_offsets):
             if is_usually_per_token(name) and name not in Role.LABELS.value:

@@ -22,6 +22,7 @@ from mlpack.sequences.layout import (
     Layout,
     Role,
     changes_training,
+    is_served,
 )
 from mlpack.sequences.ragged import Batch, Column
 from mlpack.sequences.targets import count_targets
@@ -35,7 +36,7 @@ PACK_OFFSETS = "\0packs"  # of each pack into the sequences
 TOKEN_OFFSETS = "\0tokens"  # of each sequence into the tokens
 MASKED_OFFSETS = "\0masked"  # of each sequence into the masked positions
 TARGETS = "\0targets"  # one count, if labels or a loss mask say which tokens they are
-_FORM = 2  # of what is built; a folder of another form is passed over
+_FORM = 3  # of what is built; a folder of another form is passed over
 _CONTENTS = "contents.json"
 
 
@@ -137,7 +138,7 @@ def _object_names(sequences: Batch, numbers: Collection[str]) -> list[str]:
     return [
         field.name
         for field in sequences.schema
-        if field.name not in numbers and changes_training(field.name, field.type)
+        if field.name not in numbers and is_served(field.name, field.type)
     ]
 
 

@@ -1,4 +1,4 @@
-"""The columns that change training but are no plain numbers, such as images or target texts' ids.
+"""The served columns that are no plain numbers, such as images, boxes or target texts' ids.
 
 They lie in one memory-mapped Arrow file, with a row for each sequence in stored order.
 """

@@ -13,7 +13,7 @@ import pyarrow as pa
 from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import PACK, SEQ_LENGTHS, changes_training
+from mlpack.sequences.layout import PACK, SEQ_LENGTHS, changes_training, is_served
 from mlpack.training.served import as_numbers, as_objects
 
 EMPTY = -1  # the number of a row that only pads a batch
@@ -67,7 +67,7 @@ class PackBatch(Sequence):
 
 
 def _join(name: str, cells: list[Any]) -> Joined | None:
-    """None for a column that is no plain numbers, and does not change training either."""
+    """None for a column that is not served."""
     if all(isinstance(cell, np.ndarray) and cell.ndim == 1 for cell in cells):
         values = np.concatenate(cells)
         if values.dtype.kind in "biuf":
@@ -86,7 +86,7 @@ def _join(name: str, cells: list[Any]) -> Joined | None:
         return Joined(as_numbers(name, column), offsets)
     if pa.types.is_null(column.type) and changes_training(name, pa.int64()):
         return Joined(as_numbers(name, column.cast(pa.int64())), offsets)
-    if changes_training(name, column.type):
+    if is_served(name, column.type):
         return Joined(as_objects(column.to_pylist()), offsets)
     return None
 

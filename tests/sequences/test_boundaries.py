@@ -160,3 +160,22 @@ def test_nemos_shifted_loss_mask_is_never_taken_for_ours():
     assert "loss_mask" in mlpack.unpack("theirs", "back").notes[0]
     with pytest.raises(MlpackError, match="moved loss_mask"):
         PackedDataset("theirs")
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [{"seq_len": [2, 4]}, {"pos_ids": [0, 1, 0, 1, 2, 3]}, {"position_ids": [5, 6, 0, 1, 2, 3]}],
+    ids=str,
+)
+def test_rarer_marks_are_recognised(mark):
+    write_rows("theirs", [{"input_ids": [11, 12, 13, 14, 15, 16]} | mark] * 2)
+    with pytest.raises(MlpackError, match="already packed"):
+        mlpack.pack("theirs", "out")
+    assert mlpack.unpack("theirs", "back").sequences == 4
+
+
+def test_unpack_warns_of_padding_that_no_column_marks():
+    write_rows(
+        "theirs", [{"input_ids": [5, 6, 7, 8, 0, 0], "position_ids": [0, 1, 0, 1, 2, 3]}] * 2
+    )
+    assert "2 packs end in a run" in mlpack.unpack("theirs", "back").notes[0]

@@ -309,3 +309,55 @@ def test_odd_columns_pass_the_audit_and_come_back(seed):
             if name in cut:
                 expected = expected[start:stop][:max_length]
             assert repr(value) == repr(expected), name  # so that NaN equals NaN
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({"attention_mask": [0.0, 0.0, 0.0, 0.0, -1e4, -1e4]}, {}),
+        ({"attention_mask": [4, 2, 0, 0, 0, 0]}, {}),
+        (
+            {"attention_mask": [1, 1, 0, 0, 0, 0], "target": [7, 8, 9, 10, 11, 12]},
+            {"column": "target"},
+        ),
+    ],
+    ids=["additive", "lengths", "another column's"],
+)
+def test_a_doubtful_mask_takes_no_real_tokens(columns, options):
+    write_rows("in", [{"input_ids": [11, 12, 13, 14, 15, 16]} | columns] * 2)
+    with pytest.raises(MlpackError, match="attention_mask would take out"):
+        mlpack.pack("in", "out", **options)
+
+
+@pytest.mark.parametrize(
+    ("mask", "options", "expected"),
+    [
+        ([0, 0, 1, 1], {}, "taken from the left"),
+        ([1, 1, 1, 1], {"max_length": 2, "too_long": "truncate"}, "past the cut"),
+    ],
+)
+def test_the_user_is_told_of_places_that_no_longer_hold(mask, options, expected):
+    write_rows("in", [{"input_ids": [0, 0, 5, 6], "attention_mask": mask, "start_positions": 3}])
+    (note,) = mlpack.pack("in", "out", **options).notes
+    assert note.startswith("start_positions") and expected in note
+
+
+def test_minus_one_is_no_target_and_hides_no_shift():
+    write_rows("in", [{"input_ids": [5, 6, 7, 8], "labels": [-1, -1, -1, 8]}])
+    assert mlpack.pack("in", "out").supervised_tokens == 1
+    write_rows("shifted", [{"input_ids": [5, 6, 7, 8, 9], "labels": [-1, -1, 8, 9, -1]}] * 3)
+    with pytest.raises(MlpackError, match="already shifted"):
+        mlpack.pack("shifted", "other")
+
+
+def test_rows_of_one_file_may_pad_their_labels_in_two_ways():
+    row = {"input_ids": [5, 6, 0, 0], "attention_mask": [1, 1, 0, 0]}
+    write_rows("in", [row | {"labels": [5, 6, 0, 0]}, row | {"labels": [5, 6, -100, -100]}])
+    assert mlpack.pack("in", "out").columns["per_token"] == ["labels"]
+
+
+def test_shards_may_give_the_mask_different_names():
+    write_rows("in/a", [{"input_ids": [5, 6, 0], "attention_mask": [1, 1, 0]}])
+    write_rows("in/b", [{"input_ids": [7, 0, 0], "input_mask": [1, 0, 0]}])
+    summary = mlpack.pack("in", "out")
+    assert (summary.tokens, summary.notes) == (3, [])

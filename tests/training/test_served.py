@@ -143,3 +143,12 @@ def test_data_without_a_target_is_not_trained_on():
     assert len(PackedDataset("out", require_targets=False)) == 1
     with pytest.warns(UserWarning, match="no token of this batch is a target"):
         FlatCollator()(read_rows("out"))
+
+
+def test_nested_numbers_of_any_name_are_passed_on():
+    write_rows("in", [{"input_ids": [5, 6], "bbox": [[1, 2], [3, 4]], "advantages": [0.5]}])
+    mlpack.pack("in", "out")
+    for packs in (PackedDataset("out").__getitems__([0]), read_rows("out")):
+        columns = FlatCollator()(packs)["packing"].columns
+        assert columns["bbox"].tolist() == [[1, 2], [3, 4]]
+        assert columns["advantages"].tolist() == [0.5]
