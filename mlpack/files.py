@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import cast
 
 from mlpack.errors import MlpackError
-from mlpack.places import PathLike as PathLike, is_url, locate, open_input, store_error
+from mlpack.places import PathLike as PathLike, is_url, keys_below, locate, open_input, store_error
 
 # The exceptions of these packages come from a store, or from the way there.
 _DRIVER_PACKAGES = re.compile(
@@ -64,13 +64,16 @@ def walk(folder: Path) -> Iterator[tuple[Path, list[Path]]]:
 
 
 def _walk_store(folder: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """A store has no links."""
-    entries = sorted(folder.iterdir(), key=natural_key)
-    subfolders = [entry for entry in entries if entry.is_dir()]
-    yield folder, [entry for entry in entries if entry.is_file()]
-    for subfolder in subfolders:
-        if not subfolder.name.startswith("."):
-            yield from _walk_store(subfolder)
+    """A store has no links, and no folder without an object below it."""
+    names: dict[tuple[str, ...], list[str]] = {(): []}
+    for key in keys_below(folder):
+        for parent in key.parents:
+            names.setdefault(parent.parts, [])
+        names[key.parent.parts].append(key.name)
+    for parts in sorted(names, key=lambda parts: list(map(natural_key, parts))):
+        if not any(part.startswith(".") for part in parts):
+            current = folder.joinpath(*parts)
+            yield current, [current / name for name in sorted(names[parts], key=natural_key)]
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, cast
 
 from mlpack.errors import MlpackError, brief
@@ -36,6 +36,8 @@ _DRIVERS = {
     "az": "adlfs",
     "abfs": "adlfs",
 }
+_FOLDER_MARKS = ("/", "_$folder$")  # how the keys of the console's and of Hadoop's marks end
+_KEY_REMEDY = "Rename or remove the object."
 _RANGE_BYTES = 4 << 20  # the least that one request reads
 _REMEDY = "Check the URL, the network and the credentials, then run the same command again."
 
@@ -95,8 +97,51 @@ def matches_of(pattern: PathLike) -> list[Path]:
     if not glob.has_magic(str(place)):
         return []
     fixed = next(parent for parent in place.parents if not glob.has_magic(str(parent)))
+    below = str(place).removeprefix(str(fixed)).lstrip("/")
+    keys_below(fixed, below)  # refuses what the driver's glob would miss
     with explaining_store_errors(place):
-        return list(fixed.glob(str(place).removeprefix(str(fixed)).lstrip("/")))
+        return list(fixed.glob(below))
+
+
+def keys_below(folder: Path, pattern: str = "**") -> list[PurePosixPath]:
+    """The objects that match, from a flat listing, without those that only mark a folder.
+
+    A key is any text, so a listing by folders misses some. Those are refused.
+    """
+    from fsspec.utils import glob_translate
+
+    prefix = cast(Any, folder).path.rstrip("/") + "/"
+    with explaining_store_errors(folder):
+        listed = _store(folder).find(prefix, detail=True)
+    refresh(
+        folder
+    )  # the driver derives listings of folders from a flat one, and not always rightly
+    sizes = {
+        key.removeprefix(prefix): facts["size"]
+        for key, facts in listed.items()
+        if key.startswith(prefix)
+    }
+    folders = {parent for key in sizes for parent in PurePosixPath(key.lstrip("/")).parents}
+    matches = re.compile(glob_translate(pattern)).match
+    keys = []
+    for key, size in sizes.items():
+        path = PurePosixPath(key.lstrip("/"))
+        if not size and (path in folders or key.endswith(_FOLDER_MARKS)):
+            continue
+        if not any(matches(str(each)) for each in (path, *path.parents[:-1])):
+            continue
+        name = f"{str(folder).rstrip('/')}/{key}"
+        if path in folders:
+            raise both_object_and_folder(name)
+        if str(path) != key or ".." in path.parts:
+            cause = "its key has an empty part or one of dots, so no path names it"
+            raise MlpackError(cause, _KEY_REMEDY, name)
+        keys.append(path)
+    return keys
+
+
+def both_object_and_folder(name: str) -> MlpackError:
+    return MlpackError("this is the name of both an object and a folder", _KEY_REMEDY, name)
 
 
 def refresh(place: Path) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from mlpack.errors import MlpackError
+from mlpack.errors import MlpackError, brief
 from mlpack.files import explaining_os_errors
 from mlpack.formats.batches import bounded
 from mlpack.formats.compression import is_compressed, read_head
@@ -25,6 +25,7 @@ from mlpack.formats.csv_table import is_named_like_prose
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.part import Part
 from mlpack.places import PathLike
+from mlpack.sequences.casting import is_storable
 from mlpack.sequences.ragged import Batch
 
 # Where a file resembles several, the first wins.
@@ -101,7 +102,7 @@ def read(
         stored = container.read_columns(part, columns)
     else:
         stored = container.read(part)
-    batches = (piece for batch in stored for piece in bounded(batch))
+    batches = (piece for batch in stored for piece in bounded(_storable(batch, part, columns)))
     row = part.first_row
     while True:
         with explaining_damage(part.path, f"from row {row}"):
@@ -113,3 +114,12 @@ def read(
         if batch.num_rows:
             yield row, batch
         row += batch.num_rows
+
+
+def _storable(batch: Batch, part: Part, columns: Sequence[str] | None) -> Batch:
+    for field in batch.schema:
+        if (columns is None or field.name in columns) and not is_storable(field.type):
+            cause = f"column {brief(field.name)!r} has the type {brief(field.type)}"
+            remedy = "Packs cannot hold that. Save it as numbers, text, lists or structs."
+            raise MlpackError(cause, remedy, part.path)
+    return batch

@@ -8,6 +8,14 @@ import pyarrow as pa
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch, Column
 
+_UNSTORABLE = (
+    pa.types.is_union,
+    pa.types.is_run_end_encoded,
+    pa.types.is_list_view,
+    pa.types.is_large_list_view,
+    pa.types.is_interval,
+)
+
 
 def child_types(kind: pa.DataType) -> list[pa.DataType]:
     return [kind.field(index).type for index in range(kind.num_fields)]
@@ -28,6 +36,8 @@ def storable_type(kind: pa.DataType) -> pa.DataType:
     """
     if pa.types.is_dictionary(kind):
         return storable_type(kind.value_type)
+    if isinstance(kind, pa.FixedShapeTensorType) and len(kind.shape) == 1:
+        return kind.storage_type  # a list, which may be the tokens or line up with them
     if is_view(kind):
         return ragged.plain_type(kind)
     if ragged.is_list(kind) and storable_type(kind.value_type) != kind.value_type:
@@ -36,6 +46,17 @@ def storable_type(kind: pa.DataType) -> pa.DataType:
         fields = [field.with_type(storable_type(field.type)) for field in kind]
         return pa.struct(fields) if fields else pa.null()
     return kind
+
+
+def is_storable(kind: pa.DataType) -> bool:
+    """Whether `storable_type` gives a type that Arrow can take rows from and write to Parquet."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return is_storable(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return is_storable(kind.value_type)
+    return not any(is_kind(kind) for is_kind in _UNSTORABLE) and all(
+        map(is_storable, child_types(kind))
+    )
 
 
 def is_view(kind: pa.DataType) -> bool:

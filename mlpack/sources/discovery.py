@@ -10,9 +10,9 @@ from mlpack.errors import MlpackError, brief
 from mlpack.files import PathLike, is_file, is_folder, is_within, natural_key, walk
 from mlpack.formats import reading
 from mlpack.formats.containers import generated, megatron
-from mlpack.places import is_url, locate, matches_of, refresh
+from mlpack.places import both_object_and_folder, is_url, locate, matches_of, refresh, size_of
 from mlpack.sequences.layout import TOKENS
-from mlpack.sources import shard_names
+from mlpack.sources import partitions, shard_names, tables
 from mlpack.sources.listings import unlisted_files
 from mlpack.sources.sorting_out import Sorted, named_file, sort_out
 from mlpack.sources.source import Source, SourceFile
@@ -40,12 +40,14 @@ def find_source(
     place = locate(name)
     refresh(place)
     root, candidates, hidden_folders = _candidates(place, name)
-    if is_file(place):
+    is_one_file = is_file(place) and not is_folder(place)  # a store's name can be both
+    if is_one_file:
         found = Sorted(files=[named_file(path) for path in candidates], strays=[], empty=[])
     else:
         if exclude is not None:
             candidates = _outside(exclude, candidates, root)
         stale = unlisted_files(candidates, must_be_whole=is_folder(place))
+        stale |= tables.removed_files(candidates, root, must_be_whole=is_folder(place))
         found = sort_out(candidates, root, tokens=tokens, stale=stale)
     if not found.files:
         strays = ", ".join(_names(found.strays, root))
@@ -55,9 +57,11 @@ def find_source(
     files = one_split(found.files, root=root, name=name, split=split)
     _require_one_kind(files, name)
     paths = [file.path for file in files]
-    if not is_file(place):
+    if not is_one_file:
         shard_names.require_one_data_set(paths, name, is_folder=is_folder(place))
+        shard_names.require_one_column(files, root, name)
     notes = [f"{name} is an empty shard." for name in _names(found.empty, root)]
+    notes += partitions.notes_on_lost_columns(files, root)
     if is_folder(place):
         notes += shard_names.notes_on_gaps(paths + found.empty, root)
     if whole_documents:
@@ -70,6 +74,8 @@ def find_source(
 
 def _candidates(place: Path, name: str) -> _Candidates:
     if is_folder(place):
+        if is_file(place) and size_of(place):
+            raise both_object_and_folder(name)
         return _in_folder(place)
     if index := megatron.index_named_by(str(place)):
         return _Candidates(place.parent, [index], [])

@@ -50,6 +50,7 @@ def unlisted_files(candidates: list[Path], *, must_be_whole: bool) -> set[Path]:
                 raise MlpackError(cause, _REMEDY, folder / name)
             unlisted |= {own[each] for each in own.keys() - set(listed)}
         if folder / SPLITS in paths:
+            _require_one_save(folder, paths)
             unlisted |= _in_undeclared_splits(folder, by_folder)
     return unlisted
 
@@ -60,6 +61,14 @@ def declared_splits(folder: Path) -> list[str]:
     if not path.is_file():
         return []
     return _read(path, lambda document: [str(split) for split in document["splits"]])
+
+
+def _require_one_save(folder: Path, paths: list[Path]) -> None:
+    """Nothing in the folder says which of the two is the later."""
+    if folder / STATE in paths and any(path.suffix == ".arrow" for path in paths):
+        cause = "both a Dataset and a DatasetDict were saved here"
+        remedy = "Name a split's folder, or the Dataset with the pattern *.arrow."
+        raise MlpackError(cause, remedy, folder)
 
 
 def _in_undeclared_splits(root: Path, by_folder: dict[Path, list[Path]]) -> set[Path]:

@@ -11,21 +11,25 @@ from mlpack.errors import MlpackError
 from mlpack.files import is_file
 from mlpack.formats import reading
 from mlpack.formats.compression import HEAD_BYTES, read_head
+from mlpack.formats.containers import jsonl
 from mlpack.formats.containers.container import Container
 from mlpack.formats.containers.record_index import starts_like_index
+from mlpack.formats.text import decode_head
 from mlpack.sources.listings import STATE, UNPACKED
 from mlpack.sources.manifest import MANIFEST, SAMPLE_INDEX
 from mlpack.sources.shard_names import family_of
 from mlpack.sources.source import SourceFile
 
-# These are passed over by name, although some look like data.
-_NO_DATA = re.compile(
-    r"""
+# Two questions are asked of a file's name. First: is it no data, even if its content looks so?
+_DOCUMENTS = r"readme|licen[cs]e|notice|copying"
+_NEVER_DATA_NAMES = re.compile(
+    rf"""
     .*\.(md|rst|html|pdf|png|py|sh|ya?ml|toml)
-    | (readme|licen[cs]e|notice|copying)([-_]\w+)?(\.txt)?
-    # Hugging Face's descriptions and the results of `map`; Parquet's summaries; Spark's marks
+    | ({_DOCUMENTS})([-_]\w+)?(\.txt)?
+    # Hugging Face's descriptions and the results of `map`
     | (dataset_infos?|dataset_dict)\.json | cache-\w+\.arrow
-    | _(common_)?metadata | _(success|committed|started)\w*
+    # Parquet's summaries; Spark's marks; Hadoop's marks of folders, as copied from a store
+    | _(common_)?metadata | _(success|committed|started)\w* | .*_\$folder\$
     # Megatron's caches of a run's order, new and old
     | .*-\w+Dataset-\w+-\w+\.(npy|txt) | .*_(doc|sample|shuffle)_idx\.npy | .*_indexmap_.*\.npy
     """,
@@ -33,14 +37,18 @@ _NO_DATA = re.compile(
 )
 _OWN_FILES = (MANIFEST, SAMPLE_INDEX, UNPACKED, STATE)
 _SCRATCH_FOLDERS = ("_temporary", "__MACOSX", "__pycache__", "_delta_log")
-# A file in no known format is passed over only if it is named like these, and not like the shards.
-_STRAY_SUFFIXES = {
-    *(".txt", ".json", ".ini", ".dsc"),  # notes and settings
-    *(".index", ".lst", ".log", ".lock", ".db"),  # what writers leave behind
-    *(".crc", ".md5", ".sha256"),  # checksums
-}
+
+# Second, if its content is in no known format: is it a stray, or else a damaged shard?
+_STRAY_NAMES = re.compile(
+    rf"""
+    ({_DOCUMENTS}|(md5|sha\d*)sums?)\b.*
+    | .*\.(txt|ini|dsc)  # notes and settings
+    | .*\.(index|lst|log|lock|db)  # what writers leave behind
+    | .*\.(crc|md5|sha256)  # checksums
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _INDEX_SUFFIXES = (".idx", ".tfindex")  # of TFRecord files, or else of damaged Megatron data
-_STRAY_NAMES = re.compile(r"(readme|licen[cs]e|notice|copying|(md5|sha\d*)sums?)\b", re.IGNORECASE)
 _PATTERN_REMEDY = "or name the data with a pattern that leaves it out."
 
 
@@ -60,7 +68,7 @@ def named_file(path: Path) -> SourceFile:
 
 def sort_out(candidates: list[Path], root: Path, *, tokens: str, stale: Collection[Path]) -> Sorted:
     """`stale` are files that the data set's own list of its files leaves out."""
-    strays = [path for path in candidates if path in stale or _is_no_data(path, root)]
+    strays = [path for path in candidates if path in stale or _is_never_data(path, root)]
     skipped = set(strays)
     containers = {path: _recognise(path) for path in candidates if path not in skipped}
     recognised = [SourceFile(path, kind) for path, kind in containers.items() if kind]
@@ -82,6 +90,7 @@ def sort_out(candidates: list[Path], root: Path, *, tokens: str, stale: Collecti
             strays.append(file.path)
 
     shards = {family_of(file.path): file for file in files}
+    shard_suffixes = {file.path.suffix for file in files}
     empty = []
     for path, container in containers.items():
         if container is not None or path in companions:
@@ -89,7 +98,7 @@ def sort_out(candidates: list[Path], root: Path, *, tokens: str, stale: Collecti
         is_named_like_shard = family_of(path) in shards and not _is_record_index(path)
         if _is_empty_shard(path, shards):
             empty.append(path)
-        elif is_named_like_shard or not _is_stray(path, root, tokens):
+        elif is_named_like_shard or not _is_stray(path, root, tokens, shard_suffixes):
             _refuse_unknown(path)
         strays.append(path)
     return Sorted(files, strays, empty)
@@ -102,8 +111,8 @@ def _recognise(path: Path) -> Container | None:
     return reading.recognise(str(path))
 
 
-def _is_no_data(path: Path, root: Path) -> bool:
-    if path.name in _OWN_FILES or _NO_DATA.fullmatch(path.name):
+def _is_never_data(path: Path, root: Path) -> bool:
+    if path.name in _OWN_FILES or _NEVER_DATA_NAMES.fullmatch(path.name):
         return True
     names = path.relative_to(root).parts
     return any(name.startswith(".") or name in _SCRATCH_FOLDERS for name in names)
@@ -116,7 +125,7 @@ def _is_set_aside(path: Path, root: Path) -> bool:
 def _is_empty_shard(path: Path, shards: dict[str, SourceFile]) -> bool:
     """An empty Parquet or HDF5 file still has bytes, so one that has none is damaged."""
     sibling = shards.get(family_of(path))
-    if sibling is None and path.suffix not in _STRAY_SUFFIXES:
+    if sibling is None and not _STRAY_NAMES.fullmatch(path.name):
         sibling = next((file for file in shards.values() if file.path.suffix == path.suffix), None)
     if sibling is None or not sibling.container.may_be_empty:
         return False
@@ -128,13 +137,18 @@ def _is_record_index(path: Path) -> bool:
     return path.suffix in _INDEX_SUFFIXES and starts_like_index(path)
 
 
-def _is_stray(path: Path, root: Path, tokens: str) -> bool:
+def _is_stray(path: Path, root: Path, tokens: str, shard_suffixes: Collection[str]) -> bool:
     """For a file in no known format."""
-    if re.search(rf'"{re.escape(tokens)}"\s*:\s*\['.encode(), read_head(str(path))[0]):
+    head, _ = read_head(str(path))
+    if re.search(rf'"{re.escape(tokens)}"\s*:\s*\['.encode(), head):
         return False  # rows, in some form that cannot be read
-    if _is_set_aside(path, root) or _STRAY_NAMES.match(path.name) or _is_record_index(path):
+    if _is_set_aside(path, root) or _is_record_index(path):
         return True
-    return path.suffix.lower() in _STRAY_SUFFIXES
+    if path.suffix.lower() == ".json":
+        return jsonl.is_plain_setting(path)
+    if path.suffix in shard_suffixes and "\0" in decode_head(head):
+        return False  # notes beside shards of their own suffix are at least text
+    return _STRAY_NAMES.fullmatch(path.name) is not None
 
 
 def _refuse_unknown(path: Path) -> NoReturn:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import round_trip
-from stored_files import megatron_bytes, notes_on, parquet_bytes, stored_rows
+from stored_files import arrow_bytes, megatron_bytes, notes_on, parquet_bytes, stored_rows
 from tfrecord_files import write_tfrecords
 
 import mlpack
@@ -177,8 +177,10 @@ def test_a_matrix_of_labels_is_not_taken_for_more_tokens():
     Path("in").mkdir()
     for name in ("train_input_ids", "train_labels"):
         np.save(f"in/{name}.npy", np.ones((2, 3), int))
-    with pytest.raises(MlpackError, match="named 'labels'"):
+    with pytest.raises(MlpackError, match=r"train_labels\.npy are named like two columns"):
         mlpack.pack("in")
+    with pytest.raises(MlpackError, match="named 'labels'"):
+        mlpack.plan("in/train_labels.npy")
 
 
 def test_a_feature_that_some_records_lack_is_null_there():
@@ -221,3 +223,42 @@ def test_prose_is_no_table(name, content):
 def test_a_file_that_is_nearly_known_says_what_is_wrong(content, expected):
     Path("t.csv").write_text(content)
     assert expected in reading.explain_unknown("t.csv")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([[1]], pa.list_view(pa.int8())),
+        pa.array([{"a": [1]}], pa.struct({"a": pa.large_list_view(pa.int8())})),
+        pa.RunEndEncodedArray.from_arrays([1], ["a"]),
+        pa.UnionArray.from_sparse(pa.array([0], pa.int8()), [pa.array([1])]),
+        pa.array([(1, 2, 3)], pa.month_day_nano_interval()),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_a_type_that_packs_cannot_hold_is_refused_by_name(column):
+    Path("in.arrow").write_bytes(arrow_bytes(pa.table({"input_ids": [[1, 2]], "odd": column})))
+    with pytest.raises(MlpackError, match="column 'odd' has the type"):
+        mlpack.pack("in.arrow", "out")
+
+
+@pytest.mark.parametrize("to_bytes", [arrow_bytes, parquet_bytes])
+def test_tensors_of_tokens_are_lists(to_bytes):
+    columns = {"input_ids": [[5, 6, 0], [7, 8, 9]], "attention_mask": [[1, 1, 0], [1, 1, 1]]}
+    as_tensor = pa.FixedShapeTensorArray.from_numpy_ndarray
+    table = pa.table({name: as_tensor(np.array(rows)) for name, rows in columns.items()})
+    Path("in").write_bytes(to_bytes(table))
+    assert [row["input_ids"] for row in round_trip("in")] == [[5, 6], [7, 8, 9]]
+    assert mlpack.audit("packed", source="in").verdict == "pass"
+
+
+def test_labels_that_were_never_written_are_told():
+    with h5py.File("in.h5", "w") as file:
+        file["input_ids"] = np.full((100, 4), 7)
+        file.create_dataset("labels", (100, 4), "i4")[:98] = 7
+        file.create_dataset("sample_weight", (100,), "f4")[:50] = 1
+        file["next_sentence_labels"] = [1, 0, 0, 0] * 25
+    notes = notes_on("in.h5")
+    assert "last 2 of the 100 rows in 'labels'" in notes
+    assert "last 50 of the 100 rows in 'sample_weight'" in notes
+    assert "next_sentence" not in notes

@@ -251,3 +251,23 @@ def test_a_missing_driver_names_its_package(bert, monkeypatch):
     monkeypatch.setattr(fsspec, "get_filesystem_class", missing)
     with pytest.raises(MlpackError, match="Install the package gcsfs"):
         mlpack.pack(bert, "gs://bucket/out")
+
+
+@pytest.mark.parametrize("key", ["/b.jsonl", "x//b.jsonl", "x/./b.jsonl", "sub"])
+def test_an_object_that_no_path_reaches_is_refused(bucket, key):
+    for name in ("a.jsonl", "sub/c.jsonl", key):
+        bucket.put(f"in/{name}", b'{"input_ids": [1]}\n')
+    for data in ("in", "in/**"):
+        with pytest.raises(MlpackError) as refusal:
+            mlpack.plan(f"{bucket.url}/{data}")
+        assert refusal.value.path == f"{bucket.url}/in/{key}"
+    assert mlpack.plan(f"{bucket.url}/in/a*").to_dict()["sequences"] == 1
+
+
+def test_marks_of_folders_are_no_files(bucket):
+    for mark in ("in", "in/", "in/a_$folder$", "in/b", "in/c/"):
+        bucket.put(mark, b"")
+    for number, folder in enumerate("abc"):
+        bucket.put(f"in/{folder}/rows.jsonl", json.dumps({"input_ids": [number]}).encode())
+    for data in ("in", "in/*"):
+        assert mlpack.pack(f"{bucket.url}/{data}", "out", overwrite=True).sequences == 3

@@ -56,11 +56,14 @@ def notes(path: Path) -> list[str]:
     with explaining_damage(path), _open(path) as (file, _):
         datasets, rows = _datasets_and_rows(file, str(path))
         blank = hdf5_storage.blank_last_rows(datasets, rows)
-    if not blank:
-        return []
+        by_column = {} if blank else hdf5_storage.unfinished_columns(datasets, rows)
+    places = {f"{brief(name)!r} of {path.name}": count for name, count in by_column.items()}
+    if blank:
+        places[path.name] = blank
     return [
-        f"The last {blank:,} of the {rows:,} rows in {path.name} hold only the fill "
+        f"The last {count:,} of the {rows:,} rows in {place} hold only the fill "
         "value, so they may never have been written. Check that its writer finished."
+        for place, count in places.items()
     ]
 
 

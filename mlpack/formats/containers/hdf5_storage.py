@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mlpack.arrays import ceil_div
 from mlpack.errors import MlpackError, brief
 from mlpack.formats.batches import BATCH_BYTES
 from mlpack.formats.input_file import InputFile
-from mlpack.sequences.layout import TOKENS
+from mlpack.sequences.layout import TOKENS, Role, changes_training
 
 Dataset = Any  # h5py ships no types
 
@@ -20,6 +21,7 @@ _VERSION_BYTE = 8
 # By the superblock's version: where it has the size of an address, and its first address.
 _SUPERBLOCKS = {0: (13, 24), 1: (13, 28), 2: (9, 12), 3: (9, 12)}
 _END_ADDRESS = 2  # the end of the file is its third address
+_MAX_CHANCE = 1e-6  # of a run of blank rows that is taken to be real
 
 
 def require_nothing_appended(file: InputFile) -> None:
@@ -53,6 +55,31 @@ def blank_last_rows(datasets: Mapping[str, Dataset], rows: int) -> int:
     return rows - max(map(_rows_before_blanks, judged))
 
 
+def unfinished_columns(datasets: Mapping[str, Dataset], rows: int) -> dict[str, int]:
+    """Blank last rows of columns that change training, where earlier rows make them unlikely.
+
+    A class, or a row of tags, can well be 0.
+    """
+    unfinished = {}
+    for name, dataset in datasets.items():
+        if name in Role.SEGMENT_IDS.value or not changes_training(name, pa.int64()):
+            continue
+        written = _rows_before_blanks(dataset)
+        if written in (0, rows) or _has_own_fill_value(dataset):
+            continue
+        before = dataset[max(0, written - _rows_per_batch(dataset)) : written]
+        is_blank = (before == dataset.fillvalue).reshape(len(before), -1).all(axis=1)
+        share = (is_blank.sum() + 1) / (len(before) + 2)  # Laplace's rule of succession
+        is_first_blank_list = dataset.ndim == 2 and not is_blank.any()
+        if is_first_blank_list or share ** (rows - written) < _MAX_CHANCE:
+            unfinished[name] = rows - written
+    return unfinished
+
+
+def _rows_per_batch(dataset: Dataset) -> int:
+    return max(1, BATCH_BYTES // max(1, dataset.dtype.itemsize * math.prod(dataset.shape[1:])))
+
+
 def _has_own_fill_value(dataset: Dataset) -> bool:
     from h5py import h5d
 
@@ -75,7 +102,7 @@ def _first_unwritten_row(dataset: Dataset) -> int | None:
 def _rows_before_blanks(dataset: Dataset) -> int:
     if dataset.dtype == object:  # such rows are empty, and an empty sequence is reported anyway
         return len(dataset)
-    max_rows = max(1, BATCH_BYTES // max(1, dataset.dtype.itemsize * math.prod(dataset.shape[1:])))
+    max_rows = _rows_per_batch(dataset)
     stop = len(dataset)
     rows = 1
     while stop:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
 from mlpack.formats.batches import BATCH_CELLS
-from mlpack.formats.compression import read_head
+from mlpack.formats.compression import open_decompressed, read_head
 from mlpack.formats.containers.container import Container
 from mlpack.formats.containers.json_values import BadLine, parse_lines
 from mlpack.formats.damage import explaining_damage
@@ -27,6 +28,7 @@ _ARRAY_OF_ROWS = re.compile(r"\s*\[\s*(\{|\]\s*$|\[\s*-?[0-9])")
 _INDENTED_OBJECT = re.compile(r"\s*\{[ \t]*[\r\n]")
 _AFTER_PREAMBLE = re.compile(r'\s*(#|//|/\*|```).*\n\s*\[?\s*\{\s*"')
 _JSON_NAME = re.compile(r".*\.json(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
+_MAX_SETTING_BYTES = 16 << 20  # a vocabulary fits
 _TOKENIZER = "tokenizer.json"  # its special tokens have `ids` and `tokens`
 _REMEDY = (
     "Give one array of objects, or one object per line. If the file is damaged, copy it again."
@@ -65,6 +67,26 @@ def is_metadata(path: Path, tokens: str) -> bool:
     if document is None:
         return False
     return path.name == _TOKENIZER or not _sign_of_tokens(tokens).search(document)
+
+
+def is_plain_setting(path: Path) -> bool:
+    """Whether this is whole, small JSON with nothing like a row in it, as a list of names is."""
+    with explaining_damage(path), open_decompressed(path) as stream:
+        content = stream.read(_MAX_SETTING_BYTES + 1)
+    if len(content) > _MAX_SETTING_BYTES:
+        return False
+    try:
+        document = json.loads(content) if content.strip() else None
+        return not isinstance(document, list) or not any(map(_may_hold_tokens, document))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _may_hold_tokens(value: object) -> bool:
+    if not isinstance(value, list):
+        return isinstance(value, dict)
+    are_numbers = bool(value) and all(isinstance(item, int | float) for item in value)
+    return are_numbers or any(map(_may_hold_tokens, value))
 
 
 def read(part: Part) -> Iterator[Batch]:
