@@ -72,6 +72,16 @@ class FileRead:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TokenizerRecord:
+    """The tokenizer that made the token ids."""
+
+    name: str = stored_as("name", TEXT)
+    sha256: str = stored_as("sha256", TEXT)  # of all that decides the ids, the chat template too
+    # Of the tokens and their ids alone. Data sets that agree in this can be blended.
+    vocabulary_sha256: str = stored_as("vocabulary_sha256", TEXT)
+
+
+@dataclass(frozen=True, kw_only=True)
 class _StoredLayout:
     tokens: str | None = stored_as("tokens", optional(TEXT))
     per_token: tuple[str, ...] = stored_as("per_token", tuple_of(TEXT))
@@ -138,6 +148,9 @@ class Manifest:
     generated: bool = stored_as("generated", FLAG, False)
     notice: str | None = stored_as("notice", optional(TEXT), None)
     source: str = stored_as("source", TEXT, "")
+    tokenizer: TokenizerRecord | None = stored_as(
+        "tokenizer", optional(nested(TokenizerRecord)), None
+    )
     options: PackOptions = stored_as("settings", nested(PackOptions), PackOptions())
     source_fingerprint: str = stored_as("source_fingerprint", TEXT, "")
     files_read: tuple[FileRead, ...] = stored_as("files_read", tuple_of(nested(FileRead)), ())
