@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mlpack.packing.planner import pack_lengths as pack_lengths
     from mlpack.packing.problem import Packs as Packs
     from mlpack.pipeline.pack import pack as pack
+    from mlpack.pipeline.pack_dataset import pack_dataset as pack_dataset
     from mlpack.pipeline.plan import plan as plan
     from mlpack.pipeline.unpack import unpack as unpack
     from mlpack.report.write import write_report as write_report
@@ -62,6 +63,7 @@ _HOMES = {
     "load_rules": "checks.rule_files",
     "log_packing": "submission.emit",
     "pack": "pipeline.pack",
+    "pack_dataset": "pipeline.pack_dataset",
     "pack_lengths": "packing.planner",
     "plan": "pipeline.plan",
     "sequence_expand": "training.expand",

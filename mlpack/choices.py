@@ -20,6 +20,7 @@ class FormatName(StrEnum):
     NVIDIA = "nvidia"
     GRAPHCORE = "graphcore"
     HABANA = "habana"
+    NEMO = "nemo"
 
 
 class TooLong(StrEnum):
@@ -28,6 +29,7 @@ class TooLong(StrEnum):
     ERROR = "error"
     TRUNCATE = "truncate"
     DROP = "drop"
+    SPLIT = "split"
 
 
 class Division(StrEnum):

@@ -16,6 +16,10 @@ def efficiency(tokens: int, rows: int, max_length: int) -> float:
     return tokens / max(rows * max_length, 1)
 
 
+def share_lost(tokens_lost: int | None, tokens_kept: int) -> float | None:
+    return None if tokens_lost is None else tokens_lost / (tokens_lost + tokens_kept)
+
+
 class _Summary:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -57,6 +61,10 @@ class PackSummary(_Summary):
     supervised_tokens: int | None = None  # None where no labels go with the tokens, or unknown
     supervised_share: float | None = None
     left_without_target: int = 0  # sequences, by truncation
+    split_sequences: int = 0
+    pieces: int = 0  # that those became; `sequences` counts each
+    tokens_lost: int | None = None  # by truncating and dropping; None if that was not recorded
+    share_lost: float | None = None  # of the source's tokens
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,8 @@ class PlanSummary(_Summary):
     lower_bound_packs: int
     passed_over: list[str]
     notes: list[str] = field(default_factory=list)
+    split_sequences: int = 0
+    tokens_lost: int = 0
 
 
 @dataclass(frozen=True)

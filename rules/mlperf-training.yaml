@@ -23,6 +23,18 @@ rules:
   - {id: pack.ids, standing: binding, source: *order}
   - {id: pack.disclosed, standing: binding, source: "MLPerf Training rules, Data Representation"}
 
+  - id: pack.split
+    title: Long sequences are not split into pieces
+    description: The rules list two choices for sequences over some length. All may be truncated, or all thrown out.
+    check: not_split
+    severity: warn
+    source: MLPerf Training rules, Data Representation
+    standing: binding
+    remedy: For a closed submission, truncate or drop them, or ask the working group first.
+    examples:
+      pass: The data was packed with --too-long truncate.
+      fail: It was packed with --too-long split.
+
   - id: log.readable
     title: Every MLLOG line can be read
     check: readable

@@ -57,7 +57,8 @@ def audit_figures(
         return figures
     figures.update(sequences=recount.sequences, tokens=recount.tokens, packs=recount.packs)
     if max_length.value:
-        figures["efficiency"] = efficiency(recount.tokens, recount.packs, max_length.value)
+        tokens = recount.seen_tokens if recount.longest_pack > max_length.value else recount.tokens
+        figures["efficiency"] = efficiency(tokens, recount.packs, max_length.value)
     if packs_per_step:
         figures["batch_size"] = round(packs_per_step * recount.ratio)
     if machine is not None:

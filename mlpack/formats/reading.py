@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from mlpack.errors import MlpackError, brief
 from mlpack.files import explaining_os_errors
@@ -102,24 +102,31 @@ def read(
         stored = container.read_columns(part, columns)
     else:
         stored = container.read(part)
-    batches = (piece for batch in stored for piece in bounded(_storable(batch, part, columns)))
-    row = part.first_row
+    return checked(stored, part.path, first_row=part.first_row, columns=columns)
+
+
+def checked(
+    stored: Iterable[Batch], path: str, *, first_row: int = 0, columns: Sequence[str] | None = None
+) -> Iterator[tuple[int, Batch]]:
+    """What `read` gives, from batches as they are stored."""
+    batches = (piece for batch in stored for piece in bounded(_storable(batch, path, columns)))
+    row = first_row
     while True:
-        with explaining_damage(part.path, f"from row {row}"):
+        with explaining_damage(path, f"from row {row}"):
             batch = next(batches, None)
             if batch is None:
                 return
             if len(set(batch.schema.names)) < batch.num_columns:
-                raise MlpackError("two columns have the same name", "Rename one.", part.path)
+                raise MlpackError("two columns have the same name", "Rename one.", path)
         if batch.num_rows:
             yield row, batch
         row += batch.num_rows
 
 
-def _storable(batch: Batch, part: Part, columns: Sequence[str] | None) -> Batch:
+def _storable(batch: Batch, path: str, columns: Sequence[str] | None) -> Batch:
     for field in batch.schema:
         if (columns is None or field.name in columns) and not is_storable(field.type):
             cause = f"column {brief(field.name)!r} has the type {brief(field.type)}"
             remedy = "Packs cannot hold that. Save it as numbers, text, lists or structs."
-            raise MlpackError(cause, remedy, part.path)
+            raise MlpackError(cause, remedy, path)
     return batch

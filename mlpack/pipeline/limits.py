@@ -12,6 +12,8 @@ from mlpack.choices import FormatName, TooLong
 from mlpack.errors import MlpackError, require_choice, require_range
 from mlpack.packing.planner import require_settings
 from mlpack.packing.problem import MAX_LENGTH
+from mlpack.sequences import bert
+from mlpack.sequences.layout import PIECE_OFFSETS, Layout
 from mlpack.sequences.too_long import TooLongPolicy
 from mlpack.sources.options import PackOptions
 
@@ -28,6 +30,8 @@ class LengthChanges:
     dropped: int  # too long or empty
     dropped_empty: int
     truncated: int
+    split_sequences: int
+    tokens_lost: int  # by truncating and dropping
 
 
 def require_valid_options(options: PackOptions) -> None:
@@ -58,13 +62,16 @@ def fit_lengths(
     padded_width: int | None = None,
     counts: Array | None = None,
 ) -> LengthChanges:
-    """Change `lengths`, in place, to those that will be packed. A dropped sequence gets 0.
+    """Change `lengths`, in place, to what is left of each sequence. A dropped one gets 0.
 
     With `counts`, each length stands for that many sequences.
     """
 
     def count(chosen: Array) -> int:
         return int(np.count_nonzero(chosen) if counts is None else counts[chosen].sum())
+
+    def tokens() -> int:
+        return int(lengths.sum(dtype=np.int64) if counts is None else lengths @ counts)
 
     longest = int(lengths.max(initial=0))
     max_length = options.max_length or padded_width or min(longest, MAX_LENGTH)
@@ -81,18 +88,33 @@ def fit_lengths(
             f"over the max length of {max_length:,} ({too_long:,} in all)"
         )
         remedy = (
-            f'Raise `max_length` to {longest}, or pass `too_long="truncate"` or `too_long="drop"`.'
+            f'Raise `max_length` to {longest}, or pass `too_long="truncate"` or `too_long="drop"`. '
+            'To keep every token, pass `too_long="split"`.'
         )
         raise MlpackError(cause, remedy, *locate(first))
 
+    tokens_before = tokens()
     policy_for(options, max_length).fit_lengths(lengths)
     if not lengths.any():
         path, _ = locate(0)
         raise MlpackError("no sequence is left to pack", "Check the data, and `max_length`.", path)
-    dropped = count(lengths == 0)
     return LengthChanges(
         max_length=max_length,
-        dropped=dropped,
+        dropped=count(lengths == 0),
         dropped_empty=empty,
-        truncated=too_long + empty - dropped,
+        truncated=too_long if options.too_long == TooLong.TRUNCATE else 0,
+        split_sequences=too_long if options.too_long == TooLong.SPLIT else 0,
+        tokens_lost=tokens_before - tokens(),
     )
+
+
+def require_cuttable(layout: Layout, changes: LengthChanges, path: str) -> None:
+    if layout.is_bert and changes.truncated and changes.max_length < bert.MIN_LENGTH:
+        remedy = f"Raise `max_length` to {bert.MIN_LENGTH}."
+        raise MlpackError("BERT examples cannot be cut this short", remedy, path)
+    if changes.split_sequences and layout.masked_lm:
+        cause = "a masked example cannot be split: its pieces would lack [CLS] or [SEP]"
+        raise MlpackError(cause, 'Raise `max_length`, or pass `too_long="truncate"`.', path)
+    if changes.split_sequences and PIECE_OFFSETS in layout.columns:
+        cause = f"split data needs the column name {PIECE_OFFSETS!r}"
+        raise MlpackError(cause, "Rename that column.", path)

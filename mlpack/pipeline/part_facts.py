@@ -106,6 +106,8 @@ class FactCollector:
         values = ragged.split(column)[0] if ragged.is_list(column.type) else column
         if pa.types.is_integer(values.type) and not values.null_count:
             ranges[name] = widened_range(ranges.get(name, []), ragged.to_numpy(values))
+        elif name in Role.LOSS_MASK.value and _is_ones_and_zeros(values):
+            ranges[name] = widened_range(ranges.get(name, []), np.arange(2))
         elif len(values):
             ranges[name] = _NOT_INTEGERS
 
@@ -137,6 +139,10 @@ class FactCollector:
             cause = f"a column changes its type ({brief(error, 300)})"
             place = f"from row {self._facts.rows}"
             raise MlpackError(cause, "Give each column one type.", self._path, place) from None
+
+
+def _is_ones_and_zeros(values: Column) -> bool:
+    return ragged.is_number(values.type) and bool(np.isin(ragged.to_numpy(values), (0, 1)).all())
 
 
 def add_counts(totals: dict[str, list[int]], name: str, counts: Collection[int]) -> None:

@@ -17,7 +17,8 @@ from mlpack.formats.packed.registry import format_named
 from mlpack.packing.planner import choose_algorithm, make_packs
 from mlpack.packing.problem import Histogram, Packs, Problem
 from mlpack.packing.window import repack_over_budget
-from mlpack.pipeline.limits import LengthChanges, fit_lengths
+from mlpack.pipeline.assignment import Assignment
+from mlpack.pipeline.limits import LengthChanges, fit_lengths, policy_for, require_cuttable
 from mlpack.pipeline.receipts import damaged_work, load_receipt, require_receipt, save_receipt
 from mlpack.pipeline.survey import Survey
 from mlpack.seeds import packing_generator
@@ -34,9 +35,8 @@ _BYTES_PER_SLOT = 8
 _BLOCK_SLOTS_PER_ID = 4
 _SHARD_SLOTS_PER_BLOCK_SLOT = 4  # ids compress less well than tokens
 
-# `ids` and `offsets` are the packs. `lengths` and `places` are by sequence id, and a place is an
-# index into `ids`, or -1 for a dropped sequence.
-ArrayName = Literal["ids", "offsets", "lengths", "places"]
+# Those of an `Assignment`, and `places`: for each id its index in `ids`, or -1 if it was dropped.
+ArrayName = Literal["ids", "offsets", "lengths", "first_pieces", "places"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +54,9 @@ class Placement:
     dropped: int
     dropped_empty: int
     truncated: int
+    split_sequences: int
+    pieces: int  # that those became
+    tokens_lost: int
 
     @property
     def totals(self) -> Totals:
@@ -82,24 +85,33 @@ def load_array(work: Path, name: ArrayName) -> Array:
     return np.asarray(np.load(work / f"{name}.npy", mmap_mode="r", allow_pickle=False))
 
 
+def load_assignment(work: Path, placement: Placement) -> Assignment:
+    return Assignment(
+        ids=load_array(work, "ids"),
+        offsets=load_array(work, "offsets"),
+        lengths=load_array(work, "lengths"),
+        first_pieces=load_array(work, "first_pieces") if placement.split_sequences else None,
+        max_length=placement.max_length,
+    )
+
+
 def load_or_make(work: Path, survey: Survey, options: PackOptions, seed: int) -> Placement:
-    """Making it changes `survey.lengths` to the lengths that are packed."""
     saved = load_receipt(work / _RECEIPT)
     if saved is not None and all(_is_intact(work, *array) for array in saved["arrays"].items()):
         return Placement(**saved["placement"])
     # All that was built on an earlier plan goes with it.
     for receipt in [work / _RECEIPT, *work.glob("scatter-*.json"), *work.glob("write-*.json")]:
         receipt.unlink(missing_ok=True)
-    placement, packs = _make(survey, options, seed)
+    placement, assignment = make_placement(survey, options, seed)
     checksums = {}
     if survey.layout.has_tokens:
-        _sort_shortest_first(packs.ids, packs.offsets, survey.lengths)
-        checksums["places"] = _save_array(
-            work, "places", _places_of(packs.ids, len(survey.lengths))
-        )
-    checksums["ids"] = _save_array(work, "ids", packs.ids)
-    checksums["offsets"] = _save_array(work, "offsets", packs.offsets)
-    checksums["lengths"] = _save_array(work, "lengths", survey.lengths)
+        places = _places_of(assignment.ids, len(assignment.lengths))
+        checksums["places"] = _save_array(work, "places", places)
+    if assignment.first_pieces is not None:
+        checksums["first_pieces"] = _save_array(work, "first_pieces", assignment.first_pieces)
+    checksums["ids"] = _save_array(work, "ids", assignment.ids)
+    checksums["offsets"] = _save_array(work, "offsets", assignment.offsets)
+    checksums["lengths"] = _save_array(work, "lengths", assignment.lengths)
     save_receipt(work / _RECEIPT, {"placement": asdict(placement), "arrays": checksums})
     return placement
 
@@ -116,7 +128,8 @@ def _is_intact(work: Path, name: str, checksum: int) -> bool:
     return path.is_file() and crc32(path) == checksum
 
 
-def _make(survey: Survey, options: PackOptions, seed: int) -> tuple[Placement, Packs]:
+def make_placement(survey: Survey, options: PackOptions, seed: int) -> tuple[Placement, Assignment]:
+    """This changes `survey.lengths` to what is left of each sequence."""
     changes = fit_lengths(
         survey.lengths, options, locate=survey.locate, padded_width=survey.padded_width
     )
@@ -129,26 +142,30 @@ def _make(survey: Survey, options: PackOptions, seed: int) -> tuple[Placement, P
     max_per_pack = algorithm.max_per_pack(options.max_per_pack, bert=survey.layout.is_bert)
     _require_storable(survey, options, changes, max_per_pack)
 
+    pieces = policy_for(options, changes.max_length).pieces(survey.lengths)
+    lengths = survey.lengths if pieces is None else pieces.lengths
     problem = Problem(
-        histogram=Histogram.of(survey.lengths),
+        histogram=Histogram.of(lengths),
         max_length=changes.max_length,
         max_per_pack=max_per_pack,
         effort=options.effort,
     )
     generator = packing_generator(seed)
-    packs, lower_bound = make_packs(survey.lengths, problem, algorithm.name, generator)
+    packs, lower_bound = make_packs(lengths, problem, algorithm.name, generator)
     masked_slots = _masked_slots(survey, changes.max_length)
     budget = format_named(options.format).masked_budget(masked_slots, max_per_pack)
     if budget is not None:
         packs = repack_over_budget(
             packs,
-            lengths=survey.lengths,
+            lengths=lengths,
             masked=survey.masked_counts,
             max_length=changes.max_length,
             max_per_pack=max_per_pack,
             budget=budget,
             generator=generator,
         )
+    if survey.layout.has_tokens:
+        _sort_shortest_first(packs.ids, packs.offsets, lengths)
 
     shards, packs_per_block = _shards_and_block_size(survey, options, packs, changes.max_length)
     placement = Placement(
@@ -165,23 +182,34 @@ def _make(survey: Survey, options: PackOptions, seed: int) -> tuple[Placement, P
         dropped=changes.dropped,
         dropped_empty=changes.dropped_empty,
         truncated=changes.truncated,
+        split_sequences=changes.split_sequences,
+        pieces=changes.split_sequences + len(lengths) - len(survey.lengths),
+        tokens_lost=changes.tokens_lost,
     )
-    return placement, packs
+    assignment = Assignment(
+        ids=packs.ids,
+        offsets=packs.offsets,
+        lengths=lengths,
+        first_pieces=None if pieces is None else pieces.first_pieces,
+        max_length=placement.max_length,
+    )
+    return placement, assignment
 
 
 def _require_storable(
     survey: Survey, options: PackOptions, changes: LengthChanges, max_per_pack: int
 ) -> None:
     path = survey.parts[0].path
-    if survey.layout.is_bert and changes.truncated and changes.max_length < bert.MIN_LENGTH:
-        remedy = f"Raise `max_length` to {bert.MIN_LENGTH}."
-        raise MlpackError("BERT examples cannot be cut this short", remedy, path)
+    require_cuttable(survey.layout, changes, path)
     contents = Contents(
         path=path,
         layout=survey.layout,
         max_length=changes.max_length,
         max_per_pack=max_per_pack,
         value_ranges=survey.value_ranges,
+        schema=survey.schema,
+        labels_are_tokens=survey.labels_are_tokens,
+        inherited_faults=survey.inherited_faults,
     )
     format_named(options.format).require_storable(contents)
 

@@ -15,13 +15,21 @@ from mlpack.packing.algorithm import Algorithm
 from mlpack.packing.planner import algorithm_named, all_algorithms
 from mlpack.packing.problem import Histogram, Problem
 from mlpack.pipeline.executors import LocalExecutor, Progress
-from mlpack.pipeline.limits import LengthChanges, fit_lengths, require_valid_options
+from mlpack.pipeline.limits import (
+    LengthChanges,
+    fit_lengths,
+    policy_for,
+    require_cuttable,
+    require_valid_options,
+)
 from mlpack.pipeline.resources import usable_cores
 from mlpack.pipeline.scan import Scan, group_into_tasks
-from mlpack.pipeline.survey import survey_source
+from mlpack.pipeline.survey import Survey, survey_rows, survey_source
 from mlpack.results import Plan, PlanSummary, efficiency
 from mlpack.seeds import seed_or_fresh
+from mlpack.sources import in_memory
 from mlpack.sources.discovery import find_source
+from mlpack.sources.in_memory import Table
 from mlpack.sources.options import PackOptions, as_names
 from mlpack.sources.source import Source
 
@@ -38,6 +46,7 @@ class _DataLengths:
     histogram: Histogram
     changes: LengthChanges
     is_bert: bool = False
+    notes: tuple[str, ...] = ()
 
     def problem_for(self, algorithm: Algorithm, options: PackOptions) -> Problem:
         return Problem(
@@ -49,7 +58,7 @@ class _DataLengths:
 
 
 def plan(
-    data: PathLike,
+    data: PathLike | Table,
     algorithms: Iterable[str] = (),
     *,
     max_length: int | None = None,
@@ -66,7 +75,10 @@ def plan(
     not_packed: bool = False,
     progress: Progress | None = None,
 ) -> PlanSummary:
-    """Compare `algorithms` on `data`, as `mlpack plan` does. By default, all that are quick."""
+    """Compare `algorithms` on `data`, as `mlpack plan` does. By default, all that are quick.
+
+    `data` may also be a Hugging Face `Dataset` or an Arrow table.
+    """
     options = PackOptions(
         max_length=max_length,
         max_per_pack=max_per_pack,
@@ -84,10 +96,16 @@ def plan(
     for name in names:
         require_valid_options(replace(options, algorithm=name))
     seed = seed_or_fresh(seed)
-    with explaining_os_errors(data):
-        source = find_source(data, split, tokens=options.tokens, whole_documents=whole_documents)
-        measured = _measure(source, options, progress)
-        notes = source.notes
+    source = None
+    if in_memory.is_path(data):
+        with explaining_os_errors(data):
+            source = find_source(
+                data, split, tokens=options.tokens, whole_documents=whole_documents
+            )
+            measured = _measure(source, options, progress)
+    else:
+        rows = in_memory.read_rows(data, options.tokens)
+        measured = _measure_survey(survey_rows(rows, in_memory.NAME, options), options)
 
     chosen = _named_algorithms(names, measured, options) or _quick_algorithms(measured, options)
     plans = [_solve(each, measured.problem_for(each, options), seed) for each in chosen]
@@ -98,11 +116,13 @@ def plan(
         dropped=measured.changes.dropped,
         truncated=measured.changes.truncated,
         seed=seed,
-        generated=source.is_generated,
+        generated=source is not None and source.is_generated,
         plans=plans,
         lower_bound_packs=min(each.lower_bound_packs for each in plans),
-        passed_over=list(source.passed_over),
-        notes=notes,
+        passed_over=[] if source is None else list(source.passed_over),
+        notes=list(measured.notes),
+        split_sequences=measured.changes.split_sequences,
+        tokens_lost=measured.changes.tokens_lost,
     )
 
 
@@ -158,13 +178,20 @@ def _measure(source: Source, options: PackOptions, progress: Progress | None) ->
         with reading.explaining_damage(path):
             table = read_table(path)
         if table is not None:
-            return _measure_table(table, path, options)
+            return replace(_measure_table(table, path, options), notes=tuple(source.notes))
     scan = Scan(tasks=group_into_tasks(source.parts()), tokens=options.tokens)
     survey = survey_source(source, options, scan, LocalExecutor(usable_cores(), progress))
+    return _measure_survey(replace(survey, notes=(*source.notes, *survey.notes)), options)
+
+
+def _measure_survey(survey: Survey, options: PackOptions) -> _DataLengths:
     changes = fit_lengths(
         survey.lengths, options, locate=survey.locate, padded_width=survey.padded_width
     )
-    return _DataLengths(Histogram.of(survey.lengths), changes, is_bert=survey.layout.is_bert)
+    require_cuttable(survey.layout, changes, survey.parts[0].path)
+    pieces = policy_for(options, changes.max_length).pieces(survey.lengths)
+    histogram = Histogram.of(survey.lengths if pieces is None else pieces.lengths)
+    return _DataLengths(histogram, changes, is_bert=survey.layout.is_bert, notes=survey.notes)
 
 
 def _measure_table(table: LengthTable, path: str, options: PackOptions) -> _DataLengths:
@@ -173,5 +200,9 @@ def _measure_table(table: LengthTable, path: str, options: PackOptions) -> _Data
     changes = fit_lengths(
         lengths, options, locate=lambda _: (path, "the row of that length"), counts=table.counts
     )
-    counts = np.bincount(lengths, weights=table.counts).astype(np.int64)
+    repeats = table.counts
+    if (pieces := policy_for(options, changes.max_length).pieces(lengths)) is not None:
+        lengths = pieces.lengths
+        repeats = repeats[pieces.origins]
+    counts = np.bincount(lengths, weights=repeats).astype(np.int64)
     return _DataLengths(Histogram.from_counts(counts), changes)

@@ -21,7 +21,7 @@ from mlpack.pipeline.resume import StartedJob
 from mlpack.pipeline.scatter import ContentTally
 from mlpack.pipeline.survey import Survey
 from mlpack.places import printable_name
-from mlpack.results import PackSummary, efficiency
+from mlpack.results import PackSummary, efficiency, share_lost
 from mlpack.sequences.hashing import digest_of, format_digest
 from mlpack.sequences.layout import MASKED_LM_COLUMNS, Layout, Role, place_columns
 from mlpack.sequences.targets import target_columns
@@ -57,6 +57,9 @@ def build_manifest(
         dropped=placement.dropped,
         dropped_empty=placement.dropped_empty,
         truncated=placement.truncated,
+        split_sequences=placement.split_sequences,
+        pieces=placement.pieces,
+        tokens_lost=placement.tokens_lost,
         ratio=placement.sequences / placement.packs,
         efficiency=efficiency(placement.tokens, placement.packs, placement.max_length),
         seed=job.seed,
@@ -76,9 +79,12 @@ def build_manifest(
         passed_over=tuple(map(printable_name, source.passed_over)),
         notes=(
             *map(printable_name, source.notes),
-            *survey.notes,
-            *_notes_on_targets(content, placement.sequences),
-            *_notes_on_cut_places(survey, placement),
+            *notes_on_sequences(
+                survey,
+                placement,
+                without_target=content.without_target,
+                left_without_target=content.left_without_target,
+            ),
             *_notes_on_copies(source, survey, content, rows),
         ),
         options=job.options,
@@ -100,20 +106,30 @@ def _supervised_tokens(layout: Layout, content: ContentTally, tokens: int) -> in
     return tokens if layout.has_tokens and not any(elsewhere) else None
 
 
-def _notes_on_targets(content: ContentTally, sequences: int) -> list[str]:
-    if not content.without_target:
+def notes_on_sequences(
+    survey: Survey, placement: Placement, *, without_target: int, left_without_target: int = 0
+) -> list[str]:
+    return [
+        *survey.notes,
+        *_notes_on_targets(without_target, left_without_target, placement.sequences),
+        *_notes_on_cut_places(survey, placement),
+    ]
+
+
+def _notes_on_targets(without_target: int, by_truncation: int, sequences: int) -> list[str]:
+    if not without_target:
         return []
-    if content.without_target == sequences:
+    if without_target == sequences:
         note = "No sequence has a target, so there is nothing to train on."
     else:
-        note = f"{content.without_target:,} of {sequences:,} sequences have no target."
-    if content.left_without_target:
-        note += f" Truncation cut off all the targets of {content.left_without_target:,}."
+        note = f"{without_target:,} of {sequences:,} sequences have no target."
+    if by_truncation:
+        note += f" Truncation cut off all the targets of {by_truncation:,}."
     return [note]
 
 
 def _notes_on_cut_places(survey: Survey, placement: Placement) -> list[str]:
-    if not placement.truncated:
+    if not (placement.truncated or placement.split_sequences):
         return []
     return [
         f"{name} may name a place among the tokens. It is unchanged, so it may lie past the cut."
@@ -208,4 +224,8 @@ def summarise(
         supervised_tokens=manifest.supervised_tokens,
         supervised_share=manifest.supervised_share,
         left_without_target=manifest.left_without_target,
+        split_sequences=manifest.split_sequences,
+        pieces=manifest.pieces,
+        tokens_lost=manifest.tokens_lost,
+        share_lost=share_lost(manifest.tokens_lost, manifest.tokens),
     )

@@ -60,7 +60,7 @@ class Scatter:
 
     work: Path
     scan: Scan
-    task_ids: list[range]  # the sequences of each task
+    task_ids: list[range]  # the sequences of each task, or their pieces
     layout: Layout
     schema: pa.Schema
     policy: TooLongPolicy
@@ -107,17 +107,16 @@ class Scatter:
         for part in self.scan.tasks[task]:
             tally.part_digests.append(0)
             for rows in self._read(part):
-                sequences = self._conform(rows.unpad(self.layout), part)
-                own = slice(done, done + sequences.num_rows)
-                lengths = rows.lengths.copy()
-                self.policy.fit_lengths(lengths)
+                sequences = conform(rows.unpad(self.layout), self.schema, part.path)
+                lengths = self.policy.planned_lengths(rows.lengths)
+                own = slice(done, done + len(lengths))
                 if not np.array_equal(lengths, planned_lengths[own]):
                     raise SourceChanged.at(part.path)
                 fitted = self.policy.apply(sequences, self.layout)
                 tally.add(sequences, fitted, self.layout)
-                yield PlacedRows(fitted.sequences, places[own][fitted.origins])
-                done += sequences.num_rows
-                tick(sequences.num_rows)
+                yield PlacedRows(fitted.sequences, places[own][lengths > 0])
+                done += len(lengths)
+                tick(len(lengths))
         if done != len(ids):
             raise SourceChanged.at(self.scan.tasks[task][-1].path)
         self.scan.require_unchanged(task)  # before the spill file is kept
@@ -128,18 +127,19 @@ class Scatter:
             return cached
         return (rows for _, rows in read_unpacked(part, self.scan.tokens))
 
-    def _conform(self, sequences: Batch, part: Part) -> Batch:
-        """Shards may differ in the width of their integers, and the output may not."""
-        if sequences.schema == self.schema:
-            return sequences
-        columns = {}
-        for name, kind in zip(self.schema.names, self.schema.types, strict=True):
-            try:
-                columns[name] = cast_column(sequences.column(name), kind)
-            except pa.ArrowException as error:
-                cause = (
-                    f"a value of {name} would change in {brief(kind)}, "
-                    f"the type that other rows give it ({brief(error)})"
-                )
-                raise MlpackError(cause, "Give each column one type.", part.path) from None
-        return ragged.batch_of(columns)
+
+def conform(sequences: Batch, schema: pa.Schema, path: str) -> Batch:
+    """Shards may differ in the width of their integers, and the output may not."""
+    if sequences.schema == schema:
+        return sequences
+    columns = {}
+    for name, kind in zip(schema.names, schema.types, strict=True):
+        try:
+            columns[name] = cast_column(sequences.column(name), kind)
+        except pa.ArrowException as error:
+            cause = (
+                f"a value of {name} would change in {brief(kind)}, "
+                f"the type that other rows give it ({brief(error)})"
+            )
+            raise MlpackError(cause, "Give each column one type.", path) from None
+    return ragged.batch_of(columns)

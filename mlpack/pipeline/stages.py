@@ -145,11 +145,13 @@ class PackJob:
         self, scan: Scan, survey: Survey, placement: Placement, spill: Path
     ) -> Scatter:
         first_parts = offsets_from(np.array([len(parts) for parts in scan.tasks]))
-        first_ids = survey.first_ids[first_parts].tolist()
+        first_ids = survey.first_ids[first_parts]
+        if placement.split_sequences:
+            first_ids = load_array(self.output.work, "first_pieces")[first_ids]
         return Scatter(
             work=self.output.work,
             scan=scan,
-            task_ids=[range(start, stop) for start, stop in pairwise(first_ids)],
+            task_ids=[range(start, stop) for start, stop in pairwise(first_ids.tolist())],
             layout=survey.layout,
             schema=survey.schema,
             policy=policy_for(self.request.options, placement.max_length),

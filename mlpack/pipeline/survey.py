@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,7 +16,7 @@ from mlpack.formats import reading
 from mlpack.formats.containers.lengths import read_lengths
 from mlpack.formats.part import Part
 from mlpack.pipeline.executors import Executor
-from mlpack.pipeline.part_facts import PartFacts, add_counts
+from mlpack.pipeline.part_facts import FactCollector, PartFacts, add_counts
 from mlpack.pipeline.scan import Scan, ScanResult
 from mlpack.sequences import ragged
 from mlpack.sequences.bert import has_steady_markers
@@ -34,6 +35,7 @@ from mlpack.sequences.layout import (
 )
 from mlpack.sequences.source_layout import SourceColumns, layout_of_source, notes_on_columns
 from mlpack.sequences.targets import Shift
+from mlpack.sequences.unpad import StoredRows
 from mlpack.sources.options import PackOptions
 from mlpack.sources.source import Source
 
@@ -52,6 +54,7 @@ class Survey:
     masked_counts: Array = field(default_factory=lambda: np.zeros(0, np.int32))
     masked_slots: int = 0
     value_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    labels_are_tokens: bool = True  # each label is its own token, or none
     content_bytes: int = 0
     notes: tuple[str, ...] = ()
     # The signs of a wrong boundary that the source's own sequences show.
@@ -75,6 +78,19 @@ def survey_source(source: Source, options: PackOptions, scan: Scan, executor: Ex
     if not len(survey.lengths):
         raise MlpackError("it holds no sequences", "Check the path.", source.name)
     return survey
+
+
+def survey_rows(batches: Iterable[StoredRows], name: str, options: PackOptions) -> Survey:
+    """For data in memory."""
+    collector = FactCollector(name, ranged_columns=())
+    lengths = []
+    for rows in batches:
+        collector.add(rows)
+        lengths.append(rows.lengths.astype(np.int32))
+    if not lengths:
+        raise MlpackError("it holds no sequences", "Check how its rows were selected.", name)
+    result = ScanResult([collector.finish()], np.concatenate(lengths), np.zeros(0, np.int32))
+    return _merge([result], [Part(name, container="", size=0)], options)
 
 
 def _survey_lengths(parts: list[Part]) -> Survey:
@@ -120,6 +136,7 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
         masked_counts=np.concatenate([result.masked_counts for result in results]),
         masked_slots=max(facts.masked_slots for facts in all_facts),
         value_ranges=_value_ranges(all_facts),
+        labels_are_tokens=not any(shift.unlike_own for shift in columns.shifts.values()),
         content_bytes=sum(facts.content_bytes for facts in all_facts),
         notes=(
             *notes_on_columns(columns, layout, per_sequence=options.per_sequence),

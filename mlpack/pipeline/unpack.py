@@ -31,6 +31,7 @@ from mlpack.sequences import ragged
 from mlpack.sequences.faults import sound_sequences
 from mlpack.sequences.hashing import digest_of, format_digest, hash_sequences
 from mlpack.sequences.layout import MASKED_POSITIONS, MASKED_WEIGHTS, SEQ_LENGTHS
+from mlpack.sequences.pieces import join_pieces
 from mlpack.sequences.ragged import BATCH_VALUES, Batch, Column
 from mlpack.sources.listings import UNPACKED
 from mlpack.sources.manifest import ListedFile, render_document
@@ -73,7 +74,7 @@ def unpack(
             shards = [to_json(ListedFile.of(target.staged / name)) for name in names]
             target.publish(render_document({"shards": shards, "sidecars": []}))
     return UnpackSummary(
-        sequences=len(data.index.ids),
+        sequences=job.sequences,
         tokens=int(data.index.lengths.sum(dtype=np.int64)),
         packs=data.index.packs,
         format=data.format.name,
@@ -84,10 +85,7 @@ def unpack(
 
 
 def _notes_on_columns(data: PackedData) -> list[str]:
-    notes = [
-        f"{name} is as its packer stored it, moved one token to the left."
-        for name in data.shifted_columns
-    ]
+    notes = list(data.format.notes)
     if data.per_pack_columns:
         names = brief(", ".join(data.per_pack_columns))
         notes.append(f"These columns describe whole packs, and were left out: {names}.")
@@ -110,11 +108,15 @@ class _UnpackJob:
         self._digest = 0
         self.padded_packs = 0  # as far as their tokens show
         self._places = _output_rows(data)
+        self._pieces = None if data.index.pieces is None else data.index.pieces.pieces
 
         tokens = np.empty(len(self._places), np.int32)
         has_tokens = data.layout.has_tokens
         tokens[self._places] = data.index.lengths if has_tokens else _TOKENS_PER_BARE_LENGTH
         token_offsets = offsets_from(tokens)
+        if self._pieces is not None:
+            token_offsets = token_offsets[self._pieces.first_pieces]
+        self.sequences = len(token_offsets) - 1
         bytes_per_token = _bytes_per_token(data)
         block_tokens = int(BATCH_VALUES * min(1, _USUAL_BYTES_PER_TOKEN / bytes_per_token)) + 1
         self._blocks = list(batch_bounds(token_offsets, block_tokens))
@@ -144,7 +146,7 @@ class _UnpackJob:
         require_space({self._target.work: content_bytes + stored_bytes}, remedy)
         buffer_bytes = buffer_size(content_bytes, memory)
         blocks_per_bucket = max(1, buffer_bytes * len(self._blocks) // content_bytes)
-        starts = [start for start, _ in self._blocks[::blocks_per_bucket]]
+        starts = [self._first_row(start) for start, _ in self._blocks[::blocks_per_bucket]]
         return DiskShuffle(
             folder=self._target.work,
             bounds=np.array([*starts, len(self._places)]),
@@ -175,8 +177,15 @@ class _UnpackJob:
         cursor = Cursor(self._shuffle)
         first = number * _BLOCKS_PER_FILE
         for start, stop in self._blocks[first : first + _BLOCKS_PER_FILE]:
-            yield self._with_restored_columns(cursor.rows(start, stop))
+            rows = cursor.rows(self._first_row(start), self._first_row(stop))
+            if self._pieces is not None:
+                rows = join_pieces(rows, self._data.layout, self._pieces.of_sequences(start, stop))
+            yield self._with_restored_columns(rows)
             tick(1)
+
+    def _first_row(self, sequence: int) -> int:
+        """In the shuffle, which has a row for each piece."""
+        return sequence if self._pieces is None else int(self._pieces.first_pieces[sequence])
 
     def _with_restored_columns(self, sequences: Batch) -> Batch:
         """Put back the columns of ones that packing left out."""
@@ -211,6 +220,11 @@ def _bytes_per_token(data: PackedData) -> float:
 
 def _output_rows(data: PackedData) -> Array:
     """Each stored sequence's row in the output. Dropped sequences leave gaps in the ids."""
+    if (pieces := data.index.pieces) is not None:
+        for misfit in pieces.misfits():
+            cause = f"the pieces of sequence {misfit} leave a gap, or overlap"
+            raise MlpackError(cause, f"Give all the shards. {REPACK}", data.name)
+        return pieces.stored_numbers()
     ids = data.index.ids
     present = np.zeros(int(ids.max(initial=0)) + 1, bool)
     present[ids] = True

@@ -9,19 +9,15 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
-
 from mlpack.files import sha256, sync, written_whole
 from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Format, ShardShape
 from mlpack.pipeline.executors import Tick, no_tick
-from mlpack.pipeline.placement import Placement, load_array
+from mlpack.pipeline.placement import Placement, load_assignment
 from mlpack.pipeline.receipts import load_receipt, require_receipt, save_receipt
 from mlpack.pipeline.resume import WRITING_PREFIX
 from mlpack.pipeline.shuffle import Cursor, Shuffle
-from mlpack.sequences import ragged
-from mlpack.sequences.layout import PACK, SAMPLE_IDS, Layout
-from mlpack.sequences.packs import join_packs
+from mlpack.sequences.layout import Layout
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.manifest import SAMPLE_INDEX, ListedFile, Shard
 from mlpack.sources.stored_json import from_json, nested, stored_as, to_json, tuple_of
@@ -105,21 +101,10 @@ class ShardWriter:
 
     def _blocks(self, shard: int, shuffle: Shuffle | None, tick: Tick = no_tick) -> Iterator[Batch]:
         """A shard's packs. Without a shuffle to take rows from, they have only ids and lengths."""
-        all_ids = load_array(self.work, "ids")
-        all_offsets = load_array(self.work, "offsets")
-        lengths = load_array(self.work, "lengths")
+        assignment = load_assignment(self.work, self.placement)
         cursor = None if shuffle is None else Cursor(shuffle)
         for packs in self.placement.blocks(shard):
-            start = int(all_offsets[packs.start])
-            stop = int(all_offsets[packs.stop])
-            ids = all_ids[start:stop]
-            offsets = all_offsets[packs.start : packs.stop + 1] - start
-            sequences = None if cursor is None else cursor.rows(start, stop)
-            yield ragged.batch_of(
-                {
-                    PACK: np.arange(packs.start, packs.stop),
-                    SAMPLE_IDS: ragged.join(ids.astype(np.int64), offsets),
-                    **join_packs(sequences, self.layout, lengths[ids], offsets),
-                }
-            )
+            places = assignment.places(packs)
+            members = None if cursor is None else cursor.rows(places.start, places.stop)
+            yield assignment.rows(packs, members, self.layout)
             tick(len(packs))

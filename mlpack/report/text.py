@@ -17,6 +17,7 @@ from mlpack.results import (
     Report,
     UnpackSummary,
     efficiency,
+    share_lost,
 )
 
 _GENERATED = "These are generated examples with random tokens, not for training."
@@ -150,6 +151,11 @@ def _loss_rows(summary: PackSummary) -> list[Row]:
     if summary.dropped:
         too_long = summary.dropped - summary.dropped_empty
         rows.append(("Dropped", f"{too_long:,} too long, {summary.dropped_empty:,} empty"))
+    if summary.tokens_lost:
+        rows.append(("Lost", f"{summary.tokens_lost:,} tokens, {summary.share_lost:.2%} of all"))
+    if summary.split_sequences:
+        pieces = f"{summary.split_sequences:,} sequences into {summary.pieces:,} pieces"
+        rows.append(("Split", f"{pieces}, which each count as a sequence above"))
     return rows
 
 
@@ -194,6 +200,9 @@ def plan_lines(summary: PlanSummary) -> list[str]:
     )
     if summary.truncated or summary.dropped:
         data += f"; {summary.truncated:,} truncated, {summary.dropped:,} dropped"
+        data += f", losing {share_lost(summary.tokens_lost, summary.tokens):.2%} of the tokens"
+    if summary.split_sequences:
+        data += f"; {summary.split_sequences:,} split"
     plans = table_lines([_PLAN_HEADER, *map(_plan_row, summary.plans)], right_from=1)
 
     footer: list[Row] = [("Lower bound", f"{summary.lower_bound_packs:,} packs")]

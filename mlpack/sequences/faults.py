@@ -11,12 +11,14 @@ from mlpack.arrays import Array, place_in_row, row_sums
 from mlpack.errors import MlpackError
 from mlpack.sequences import ragged
 from mlpack.sequences.bert import find_markers
+from mlpack.sequences.infer_layout import has_pieces
 from mlpack.sequences.layout import (
     MASKED_IDS,
     MASKED_LENGTHS,
     MASKED_POSITIONS,
     MAX_FIRST_POSITION,
     MISPLACED,
+    PIECE_OFFSETS,
     SAMPLE_IDS,
     SEQ_LENGTHS,
     Layout,
@@ -90,6 +92,8 @@ def _expected_sizes(packs: Batch, layout: Layout) -> dict[str, Array]:
     expected = dict.fromkeys(layout.per_sequence, sequence_counts)
     if SAMPLE_IDS in packs.schema.names:
         expected[SAMPLE_IDS] = sequence_counts
+    if has_pieces(packs.schema.names, layout):
+        expected[PIECE_OFFSETS] = sequence_counts
     if layout.has_tokens:
         expected |= dict.fromkeys(layout.per_token, ragged.sizes(packs.column(layout.tokens)))
     if layout.masked_lm:

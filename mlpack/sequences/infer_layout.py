@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 
 from mlpack.arrays import row_sums
@@ -11,7 +13,9 @@ from mlpack.sequences import ragged
 from mlpack.sequences.layout import (
     MASKED_LENGTHS,
     MASKED_LM_COLUMNS,
+    PIECE_OFFSETS,
     RESERVED,
+    SAMPLE_IDS,
     SEQ_LENGTHS,
     TOKENS,
     Layout,
@@ -24,7 +28,9 @@ def layout_of_packs(packs: Batch, *, stated: Layout, column: str | None, path: P
     """Judged from a batch of packs. What a manifest `stated` only settles what they leave open."""
     lists = [field.name for field in packs.schema if ragged.is_list(field.type)]
     masked_lm = has_masked_lm(lists) and MASKED_LENGTHS in lists
-    special = (*RESERVED, *MASKED_LM_COLUMNS) if masked_lm else RESERVED
+    special = [*RESERVED, *MASKED_LM_COLUMNS] if masked_lm else [*RESERVED]
+    if has_pieces(lists, stated):
+        special.append(PIECE_OFFSETS)
     others = [name for name in lists if name not in special]
     if not others and column is None:
         return Layout()
@@ -37,6 +43,13 @@ def layout_of_packs(packs: Batch, *, stated: Layout, column: str | None, path: P
     listed = [name for name in others if name != tokens and _is_per_sequence(packs, name, stated)]
     joined = [name for name in others if name not in listed]
     return Layout(tokens, per_token=tuple(joined), per_sequence=tuple(listed), masked_lm=masked_lm)
+
+
+def has_pieces(columns: Collection[str], layout: Layout) -> bool:
+    """A source that was not split may have had a column of that name."""
+    return (
+        SAMPLE_IDS in columns and PIECE_OFFSETS in columns and PIECE_OFFSETS not in layout.columns
+    )
 
 
 def _is_per_sequence(packs: Batch, name: str, stated: Layout) -> bool:

@@ -32,6 +32,8 @@ SEQ_LENGTHS = "seq_lengths"
 MASKED_LENGTHS = "masked_lm_lengths"
 MISPLACED = "_misplaced"  # set by a vendor's reader on rows whose own bookkeeping does not add up
 RESERVED = (PACK, SAMPLE_IDS, SEQ_LENGTHS, MASKED_LENGTHS, MISPLACED)
+# Where each piece starts in its sequence. Only data in which some were split has this column.
+PIECE_OFFSETS = "piece_offsets"
 
 POSITION_IDS = "position_ids"
 MAX_FIRST_POSITION = 2  # RoBERTa counts from 2

@@ -28,18 +28,35 @@ def count_targets(sequences: Batch, layout: Layout) -> Array | None:
     """For each sequence. None if no column says which tokens they are."""
     if layout.masked_lm:
         return ragged.sizes(sequences.column(MASKED_POSITIONS))
-    names = target_columns(layout)
-    if not names:
+    if not target_columns(layout):
         return None
     _, offsets = ragged.split(sequences.column(layout.tokens))
+    is_target = _is_target(sequences, layout)
+    return None if is_target is None else ragged.count_in_rows(is_target, offsets)
+
+
+def target_mask(rows: Batch, layout: Layout) -> Column:
+    """1 for each token that is trained on, in sequences or in packs. A damaged batch has none."""
+    _, offsets = ragged.split(rows.column(layout.tokens))
+    is_target = _is_target(rows, layout)
+    if is_target is None:
+        is_target = np.zeros(offsets[-1], bool)
+    return ragged.join(is_target.view(np.int8), offsets)
+
+
+def _is_target(rows: Batch, layout: Layout) -> Array | None:
+    """None if a column does not line up with the tokens, as in a damaged pack."""
+    _, offsets = ragged.split(rows.column(layout.tokens))
     is_target = np.ones(offsets[-1], bool)
-    for name in names:
-        values, own_offsets = ragged.split(sequences.column(name))
-        if not np.array_equal(own_offsets, offsets):  # in a damaged pack
+    for name in target_columns(layout):
+        if not ragged.is_list(rows.column(name).type):
+            return None
+        values, own_offsets = ragged.split(rows.column(name))
+        if not np.array_equal(own_offsets, offsets):
             return None
         for no_target in _NO_LABEL if name in Role.LABELS.value else (0,):
             is_target &= _differs_from(values, no_target)
-    return ragged.count_in_rows(is_target, offsets)
+    return is_target
 
 
 def _differs_from(values: Column, no_target: int) -> Array:

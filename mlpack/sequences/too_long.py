@@ -19,6 +19,7 @@ from mlpack.sequences.layout import (
     MASKED_POSITIONS,
     Layout,
 )
+from mlpack.sequences.pieces import Pieces, cut_into_pieces
 from mlpack.sequences.ragged import Batch, Column
 from mlpack.sequences.targets import count_targets
 
@@ -30,6 +31,7 @@ class Fitted(NamedTuple):
     origins: Array  # for each, its row in the batch that was given
     supervised_tokens_lost: int = 0  # by truncation
     left_without_target: int = 0  # the sequences that had some, and lost them all
+    offsets: Array | None = None  # where each starts in its origin; None unless some were split
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,28 @@ class TooLongPolicy:
     drop_empty: bool = False
 
     def fit_lengths(self, lengths: Array) -> None:
-        """Change `lengths` to those that the sequences will have. A dropped one gets 0."""
+        """Change `lengths` to what is left of each sequence. A dropped one gets 0."""
         lengths[self._drops(lengths)] = 0
         if (cut := self._truncates_at) is not None:
             np.minimum(lengths, cut, out=lengths)
 
+    def pieces(self, lengths: Array) -> Pieces | None:
+        """None unless some of these are to be split."""
+        if self.action != TooLong.SPLIT or self.max_length is None:
+            return None
+        if lengths.max(initial=0) <= self.max_length:
+            return None
+        return Pieces.of(lengths, self.max_length)
+
+    def planned_lengths(self, lengths: Array) -> Array:
+        """One for each piece, or else for each sequence. A dropped one has 0."""
+        lengths = lengths.copy()
+        self.fit_lengths(lengths)
+        pieces = self.pieces(lengths)
+        return lengths if pieces is None else pieces.lengths
+
     def apply(self, sequences: Batch, layout: Layout) -> Fitted:
-        """Drop and truncate. A batch that needs neither is handed back itself."""
+        """Drop, truncate and split. A batch that needs none of that is handed back itself."""
         if layout.has_tokens:
             lengths = ragged.sizes(sequences.column(layout.tokens))
         else:
@@ -57,6 +74,9 @@ class TooLongPolicy:
             sequences = ragged.take(sequences, origins)
             lengths = lengths[origins]
 
+        if (pieces := self.pieces(lengths)) is not None:
+            rows = cut_into_pieces(sequences, layout, pieces)
+            return Fitted(rows, origins[pieces.origins], offsets=pieces.offsets)
         cut = self._truncates_at
         if cut is None or lengths.max(initial=0) <= cut:
             return Fitted(sequences, origins)

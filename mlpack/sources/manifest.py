@@ -36,6 +36,8 @@ MANIFEST = "_manifest.json"
 # "part" in it, so this one has none.
 SAMPLE_INDEX = "_sample_ids.parquet"
 FORMAT_VERSION = 1
+# Only for data with pieces, which a reader of version 1 would take for repeated samples.
+PIECES_FORMAT_VERSION = 2
 
 _BESIDE_SUFFIX = "_mlpack"
 _VERSION_KEY = "format_version"
@@ -129,11 +131,15 @@ class Manifest:
     dropped: int = stored_as("dropped", COUNT)  # too long or empty
     dropped_empty: int = stored_as("dropped_empty", COUNT, 0)
     truncated: int = stored_as("truncated", COUNT)
+    split_sequences: int = stored_as("split_sequences", COUNT, 0)
+    pieces: int = stored_as("pieces", COUNT, 0)  # that those became; `sequences` counts each
+    # By truncating and dropping. None if that was not recorded.
+    tokens_lost: int | None = stored_as("tokens_lost", optional(COUNT), None)
     ratio: float = stored_as("ratio", NUMBER)
     efficiency: float = stored_as("efficiency", NUMBER)
     seed: int = stored_as("seed", COUNT)
     too_long: str = stored_as("too_long", TEXT)
-    # Of the content, before and after truncating and dropping.
+    # Of the content, before and after truncating, dropping and splitting.
     source_digest: str = stored_as("source_digest", TEXT)
     packed_digest: str = stored_as("packed_digest", TEXT)
     supervised_tokens_lost: int = stored_as("supervised_tokens_lost", COUNT, 0)
@@ -171,6 +177,11 @@ class Manifest:
         return (*self.shards, *self.sidecars)
 
     @property
+    def whole_sequences(self) -> int:
+        """With all the pieces of one counted once."""
+        return self.sequences - self.pieces + self.split_sequences
+
+    @property
     def resolved_options(self) -> PackOptions:
         """The options, with what the job chose for those that were left open."""
         return replace(
@@ -186,12 +197,13 @@ class Manifest:
         return TooLongPolicy(self.max_length, self.too_long, drop_empty=self.dropped_empty > 0)
 
     def render(self) -> str:
-        return render_document(to_json(self))
+        version = PIECES_FORMAT_VERSION if self.split_sequences else FORMAT_VERSION
+        return render_document(to_json(self), version)
 
 
-def render_document(content: dict[str, Json]) -> str:
+def render_document(content: dict[str, Json], version: int = FORMAT_VERSION) -> str:
     """JSON text with the format version in front, and its own checksum at the end."""
-    document = {_VERSION_KEY: FORMAT_VERSION, **content}
+    document = {_VERSION_KEY: version, **content}
     return json.dumps(document | {_CHECKSUM_KEY: _checksum(document)}, indent=2) + "\n"
 
 
@@ -230,10 +242,10 @@ def _require_valid(document: Json, path: Path) -> None:
     from jsonschema import Draft202012Validator
 
     version = document.get(_VERSION_KEY) if isinstance(document, dict) else None
-    if version != FORMAT_VERSION:
+    if version not in (FORMAT_VERSION, PIECES_FORMAT_VERSION):
         cause = (
             f"its format version is {brief(version)}, "
-            f"and this mlpack reads version {FORMAT_VERSION}"
+            f"and this mlpack reads up to version {PIECES_FORMAT_VERSION}"
         )
         raise MlpackError(cause, "Upgrade mlpack, if it wrote this file.", path)
     for fault in Draft202012Validator(schema_of(Manifest)).iter_errors(document):

@@ -21,10 +21,11 @@ from mlpack.formats.packed.registry import recognise_format
 from mlpack.places import is_url, locate, refresh
 from mlpack.sequences import ragged
 from mlpack.sequences.faults import BOUNDARY_FAULTS, PackFault
-from mlpack.sequences.infer_layout import layout_of_packs
+from mlpack.sequences.infer_layout import has_pieces, layout_of_packs
 from mlpack.sequences.layout import (
     MASKED_LENGTHS,
     MASKED_POSITIONS,
+    PIECE_OFFSETS,
     RESERVED,
     SAMPLE_IDS,
     SEQ_LENGTHS,
@@ -35,6 +36,7 @@ from mlpack.sequences.ragged import Batch
 from mlpack.sources.discovery import find_source
 from mlpack.sources.file_faults import file_faults
 from mlpack.sources.manifest import MANIFEST, SAMPLE_INDEX, read_manifest, sidecar_folder
+from mlpack.sources.piece_index import PieceIndex
 from mlpack.sources.source import SourceFile
 
 WORK_FOLDER = ".mlpack-work"  # inside an output, while a job is writing it
@@ -51,10 +53,17 @@ class PackIndex:
     lengths: Array
     offsets: Array
     file_offsets: Array  # the first pack of each file
+    piece_offsets: Array | None = None  # None unless sequences were split
 
     @property
     def packs(self) -> int:
         return len(self.offsets) - 1
+
+    @cached_property
+    def pieces(self) -> PieceIndex | None:
+        if self.piece_offsets is None:
+            return None
+        return PieceIndex.of(self.ids, self.piece_offsets, self.lengths)
 
 
 class PackedData:
@@ -89,9 +98,7 @@ class PackedData:
             for field in packs.schema
             if not ragged.is_list(field.type) and field.name not in RESERVED
         }
-        self.shifted_columns = [
-            name for name in self.format.shifted_columns if name in self._stored_names
-        ]
+        self.has_pieces = has_pieces(packs.schema.names, self.layout)
         self._packs_have_ids = SAMPLE_IDS in packs.schema.names
         self.has_ids = self._packs_have_ids or self.sample_index is not None
 
@@ -123,7 +130,8 @@ class PackedData:
 
     def _require_distinct_ids(self) -> None:
         """A pattern may match the shards of several outputs, which each count from 0."""
-        ids = np.sort(self.index.ids)
+        pieces = self.index.pieces
+        ids = np.sort(self.index.ids) if pieces is None else pieces.keys
         repeated = ids[1:][ids[1:] == ids[:-1]]
         if len(repeated):
             cause = f"{len(repeated):,} sample ids appear twice, so these are several data sets"
@@ -134,6 +142,7 @@ class PackedData:
     def index(self) -> PackIndex:
         """Data with no ids of its own is numbered in stored order."""
         ids = []
+        piece_offsets = []
         lengths = []
         pack_sizes = []
         file_packs = np.zeros(len(self.files), np.int64)
@@ -144,20 +153,27 @@ class PackedData:
                 pack_sizes.append(np.diff(offsets).astype(np.int32))
                 file_packs[number] += batch.num_rows
                 if self._packs_have_ids:
-                    ids.append(_sample_ids(batch, file))
+                    ids.append(_places(batch, SAMPLE_IDS, file))
+                if self.has_pieces:
+                    piece_offsets.append(_places(batch, PIECE_OFFSETS, file))
         offsets = offsets_from(_drain(pack_sizes))
         if self.sample_index is not None:
-            ids = [_sample_ids(batch, self.sample_index) for _, batch in self.sidecar_batches()]
+            ids = [
+                _places(batch, SAMPLE_IDS, self.sample_index) for _, batch in self.sidecar_batches()
+            ]
 
         all_ids = _drain(ids) if ids else np.arange(offsets[-1], dtype=np.int32)
         if len(all_ids) != offsets[-1]:
             cause = f"there are {len(all_ids):,} ids for {offsets[-1]:,} sequences"
             raise MlpackError(cause, REPACK, self.name)
+        if self.has_pieces and sum(map(len, piece_offsets)) != len(all_ids):
+            raise MlpackError(f"not each sequence has one of {PIECE_OFFSETS}", REPACK, self.name)
         return PackIndex(
             ids=all_ids,
             lengths=_drain(lengths),
             offsets=offsets,
             file_offsets=offsets_from(file_packs),
+            piece_offsets=_drain(piece_offsets) if self.has_pieces else None,
         )
 
     @cached_property
@@ -186,6 +202,8 @@ class PackedData:
         if not self.format.stores_packs_as_they_are:
             return self.batches(file)
         wanted = [SEQ_LENGTHS, SAMPLE_IDS] if self._packs_have_ids else [SEQ_LENGTHS]
+        if self.has_pieces:
+            wanted.append(PIECE_OFFSETS)
         return _read_whole_numbers(self._source_files[file], wanted)
 
     def _find_format(self, first: Batch, tokens: str) -> Format:
@@ -249,11 +267,12 @@ def _require_whole_numbers(batch: Batch, names: Iterable[str]) -> None:
             raise ValueError(f"{name} must be a list of whole numbers")
 
 
-def _sample_ids(batch: Batch, file: Path) -> Array:
-    ids = ragged.flat_numbers(batch.column(SAMPLE_IDS))
-    if len(ids) and (ids.min() < 0 or ids.max() > MAX_SAMPLE_ID):
-        raise MlpackError(f"{SAMPLE_IDS} holds an id outside 0 to 2**31 - 1", REPACK, file)
-    return ids.astype(np.int32)
+def _places(batch: Batch, name: str, file: Path) -> Array:
+    """Sample ids, or the offsets of pieces."""
+    places = ragged.flat_numbers(batch.column(name))
+    if len(places) and (places.min() < 0 or places.max() > MAX_SAMPLE_ID):
+        raise MlpackError(f"{name} holds a number outside 0 to 2**31 - 1", REPACK, file)
+    return places.astype(np.int32)
 
 
 def _drain(pieces: list[Array]) -> Array:

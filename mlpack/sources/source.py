@@ -25,6 +25,7 @@ from mlpack.places import (
     version_of,
 )
 from mlpack.sequences.hashing import format_digest
+from mlpack.sequences.ragged import Batch
 from mlpack.sequences.unpad import Origin, StoredRows, inspect_rows
 
 _MAX_BYTES_HASHED = 256 << 20  # past this, hashing would cost a noticeable share of the job
@@ -106,10 +107,14 @@ def read_unpacked(
     is_records = reading.container_of(part).is_records
     for row, batch in reading.read(part, outline=outline):
         origin = Origin(part.path, first_row=row, is_records=is_records)
-        if packed := recognise_format(batch.schema.names):
-            remedy = "Use `mlpack audit`, or `mlpack unpack` it first. If it is not, rename that."
-            raise origin.error(f"this data is already packed, by its column {packed.mark}", remedy)
-        yield row, inspect_rows(batch, tokens, origin)
+        yield row, inspect_unpacked(batch, tokens, origin)
+
+
+def inspect_unpacked(batch: Batch, tokens: str, origin: Origin) -> StoredRows:
+    if packed := recognise_format(batch.schema.names):
+        remedy = "Use `mlpack audit`, or `mlpack unpack` it first. If it is not, rename that."
+        raise origin.error(f"this data is already packed, by its column {packed.mark}", remedy)
+    return inspect_rows(batch, tokens, origin)
 
 
 def copies_among(digests: Mapping[_File, int]) -> list[list[_File]]:

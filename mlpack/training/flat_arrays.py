@@ -50,9 +50,6 @@ def cached_arrays(data: PackedData, root: Path) -> Path:
 
 
 def _require_servable(data: PackedData) -> None:
-    remedy = "Unpack the data, correct that column, and pack it again."
-    for name in data.shifted_columns:
-        raise MlpackError(f"its packer has moved {name} one token to the left", remedy, data.name)
     for name, kind in data.per_pack_columns.items():
         if changes_training(name, kind):
             cause = f"{name} has one value per pack, and none for each sequence"

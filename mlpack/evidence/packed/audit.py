@@ -76,14 +76,15 @@ def _lower_bound(recount: Recount, limits: PackLimits) -> int | None:
 
     max_length = limits.max_length.value
     max_per_pack = limits.max_per_pack.value or 0
-    if not max_length or max_length > MAX_LENGTH or not recount.length_counts[1:].any():
+    length_counts = recount.length_counts[recount.unseen_per_sequence :]
+    if not max_length or max_length > MAX_LENGTH or not length_counts[1:].any():
         return None
     if PackFault.LENGTHS_DISAGREE in recount.faults:  # then only the totals prove anything
-        by_tokens = -(-recount.tokens // max_length)
+        by_tokens = -(-recount.seen_tokens // max_length)
         by_count = -(-recount.sequences // (max_per_pack or max_length))
         return max(by_tokens, by_count)
-    counts = recount.length_counts[: max_length + 1].copy()
-    counts[-1] += recount.length_counts[max_length + 1 :].sum()  # each takes a whole pack
+    counts = length_counts[: max_length + 1].copy()
+    counts[-1] += length_counts[max_length + 1 :].sum()  # each takes a whole pack
     problem = Problem(
         histogram=Histogram.from_counts(counts), max_length=max_length, max_per_pack=max_per_pack
     )

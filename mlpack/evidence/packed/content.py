@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, distinct
 from mlpack.errors import MlpackError
+from mlpack.evidence.packed.hashes import Hashed, PackHashes, drain_sorted, hashes_of_whole
 from mlpack.evidence.packed.located import MAX_PLACES, Located
 from mlpack.formats import reading
+from mlpack.formats.packed import nemo
 from mlpack.places import locate
 from mlpack.sequences import ragged
 from mlpack.sequences.column_facts import ColumnFacts
@@ -24,14 +25,13 @@ from mlpack.sequences.hashing import digest_of, hash_sequences
 from mlpack.sequences.layout import (
     LENGTH,
     MASKED_WEIGHTS,
-    SEQ_LENGTHS,
     TOKENS,
     Layout,
     Role,
     has_masked_lm,
 )
-from mlpack.sequences.packs import split_packs
 from mlpack.sequences.ragged import Batch
+from mlpack.sequences.targets import target_columns, target_mask
 from mlpack.sequences.too_long import TooLongPolicy
 from mlpack.sequences.unpad import StoredRows
 from mlpack.sources.packed import PackedData
@@ -48,31 +48,25 @@ class Comparison:
     repeated: Located  # in the packs
     foreign: Located  # in the packs: altered, or from elsewhere
     dropped: int  # from the source, as the packer says that it did
+    split: int  # likewise
     lost_columns: tuple[str, ...]  # which only the source has
     cut_columns: tuple[str, ...]  # labels that lost more than padding
     source_copies: list[list[Path]]  # groups of its files that hold the same rows
-
-
-class _Hashed(NamedTuple):
-    file: Path
-    rows: Array  # of each sequence in that file
-    hashes: Array
 
 
 class RepeatFinder:
     """Without a source, only repeats can be found. Give `observe` to the inspection's pass."""
 
     def __init__(self, data: PackedData) -> None:
-        self._data = data
-        self._pieces: list[Array] = []
+        self._packed = PackHashes(data, data.layout)
 
     def observe(self, sequences: Batch, hashes: Array) -> None:
-        self._pieces.append(hashes)
+        self._packed.observe(sequences, hashes)
 
     def finish(self) -> Located:
-        hashes = _drain_sorted(self._pieces)
+        hashes = self._packed.take_sorted()
         repeats = hashes[1:][hashes[1:] == hashes[:-1]]
-        return _locate(_hash_packs(self._data, self._data.layout), repeats)
+        return _locate(self._packed.read_again(), repeats)
 
 
 class SourceComparer:
@@ -82,33 +76,34 @@ class SourceComparer:
         self._data = data
         self._source = source
         self._policy = policy
-        self._pieces: list[Array] = []
-        self._source_sequences = 0
+        self._dropped = 0
+        self._split = 0
+        self._targets: list[str] = []  # the source's columns that the packer merged into one mask
         self._layout = Layout()  # the columns that both sides have, in their roles in the packs
         self._lost_columns: dict[str, None] = {}
         self._packed_types: dict[str, pa.DataType] = {}
         if data.layout.has_tokens and source.has_tokens:
             self._match_columns()
+        self._packed = PackHashes(data, self._layout)
         insisted = data.manifest.options.per_token if data.manifest else ()
         labels = Role.LABELS.find_all(self._layout.per_token)
         self._labels = {name: ColumnFacts() for name in labels if name not in insisted}
 
     def observe(self, sequences: Batch, hashes: Array) -> None:
         self._packed_types = {field.name: field.type for field in sequences.schema}
-        if self._layout != self._data.layout:
-            hashes = _hash_columns(sequences, stored=self._data.layout, compared=self._layout)
-        self._pieces.append(hashes)
+        self._packed.observe(sequences, hashes)
 
     def finish(self) -> Comparison:
-        packed = _drain_sorted(self._pieces)
-        pieces = []
+        packed = self._packed.take_sorted()
+        batches = []
         digests: Counter[Path] = Counter()
         for file, _, hashes in self._hash_source():
-            pieces.append(hashes)
+            batches.append(hashes)
             if len(hashes) and self._layout.has_tokens:
                 digests[file] += digest_of(hashes)
-        source = _drain_sorted(pieces)
-        dropped = self._source_sequences - len(source)
+        source = drain_sorted(batches)
+        dropped = self._dropped
+        split = self._split
         surplus, is_in_source = _surplus(packed, source)
         missing, _ = _surplus(source, packed)
         intact = len(packed) - len(surplus)
@@ -116,9 +111,10 @@ class SourceComparer:
         return Comparison(
             intact=intact,
             missing=_locate(self._hash_source(), missing),
-            repeated=_locate(_hash_packs(self._data, self._layout), surplus[is_in_source]),
-            foreign=_locate(_hash_packs(self._data, self._layout), surplus[~is_in_source]),
+            repeated=_locate(self._packed.read_again(), surplus[is_in_source]),
+            foreign=_locate(self._packed.read_again(), surplus[~is_in_source]),
             dropped=dropped,
+            split=split,
             lost_columns=tuple(self._lost_columns),
             cut_columns=tuple(
                 name for name, facts in self._labels.items() if facts.has_content_in_padding(name)
@@ -129,7 +125,10 @@ class SourceComparer:
     def _match_columns(self) -> None:
         packed = self._data.layout
         columns = self._source_columns(wanted=packed.columns)
-        columns -= set(self._data.shifted_columns)
+        if self._data.format.merges_targets and nemo.LOSS_MASK in packed.per_token:
+            self._targets = target_columns(Layout(per_token=tuple(columns)))
+            if self._targets:
+                columns.add(nemo.LOSS_MASK)
         # A key that JSON Lines leaves out of its first rows may still come.
         is_loose = not all(file.container.has_schema for file in self._source.files)
         may_come = self._data.manifest and is_loose
@@ -156,22 +155,32 @@ class SourceComparer:
 
     def _comparable(self, rows: StoredRows) -> Batch:
         """Also notes what the comparison will not see."""
-        compared = (*self._layout.columns, *_NEED_NOT_BE_STORED)
+        compared = (*self._layout.columns, *self._targets, *_NEED_NOT_BE_STORED)
         self._lost_columns |= dict.fromkeys(name for name in rows.columns if name not in compared)
         for name, facts in self._labels.items():
             if name in rows.columns:
                 facts.add(name, rows, first_row=facts.aligned)
         columns = ragged.columns_of(rows.unpad(self._layout))
+        if self._targets:
+            own = Layout(rows.tokens, per_token=(rows.tokens, *self._targets))
+            columns[nemo.LOSS_MASK] = target_mask(rows.unpad(own), own)
         for name in columns.keys() & self._packed_types.keys():
             columns[name] = widened(columns[name], self._packed_types[name])
         return ragged.batch_of(columns)
 
-    def _hash_source(self) -> Iterator[_Hashed]:
-        self._source_sequences = 0
+    def _hash_source(self) -> Iterator[Hashed]:
         for file, first_row, sequences in self._read_source():
-            self._source_sequences += sequences.num_rows
             fitted = self._policy.apply(sequences, self._layout)
-            yield _Hashed(file, first_row + fitted.origins, hash_sequences(fitted.sequences))
+            rows = fitted.sequences
+            hashes = hash_sequences(nemo.without_first_targets(rows) if self._targets else rows)
+            origins = fitted.origins
+            if fitted.offsets is not None:
+                self._split += int((fitted.offsets == self._policy.max_length).sum())
+                if self._data.has_pieces:
+                    hashes = hashes_of_whole(hashes, origins, fitted.offsets)
+                    origins = origins[fitted.offsets == 0]
+            self._dropped += sequences.num_rows - len(distinct(origins))
+            yield Hashed(file, first_row + origins, hashes)
 
     def _read_source(self) -> Iterator[tuple[Path, int, Batch]]:
         """Bare sequences with the compared columns, or only their lengths if there are none."""
@@ -185,33 +194,6 @@ class SourceComparer:
                     yield locate(part.path), row, self._comparable(rows)
                 else:
                     yield locate(part.path), row, ragged.batch_of({LENGTH: rows.lengths})
-
-
-def _hash_packs(data: PackedData, compared: Layout) -> Iterator[_Hashed]:
-    for file in data.files:
-        for first_row, packs in data.batches(file):
-            sizes = ragged.sizes(packs.column(SEQ_LENGTHS))
-            rows = first_row + np.repeat(np.arange(packs.num_rows), sizes)
-            sequences = split_packs(packs, data.layout)
-            yield _Hashed(
-                file, rows, _hash_columns(sequences, stored=data.layout, compared=compared)
-            )
-
-
-def _hash_columns(sequences: Batch, *, stored: Layout, compared: Layout) -> Array:
-    if compared.has_tokens:
-        return hash_sequences(sequences, compared.columns)
-    if stored.has_tokens:
-        sequences = ragged.batch_of({LENGTH: ragged.sizes(sequences.column(stored.tokens))})
-    return hash_sequences(sequences)
-
-
-def _drain_sorted(pieces: list[Array]) -> Array:
-    """Join the pieces and empty the list, so that they are freed."""
-    hashes = np.concatenate([np.zeros(0, np.uint64), *pieces])
-    pieces.clear()
-    hashes.sort()
-    return hashes
 
 
 def _surplus(ours: Array, theirs: Array) -> tuple[Array, Array]:
@@ -229,13 +211,13 @@ def _surplus(ours: Array, theirs: Array) -> tuple[Array, Array]:
     return np.concatenate(surplus), np.concatenate(is_known)
 
 
-def _locate(pieces: Iterable[_Hashed], wanted: Array) -> Located:
+def _locate(batches: Iterable[Hashed], wanted: Array) -> Located:
     """Read again, only as far as the first few of the `wanted` hashes, which are sorted."""
     located = Located()
     if not len(wanted):
         return located
     enough = min(len(wanted) + 1, MAX_PLACES)  # one more, to show a repeat with its original
-    for file, rows, hashes in pieces:
+    for file, rows, hashes in batches:
         nearest = np.searchsorted(wanted, hashes).clip(max=len(wanted) - 1)
         located = located.plus(file, rows[wanted[nearest] == hashes])
         if located.count >= enough:

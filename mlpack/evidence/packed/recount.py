@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -36,6 +36,8 @@ Observer = Callable[[Batch, Array], None]  # takes a batch of sequences, and the
 class Recount:
     format: str
     has_tokens: bool
+    has_pieces: bool
+    unseen_per_sequence: int  # as in `Format`
     sequences: int
     tokens: int
     packs: int
@@ -55,6 +57,11 @@ class Recount:
     @property
     def ratio(self) -> float:
         return self.sequences / self.packs
+
+    @property
+    def seen_tokens(self) -> int:
+        """Those that must fit the rows."""
+        return self.tokens - self.unseen_per_sequence * self.sequences
 
 
 def recount(data: PackedData, limits: PackLimits, observe: Observer | None = None) -> Recount:
@@ -77,7 +84,7 @@ class _Recounter:
         self._too_long = Located()
         self._too_many = Located()
         self._faults: dict[PackFault, Located] = defaultdict(Located)
-        self._ids = IdCounter()
+        self._ids = IdCounter(data.has_pieces)
         self._length_counts = np.zeros(1, np.int64)
         self._size_counts = np.zeros(1, np.int64)
         self._file_packs: Counter[Path] = Counter()
@@ -113,6 +120,8 @@ class _Recounter:
         return Recount(
             format=self._data.format.name,
             has_tokens=self._data.layout.has_tokens,
+            has_pieces=self._data.has_pieces,
+            unseen_per_sequence=self._data.format.unseen_per_sequence,
             sequences=int(self._length_counts.sum()),
             tokens=self._tokens,
             packs=self._packs,
@@ -121,7 +130,7 @@ class _Recounter:
             too_long=self._too_long,
             too_many=self._too_many,
             faults=dict(self._faults),
-            ids=self._ids.finish() if self._data.has_ids else None,
+            ids=self._id_coverage() if self._data.has_ids else None,
             length_counts=self._length_counts,
             size_counts=self._size_counts,
             file_packs=dict(self._file_packs),
@@ -129,6 +138,14 @@ class _Recounter:
             order=self._order.finish(),
             first_packs=tuple(self._first_packs),
         )
+
+    def _id_coverage(self) -> IdCoverage:
+        coverage = self._ids.finish()
+        # Single shards lack some pieces, and damaged packs cannot be indexed.
+        is_whole = self._data.is_folder and not self._faults and not coverage.repeated
+        if is_whole and self._data.has_pieces and (pieces := self._data.index.pieces):
+            return replace(coverage, misfits=tuple(pieces.misfits().tolist()))
+        return coverage
 
     def _count(self, file: Path, first_row: int, packs: Batch) -> None:
         stated, offsets = ragged.split_numbers(packs.column(SEQ_LENGTHS))
@@ -140,7 +157,8 @@ class _Recounter:
             tokens = row_sums(lengths, offsets)
 
         if max_length := self._limits.max_length.value:
-            rows = first_row + np.flatnonzero(tokens > max_length)
+            seen = tokens - self._data.format.unseen_per_sequence * sizes
+            rows = first_row + np.flatnonzero(seen > max_length)
             self._too_long = self._too_long.plus(file, rows)
         if max_per_pack := self._limits.max_per_pack.value:
             rows = first_row + np.flatnonzero(sizes > max_per_pack)

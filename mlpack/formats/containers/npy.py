@@ -44,6 +44,10 @@ class Header(NamedTuple):
 def read_header(file: InputFile) -> Header:
     """Of a file that holds one whole array of numbers, and nothing else. It never unpickles."""
     header = _parse_header(file)
+    if header.dtype.hasobject:
+        cause = "it holds pickled objects, as NeMo's older packs do, and loading those can run code"
+        remedy = "Where you trust the file, load it and save its rows as Parquet."
+        raise MlpackError(cause, remedy, file.path)
     if header.dtype.kind not in "iuf":
         cause = f"it holds {brief(header.dtype)} of shape {header.shape}"
         raise MlpackError(cause, "Save an array of whole numbers.", file.path)

@@ -170,7 +170,7 @@ def write(path: Path, batches: Iterable[Batch], metadata: dict[str, str] | None 
     """One row group per batch. There must be at least one batch."""
     batches = iter(batches)
     first = next(batches)
-    fields = [field.with_type(_with_plain_lists(field.type)) for field in first.schema]
+    fields = with_plain_lists(first.schema)
     schema = pa.schema(fields, metadata)
     # Arrow would take a name with a colon for a URL, and refuse one that is not UTF-8.
     with (
@@ -195,10 +195,14 @@ def _leaf_path(field: pa.Field) -> str:
     return f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name
 
 
-def _with_plain_lists(kind: pa.DataType) -> pa.DataType:
+def with_plain_lists(schema: pa.Schema) -> pa.Schema:
     """Every reader knows plain lists, and a row group is far below their limit of 2**31 values."""
+    return pa.schema([field.with_type(_as_plain_list(field.type)) for field in schema])
+
+
+def _as_plain_list(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_large_list(kind):
-        return pa.list_(_with_plain_lists(kind.value_type))
+        return pa.list_(_as_plain_list(kind.value_type))
     return kind
 
 

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+
+from mlpack.sequences.faults import PackFault
 from mlpack.sequences.layout import Layout
 from mlpack.sequences.ragged import Batch
 
@@ -34,6 +37,9 @@ class Contents:
     max_length: int
     max_per_pack: int
     value_ranges: Mapping[str, tuple[int, int]]  # of the columns in `Format.value_limits`
+    schema: pa.Schema
+    labels_are_tokens: bool  # each label is its own token, or none
+    inherited_faults: Collection[PackFault]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +90,12 @@ class Format(ABC):
     stores_ids: bool = True
     # Whether `decode` changes nothing, so that a reader may take only some columns.
     stores_packs_as_they_are: bool = False
-    # The columns that its packer has moved one token to the left.
-    shifted_columns: tuple[str, ...] = ()
+    # Whether its packer keeps only a loss mask, in place of the source's labels and masks.
+    merges_targets: bool = False
+    # The tokens of each sequence that a row may store beyond its limit, since no model sees them.
+    unseen_per_sequence: int = 0
+    # What one who unpacks it should know.
+    notes: tuple[str, ...] = ()
     # Whether its trainer deals whole files to ranks.
     one_file_per_rank: bool = False
     # Whether its trainer opens every file in the folder, so that only shards may lie there.

@@ -10,6 +10,7 @@ import numpy as np
 
 from mlpack.arrays import row_sums
 from mlpack.errors import MlpackError
+from mlpack.formats.packed import nemo
 from mlpack.formats.packed.format import Format, ImpliedLimits, ShardShape
 from mlpack.sequences import ragged
 from mlpack.sequences.boundaries import (
@@ -24,7 +25,7 @@ from mlpack.sequences.layout import MISPLACED, SAMPLE_IDS, SEQ_LENGTHS, Role
 from mlpack.sequences.ragged import Batch, Column
 from mlpack.sequences.unpad import Origin, StoredRows, find_padding
 
-_NEMO_LOSS_MASK = "loss_mask"  # it marks the token before each target
+_NEMO_NOTE = f"{nemo.LOSS_MASK} was moved back from the token before each target to the target."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,8 @@ class MarkedFormat(Format):
                 columns[name] = _without_numbers(rows.without_padding(column))
             elif not self._only_marks(name):
                 columns[name] = rows.without_padding(column)
+        if self.merges_targets and _is_mask(columns.get(nemo.LOSS_MASK)):
+            columns[nemo.LOSS_MASK] = nemo.moved_back(columns[nemo.LOSS_MASK], reading.lengths)
         # Lengths with a wrong sum are a fault of their own.
         adds_up = row_sums(reading.lengths, reading.offsets) == reading.kept
         columns[MISPLACED] = adds_up & ~reading.is_sound
@@ -91,14 +94,23 @@ def may_be_padded(stored: Batch, tokens: str) -> bool:
 
 
 def _format_for(mark: Mark, tokens: str) -> MarkedFormat:
-    return MarkedFormat(
+    marked = MarkedFormat(
         name="parquet" if mark.column == SEQ_LENGTHS else f"marked by {mark.column}",
         shard_name="",
         mark=mark.column,
         boundaries=mark,
         tokens=tokens,
-        shifted_columns=(_NEMO_LOSS_MASK,) if mark.column == NEMO_STARTS else (),
     )
+    if mark.column != NEMO_STARTS:
+        return marked
+    # Its trainer leaves each sequence's last token out of its inputs.
+    return replace(
+        marked, name="nemo", merges_targets=True, unseen_per_sequence=1, notes=(_NEMO_NOTE,)
+    )
+
+
+def _is_mask(column: Column | None) -> bool:
+    return column is not None and ragged.is_number_list(column.type)
 
 
 def _rows_of(stored: Batch, tokens: str) -> StoredRows:

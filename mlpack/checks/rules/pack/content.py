@@ -13,7 +13,7 @@ from mlpack.checks.rules.outcome import (
     skipped,
     warned,
 )
-from mlpack.checks.rules.pack.wording import places, unreadable
+from mlpack.checks.rules.pack.wording import SPLITTING_IS_NOT_LISTED, places, unreadable
 from mlpack.checks.rules.registry import check
 from mlpack.errors import brief
 from mlpack.evidence.packed.audit import PACKS_PER_STEP, Audit
@@ -32,6 +32,9 @@ def content_equals_the_source(audit: Audit) -> Outcomes:
         yield skipped("the source is unknown: give --source")
     else:
         yield _judge_comparison(comparison)
+        if comparison.split and not audit.inspection.recount.has_pieces:
+            split = counted(comparison.split, "sequence")
+            yield warned(f"{split} split, and compared as pieces. {SPLITTING_IS_NOT_LISTED}")
         for name in comparison.cut_columns:
             yield broken(f"the source has {name} beside its padding, which the packs have lost")
         if comparison.lost_columns:

@@ -16,6 +16,7 @@ from mlpack.checks.rules.pack.wording import NO_MAX_LENGTH, broken_at, unreadabl
 from mlpack.checks.rules.registry import check
 from mlpack.evidence.packed.ids import IdCoverage
 from mlpack.evidence.packed.inspection import Inspection
+from mlpack.evidence.packed.located import MAX_PLACES
 
 
 @check("checksums")
@@ -74,6 +75,9 @@ def every_id_appears_once(inspection: Inspection) -> Outcomes:
     if ids.repeated:
         fault = f"{counted(ids.repeated.count, 'id')} repeated or out of range"
         found.append(broken_at(ids.repeated, fault))
+    if ids.misfits:
+        listed = few(ids.misfits[:MAX_PLACES], len(ids.misfits))
+        found.append(broken(f"the pieces of these ids leave a gap, or overlap: {listed}"))
     found += _absent_ids(ids, inspection)
     yield from or_else(found, passed(f"each of {ids.present:,} ids appears once"))
 
@@ -85,8 +89,8 @@ def _absent_ids(ids: IdCoverage, inspection: Inspection) -> Outcomes:
         if inspection.is_folder and ids.present < ids.end:
             yield warned(_missing(ids, count=ids.end - ids.present))
         return
-    in_source = manifest.sequences + manifest.dropped
-    missing = manifest.sequences - ids.present
+    in_source = manifest.whole_sequences + manifest.dropped
+    missing = manifest.whole_sequences - ids.present
     if ids.end > in_source:
         yield broken(f"id {ids.end - 1} is past the source's {in_source:,} sequences")
     elif missing > 0 and manifest.dropped:  # the gaps do not tell lost ids from dropped ones

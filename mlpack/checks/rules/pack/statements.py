@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from mlpack.checks.rules.outcome import Outcomes, broken, counted, or_else, passed, warned
-from mlpack.checks.rules.pack.wording import unreadable
+from mlpack.checks.rules.pack.wording import SPLITTING_IS_NOT_LISTED, unreadable
 from mlpack.checks.rules.registry import check
 from mlpack.errors import brief
 from mlpack.evidence.packed.inspection import Inspection
@@ -89,6 +89,9 @@ def changes_are_disclosed(inspection: Inspection) -> Outcomes:
             f"{counted(manifest.truncated, 'sequence')} truncated to {manifest.max_length} tokens "
             f"and {manifest.dropped:,} dropped, as the manifest discloses"
         )
+    elif manifest.split_sequences and inspection.recount.has_pieces:
+        split = counted(manifest.split_sequences, "sequence")
+        yield passed(f"no sequence was truncated or dropped; {split} split")
     elif inspection.recount.has_tokens and manifest.source_digest != manifest.packed_digest:
         fault = (
             "the packs differ from their source, "
@@ -99,3 +102,13 @@ def changes_are_disclosed(inspection: Inspection) -> Outcomes:
         yield warned("this is generated data with random tokens, not for training")
     else:
         yield passed("no sequence was truncated or dropped")
+
+
+@check("not_split")
+def sequences_are_not_split(inspection: Inspection) -> Outcomes:
+    manifest = inspection.manifest
+    if inspection.recount is not None and inspection.recount.has_pieces:
+        split = "sequences" if manifest is None else counted(manifest.split_sequences, "sequence")
+        yield broken(f"{split} split into pieces. {SPLITTING_IS_NOT_LISTED}")
+    elif inspection.recount is not None and manifest is not None:
+        yield passed("no sequence was split")

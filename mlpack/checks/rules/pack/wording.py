@@ -6,6 +6,10 @@ from mlpack.checks.rules.outcome import Outcome, broken, few, skipped
 from mlpack.evidence.packed.inspection import Inspection
 from mlpack.evidence.packed.located import Located
 
+SPLITTING_IS_NOT_LISTED = (
+    "MLPerf's rules let long sequences be truncated or thrown out; splitting is not among the "
+    "listed choices"
+)
 NO_MAX_LENGTH = "nothing says how long a pack may be: give --max-length to `mlpack audit`"
 
 
