@@ -126,6 +126,9 @@ class OrderSummary(_Summary):
     batch_size: float  # sequences in a full step, on average
     output: str
     planned: bool = True
+    # For each set: path, weight, and this run's packs, sequences, tokens, token_share and passes.
+    sets: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -33,3 +33,8 @@ def epoch_generator(seed: int, epoch: int) -> np.random.Generator:
     """The stream that decides the order of one epoch."""
     # Adding the two would give neighbouring seeds the same orders, one epoch apart.
     return np.random.default_rng(np.random.SeedSequence((seed, epoch)))
+
+
+def pass_generator(seed: int, source: int, number: int) -> np.random.Generator:
+    """The stream that decides the order of one pass through one set of a blend."""
+    return np.random.default_rng(np.random.SeedSequence((seed, number), spawn_key=(2, source)))

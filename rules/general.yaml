@@ -226,6 +226,35 @@ rules:
       pass: The training loop records each step.
       fail: The trace was written by `mlpack order`.
 
+  - id: order.blend
+    title: A blend's mix holds all through the run
+    description: Needs several --packed. It looks at stretches of 1, 2, 4 and more steps.
+    check: steady_mix
+    thresholds:
+      tolerance: 0.05  # of a set's share, or of the others' if that is smaller
+      chance: 1.0e-6   # of a false alarm, where the loader draws its sets at random
+    severity: fail
+    applies: *random_order
+    source: *order_source
+    standing: practice
+    remedy: Interleave the sets. Waive this rule if the weights change on purpose.
+    examples:
+      pass: Seven packs of every ten are from the first set.
+      fail: One set is read to its end, and then the other.
+
+  - id: coverage.shares
+    title: Each set of a blend has its declared share of the packs
+    description: Needs several --packed, and --weights.
+    check: declared_shares
+    thresholds: {tolerance: 0.02, chance: 1.0e-6}  # as in order.blend
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: Give the weights that the run used, in the order of --packed. They count packs, not tokens.
+    examples:
+      pass: The weights are 0.7 and 0.3, and so are the shares.
+      fail: Each set has half the packs.
+
   - id: coverage.repeated
     title: No sample is repeated within an epoch
     description: Repeats that only pad an epoch's last or first batch are allowed. With an offset column, so are the pieces of one document.

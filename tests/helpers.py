@@ -90,3 +90,23 @@ def round_trip(source, **options):
     mlpack.pack(source, "packed", overwrite=True, **options)
     mlpack.unpack("packed", "back", overwrite=True)
     return read_rows("back")
+
+
+def documents(count, longest=40, seed=0):
+    """Generated rows for a causal model, whose first third is a prompt."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for number, length in enumerate(rng.integers(2, longest + 1, count).tolist()):
+        tokens = rng.integers(3, 100, length).tolist()
+        prompt = length // 3
+        labels = [-100] * prompt + tokens[prompt:]
+        rows.append({"input_ids": tokens, "labels": labels, "title": f"generated {number}"})
+    return rows
+
+
+def rewrite(path, change):
+    """Apply `change` to the list of a Parquet file's rows."""
+    table = pq.read_table(path)
+    rows = table.to_pylist()
+    change(rows)
+    pq.write_table(pa.Table.from_pylist(rows, table.schema), path)

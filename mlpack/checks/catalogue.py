@@ -5,6 +5,7 @@ from __future__ import annotations
 # Importing a family's module registers its checks.
 from mlpack.checks.rules import (  # noqa: F401
     batch,
+    blend,
     coverage,
     log,
     order,
@@ -18,6 +19,7 @@ from mlpack.checks.rules.batch.logged import LoggedBatch
 from mlpack.checks.rules.registry import REGISTERED
 from mlpack.evidence.packed.audit import Audit
 from mlpack.evidence.packed.inspection import Inspection
+from mlpack.evidence.runs.blend import Blend
 from mlpack.evidence.runs.evaluation import Evaluation
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.submission.package import Package
@@ -29,6 +31,7 @@ CHECKS = REGISTERED
 
 Evidence = (
     Experiment
+    | Blend
     | Evaluation
     | Inspection
     | Audit

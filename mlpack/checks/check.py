@@ -10,7 +10,7 @@ from mlpack.checks.checker import Checker
 from mlpack.checks.inputs import Inputs, expand, matching_paths, sort_inputs
 from mlpack.checks.judge import Policy
 from mlpack.checks.options import CheckOptions
-from mlpack.checks.packed_input import PackedInput
+from mlpack.checks.packed_input import PackedInputs
 from mlpack.checks.rules.scope import official_spelling
 from mlpack.checks.set_traces import find_outside_traces
 from mlpack.checks.source_input import SourceInput
@@ -18,6 +18,7 @@ from mlpack.errors import MlpackError
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.places import absolute_name, is_url, locate
 from mlpack.results import Report, ResultSetVerdict, with_verdicts
+from mlpack.sources.blend import as_paths
 from mlpack.submission.custom_points import CustomPoints, read_custom_points
 from mlpack.submission.tree import Location, ruleset_for
 
@@ -25,7 +26,8 @@ from mlpack.submission.tree import Location, ruleset_for
 def check(
     paths: PathLike | Iterable[PathLike] = (),
     *,
-    packed: PathLike | None = None,
+    packed: PathLike | Iterable[PathLike] | None = None,
+    weights: Iterable[float] | None = None,
     source: PathLike | None = None,
     split: str | None = None,
     column: str | None = None,
@@ -53,7 +55,8 @@ def check(
 
     Each trace is one run of the same experiment. `source` is the data before packing, with its
     `split` and `column` as for `pack`. `epochs` is how many each run finished, and `covariates`
-    are numeric columns of the traces that are judged as lengths are.
+    are numeric columns of the traces that are judged as lengths are. Several sets in `packed` are a
+    blend, and `weights` are their declared shares of the packs.
 
     For submissions, `traces` is a folder with each set's runs in `<system>/<benchmark>/`. With
     `official`, only what the official checkers reject fails the verdict. The two bypasses and
@@ -76,10 +79,11 @@ def check(
         rcp_bypass=rcp_bypass,
         seed_checker_bypass=seed_checker_bypass,
     )
-    patterns = _as_list(paths)
-    eval_traces = _as_list(eval_traces)
-    where = str(patterns[0] if patterns else packed or ".")
-    with explaining_os_errors(where, *patterns, packed, source, traces, *eval_traces):
+    patterns = as_paths(paths)
+    eval_traces = as_paths(eval_traces)
+    packed = [] if packed is None else as_paths(packed)
+    where = str(next(iter([*patterns, *packed]), "."))
+    with explaining_os_errors(where, *patterns, *packed, source, traces, *eval_traces):
         policy = Policy(waivers, strict=strict, require=require, official=official)
         given = expand(patterns)
         inputs = sort_inputs(given)
@@ -106,7 +110,7 @@ def check(
 
         checker = Checker(
             options,
-            packed=None if packed is None else PackedInput(packed, samples),
+            packed=PackedInputs(packed, samples=samples, weights=weights),
             source=None if source is None else SourceInput(source, split, column, samples),
             custom_points=custom_points,
         )
@@ -127,7 +131,7 @@ def check(
 
     findings, notes = policy.decide(checker.findings, where)
     read = [*given, *evaluations, *checker.files_read]
-    for argument in (packed, source, rules, waivers, traces, custom_rcps):
+    for argument in (*packed, source, rules, waivers, traces, custom_rcps):
         if argument is not None and not is_url(argument):  # no report goes to a store
             read += matching_paths(argument)
     return Report(
@@ -168,7 +172,3 @@ def _require_used(points: CustomPoints, results: list[ResultSetVerdict]) -> None
     if not any(result.benchmark in points.references for result in results):
         cause = f"its points are for {', '.join(points.references)}, but no result set is"
         raise MlpackError(cause, "Correct Benchmark, or leave out `custom_rcps`.", points.path)
-
-
-def _as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)

@@ -10,16 +10,17 @@ from pathlib import Path
 from mlpack.checks.catalogue import Evidence
 from mlpack.checks.judge import apply_rules
 from mlpack.checks.options import CheckOptions
-from mlpack.checks.packed_input import PackedInput
+from mlpack.checks.packed_input import PackedInputs
 from mlpack.checks.rule_files import RuleSet, Scope, load_rules, with_official_rules
 from mlpack.checks.rules.batch.logged import LoggedBatch
 from mlpack.checks.set_traces import traces_in
 from mlpack.checks.source_input import SourceInput
 from mlpack.errors import MlpackError
 from mlpack.evidence.packed.charts import charts_of_packed
+from mlpack.evidence.runs.blend import BlendedSet, measure_blend
 from mlpack.evidence.runs.charts import charts_of_experiment
 from mlpack.evidence.runs.evaluation import measure_evaluation
-from mlpack.evidence.runs.experiment import Experiment, PackedFacts, measure_experiment
+from mlpack.evidence.runs.experiment import Experiment, measure_experiment
 from mlpack.evidence.runs.population import Population
 from mlpack.files import PathLike
 from mlpack.results import Chart, Finding, LogVerdict, ResultSetVerdict
@@ -32,6 +33,7 @@ from mlpack.submission.system import read_system
 from mlpack.submission.tree import Location
 from mlpack.traces.megatron_cache import by_data_set, is_index_cache
 from mlpack.traces.megatron_order import read_index_cache
+from mlpack.traces.piece_numbers import with_piece_numbers
 from mlpack.traces.reading import read_trace
 from mlpack.traces.trace import Trace
 
@@ -42,7 +44,7 @@ class Checker:
     def __init__(
         self,
         options: CheckOptions,
-        packed: PackedInput | None,
+        packed: PackedInputs,
         source: SourceInput | None,
         custom_points: CustomPoints | None,
     ) -> None:
@@ -56,7 +58,7 @@ class Checker:
         self._run_index = RunIndex()
         self._packed = packed
         self._source = source
-        self._packing = PackedFacts() if packed is None else packed.packing
+        self._packing = packed.packing
         self._rule_sets: dict[PathLike, RuleSet] = {}
         self._systems_checked: set[str] = set()
         self._traced_experiments = 0
@@ -83,9 +85,10 @@ class Checker:
         return [note]
 
     def check_packed(self, scope: Scope) -> None:
-        if self._packed is not None:
-            self._apply(scope, self._packed.inspection, self._packed.path)
-            self.charts += charts_of_packed(self._packed.inspection)
+        for each in self._packed.sets:
+            self._apply(scope, each.inspection, each.path)
+        if len(self._packed.sets) == 1:  # a chart does not say which set it shows
+            self.charts += charts_of_packed(self._packed.sets[0].inspection)
 
     def check_result_set(self, location: Location, ruleset: str, traces: list[Path]) -> None:
         """`traces` were named beside the set. Those that lie inside it are added."""
@@ -106,8 +109,8 @@ class Checker:
         self.result_charts[verdict.path] = charts_of_result_set(results)
         batch_size = results.batch_size or self._options.batch_size
         del results  # a large set's events need not stay in memory while its traces are read
-        experiment = self._measure_submitted(traces + traces_in(location), batch_size)
-        self._judge_experiment(experiment, scope, location.path)
+        paths = traces + traces_in(location)
+        self._check_runs(paths, scope, batch_size, location.path, is_submitted=True)
         own = self.findings[first_own:]
         self.findings[first_own:] = [replace(each, result_set=verdict.path) for each in own]
 
@@ -134,78 +137,113 @@ class Checker:
     ) -> None:
         """With no traces the rules still run, and say what they lack."""
         groups = by_data_set(traces)
-        has_size = self._options.samples or self._source or self._packed
+        has_size = self._options.samples or self._source or self._packed.sets
         if len(groups) > 1 and has_size:
             cause = f"it blends {len(groups)} data sets, which are judged one by one"
             remedy = "Leave out `samples`, `source` and `packed`, or name one data set's caches."
             raise MlpackError(cause, remedy, traces[0])
         for paths in groups:
-            population = self._population() if paths else Population()
-            experiment = self._measure(map(self._read, paths), population, batch_size)
-            self._judge_experiment(experiment, scope, where)
+            self._check_runs(paths, scope, batch_size, where, is_submitted=False)
 
     def check_evaluation(self, path: Path, scope: Scope) -> None:
         self._apply(scope, measure_evaluation(read_trace(path), self._options.eval_samples), path)
 
-    def _measure_submitted(self, paths: list[Path], batch_size: float | None) -> Experiment:
-        """A plan shows nothing of the runs that were logged, so it is set aside."""
+    def _check_runs(
+        self,
+        paths: list[Path],
+        scope: Scope,
+        batch_size: float | None,
+        where: PathLike,
+        *,
+        is_submitted: bool,
+    ) -> None:
+        """A plan shows nothing of the runs that were submitted, so there it is set aside."""
         plans = []
 
-        def recorded() -> Iterator[Trace]:
+        def traces() -> Iterator[Trace]:
             for path in paths:
-                trace = None if is_index_cache(path) else self._read(path)
-                if trace is None or trace.planned:
+                trace = None if is_submitted and is_index_cache(path) else self._read(path)
+                if trace is None or (is_submitted and trace.planned):
                     plans.append(str(path))
                 else:
                     yield trace
                 del trace  # before the next one is read
 
-        population = self._population() if paths else Population()
-        experiment = self._measure(recorded(), population, batch_size)
-        return replace(experiment, plans_set_aside=tuple(plans))
-
-    def _read(self, path: Path) -> Trace:
-        if not is_index_cache(path):
-            data = None if self._packed is None else self._packed.data
-            return read_trace(path, data, self._options.covariates)
-        if self._options.covariates:
-            cause = "Megatron's index cache has no columns"
-            raise MlpackError(cause, "Leave out `covariates`, or give a trace of the run.", path)
-        return read_index_cache(path)
-
-    def _measure(
-        self, traces: Iterator[Trace], population: Population, batch_size: float | None
-    ) -> Experiment:
-        return measure_experiment(
-            traces,
-            population,
-            batch_size=batch_size,
-            packing=self._packing,
-            finished_epochs=self._options.epochs,
+        if self._packed.is_blend and paths:
+            experiment = self._check_blended_sets(traces(), scope, batch_size, where)
+            of_steps = True
+        else:
+            experiment = measure_experiment(
+                traces(),
+                self._population() if paths else Population(),
+                batch_size=batch_size,
+                packing=self._packing,
+                finished_epochs=self._options.epochs,
+            )
+            of_steps = None
+        self._apply(
+            scope, replace(experiment, plans_set_aside=tuple(plans)), where, of_steps=of_steps
         )
-
-    def _judge_experiment(self, experiment: Experiment, scope: Scope, where: PathLike) -> None:
-        self._apply(scope, experiment, where)
         if not experiment.runs:
             self._untraced_experiments += 1
             return
         self._traced_experiments += 1
-        if self._traced_experiments <= _MAX_CHARTED_EXPERIMENTS:
+        if self._traced_experiments <= _MAX_CHARTED_EXPERIMENTS and not self._packed.is_blend:
             self.charts += charts_of_experiment(experiment)
+
+    def _check_blended_sets(
+        self, traces: Iterator[Trace], scope: Scope, batch_size: float | None, where: PathLike
+    ) -> Experiment:
+        """Returns what is left to judge: the runs' steps."""
+        sets = [BlendedSet(each.data, each.population) for each in self._packed.sets if each.data]
+        measured = measure_blend(
+            # Without one of its sets no run can be judged, and the rules on packs say why.
+            traces if len(sets) == len(self._packed.sets) else (),
+            sets,
+            shares=self._packed.shares,
+            batch_size=batch_size,
+            packing=self._packing,
+            finished_epochs=self._options.epochs,
+        )
+        self._apply(scope, measured.blend, where)
+        for name, experiment in zip(measured.blend.names, measured.sets, strict=True):
+            first_own = len(self.findings)
+            self._apply(scope, experiment, where, of_steps=False)
+            self.findings[first_own:] = [
+                replace(each, message=f"{name}: {each.message}")
+                for each in self.findings[first_own:]
+            ]
+        return measured.steps
+
+    def _read(self, path: Path) -> Trace:
+        covariates = self._options.covariates
+        if self._packed.is_blend:
+            return read_trace(path, covariates=covariates, is_blend=True)
+        if not is_index_cache(path):
+            data = next(iter(self._packed.readable), None)
+            trace = read_trace(path, data, covariates)
+            return trace if data is None else with_piece_numbers(trace, data)
+        if covariates:
+            cause = "Megatron's index cache has no columns"
+            raise MlpackError(cause, "Leave out `covariates`, or give a trace of the run.", path)
+        return read_index_cache(path)
 
     def _population(self) -> Population:
         """Packed data is what the runs read, so it comes before its source."""
-        if self._packed is not None:
-            return self._packed.population
+        if self._packed.sets:
+            return self._packed.sets[0].population
         if self._source is not None:
             return self._source.population
         return Population(self._options.samples)
 
-    def _apply(self, scope: Scope, evidence: Evidence, path: PathLike) -> None:
+    def _apply(
+        self, scope: Scope, evidence: Evidence, path: PathLike, *, of_steps: bool | None = None
+    ) -> None:
         rule_file = self._options.rule_file(scope)
         if rule_file not in self._rule_sets:
             rule_set = load_rules(rule_file)
             if self._options.official and self._options.rules:
                 rule_set = with_official_rules(rule_set)
             self._rule_sets[rule_file] = rule_set
-        self.findings += apply_rules(self._rule_sets[rule_file], scope, evidence, str(path))
+        rules = self._rule_sets[rule_file]
+        self.findings += apply_rules(rules, scope, evidence, str(path), of_steps=of_steps)

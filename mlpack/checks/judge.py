@@ -21,10 +21,17 @@ _MAX_REASONS_SHOWN = 3
 _FLAG = re.compile(r"(?<!\S)--([a-z][a-z-]*)")
 
 
-def apply_rules(rules: RuleSet, scope: Scope, evidence: Evidence, path: str) -> Iterator[Finding]:
-    """Run each rule whose check takes this class of evidence. `path` is where the evidence is."""
+def apply_rules(
+    rules: RuleSet, scope: Scope, evidence: Evidence, path: str, *, of_steps: bool | None = None
+) -> Iterator[Finding]:
+    """Run each rule whose check takes this class of evidence. `path` is where the evidence is.
+
+    `of_steps` picks only the checks on steps, or only the others.
+    """
     for rule in rules.rules:
         check = CHECKS[rule.check]
+        if of_steps not in (None, check.is_of_steps):
+            continue
         if isinstance(evidence, check.evidence_class) and rule.applies_to(scope):
             arguments: dict[str, Any] = dict(rule.thresholds)
             if check.takes_schedules:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
+from typing import TypeVar
 
 from mlpack.errors import MlpackError
 from mlpack.evidence.packed.inspection import inspect_packs
@@ -10,6 +12,9 @@ from mlpack.evidence.packed.opened import open_packs
 from mlpack.evidence.runs.experiment import PackedFacts
 from mlpack.evidence.runs.population import Population
 from mlpack.files import PathLike
+from mlpack.sources.blend import require_blendable, shares_of
+
+_Value = TypeVar("_Value")
 
 
 class PackedInput:
@@ -36,8 +41,47 @@ class PackedInput:
             return Population(self._samples)
         population = Population.of_packs(self.data.index)
         # Damaged data may hold another number, and the rules on packs report that.
-        if self._samples not in (None, population.size) and not self.inspection.file_faults:
+        whole = self.data.manifest.whole_sequences if self.data.manifest else None
+        if self._samples not in (None, population.size, whole) and not self.inspection.file_faults:
             cause = f"it holds {population.size:,} sequences, but `samples` is {self._samples:,}"
             remedy = "Leave `samples` out, or give the packed data that the runs read."
             raise MlpackError(cause, remedy, self.path)
         return population
+
+
+class PackedInputs:
+    """None, one, or the sets of a blend."""
+
+    def __init__(
+        self, paths: list[PathLike], *, samples: int | None, weights: Iterable[float] | None
+    ) -> None:
+        self.is_blend = len(paths) > 1
+        if self.is_blend and samples is not None:
+            raise MlpackError("a blend has a size for each set", "Leave `samples` out.")
+        if weights is not None and not paths:
+            raise MlpackError("`weights` is for a blend", "Give each of its sets as `packed`.")
+        self.shares = None if weights is None else shares_of(weights, len(paths))
+        self.sets = [PackedInput(path, samples) for path in paths]
+        self.readable = [each.data for each in self.sets if each.data is not None]
+        require_blendable(self.readable)
+
+    @property
+    def packing(self) -> PackedFacts:
+        """Of a blend, what holds for all its sets together."""
+        facts = [each.packing for each in self.sets]
+        if not self.is_blend:
+            return facts[0] if facts else PackedFacts()
+        ratio = None
+        if self.shares is not None and all(each.ratio for each in facts):
+            ratio = sum(
+                share * (each.ratio or 0) for share, each in zip(self.shares, facts, strict=True)
+            )
+        return PackedFacts(
+            ratio=ratio,
+            algorithm=_if_shared([each.algorithm for each in facts]),
+            max_per_pack=_if_shared([each.max_per_pack for each in facts]),
+        )
+
+
+def _if_shared(values: list[_Value]) -> _Value | None:
+    return values[0] if len(set(values)) == 1 else None

@@ -18,9 +18,10 @@ def check(
         ),
     ] = None,
     packed: Annotated[
-        str | None,
-        option(metavar="DIR", help="The packed data that the runs read."),
+        list[str] | None,
+        option(metavar="DIR", help="The packed data that the runs read. Repeat it for a blend."),
     ] = None,
+    weights: options.Weights = None,
     source: Annotated[
         str | None,
         option(metavar="DATA", help="The data before packing, for its size, lengths and files."),
@@ -98,9 +99,10 @@ def check(
 ) -> None:
     """Check traces and MLPerf submissions. Exits 1 if a rule fails."""
     paths = paths or []
+    packed = packed or []
     eval_traces = eval_traces or []
     files = console.ReportFiles(
-        inputs=[*paths, *eval_traces, packed, source, rules, waivers, traces, custom_rcps],
+        inputs=[*paths, *eval_traces, *packed, source, rules, waivers, traces, custom_rcps],
         html=html,
         junit=junit,
         sarif=sarif,
@@ -109,6 +111,7 @@ def check(
     report = mlpack.check(
         paths,
         packed=packed,
+        weights=options.numbers(weights),
         source=source,
         split=split,
         column=column,

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from mlpack import choices
+from mlpack.errors import MlpackError
 
 
 def option(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -18,6 +19,15 @@ def option(*names: str, help: str, metavar: str | None = None) -> Any:
 def chosen(choice: str | None) -> str | None:
     """An enum's member as the plain text that the Python API takes."""
     return None if choice is None else str(choice)
+
+
+def numbers(listed: str | None) -> list[float] | None:
+    """From the text of `--weights`."""
+    try:
+        return None if listed is None else [float(number) for number in listed.split(",")]
+    except ValueError:
+        remedy = "Give numbers with commas between them, such as 0.7,0.3."
+        raise MlpackError(f"`weights` is {listed!r}", remedy) from None
 
 
 Json = Annotated[
@@ -95,6 +105,11 @@ Seed = Annotated[
 Effort = Annotated[
     int,
     option(help="Multiplies the work that an algorithm's search may do. Default: 1."),
+]
+
+Weights = Annotated[
+    str | None,
+    option(metavar="0.7,0.3", help="Each blended set's share of the packs."),
 ]
 
 # Judging

@@ -2,6 +2,8 @@ from __future__ import annotations
 
 from typing import Annotated
 
+import typer
+
 import mlpack
 from mlpack.cli import console, options
 from mlpack.cli.options import option
@@ -9,7 +11,10 @@ from mlpack.report.text import order_lines
 
 
 def order(
-    packed: options.Packed,
+    packed: Annotated[
+        list[str],
+        typer.Argument(metavar="PACKED...", help="Packed data. Several sets are blended."),
+    ],
     ranks: Annotated[int, option(help="Data-parallel ranks.")],
     packs_per_rank: Annotated[int, option(help="Packs that a rank takes in one optimizer step.")],
     output: Annotated[
@@ -19,6 +24,7 @@ def order(
     seed: options.Seed = None,
     epochs: Annotated[int | None, option(help="Default: 1, or as many as --steps needs.")] = None,
     steps: Annotated[int | None, option(help="Stop after this many steps.")] = None,
+    weights: options.Weights = None,
     overwrite: Annotated[
         bool,
         option("--overwrite", help="Replace a file that is not a planned order."),
@@ -35,5 +41,6 @@ def order(
         epochs=epochs,
         steps=steps,
         overwrite=overwrite,
+        weights=options.numbers(weights),
     )
-    console.show(summary.to_dict(), order_lines(summary, packed), as_json=as_json)
+    console.show(summary.to_dict(), order_lines(summary), as_json=as_json)

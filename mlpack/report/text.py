@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from mlpack.report.findings import Group, advice_lines, grouped, standing_lines, verdict_line
 from mlpack.report.fitting import clipped
@@ -23,6 +24,7 @@ from mlpack.results import (
 _GENERATED = "These are generated examples with random tokens, not for training."
 _TRAINING_HINT = "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md"
 _PLAN_HEADER = ("algorithm", "per pack", "packs", "ratio", "efficiency", "best possible", "seconds")
+_SET_HEADER = ("set", "of the packs", "of the tokens", "passes")
 _MAX_FILES_SHOWN = 4
 _MAX_COLUMNS_SHOWN = 10
 _MAX_STRAYS_SHOWN = 10
@@ -239,21 +241,38 @@ def unpack_lines(summary: UnpackSummary) -> list[str]:
     ]
 
 
-def order_lines(summary: OrderSummary, packed: str) -> list[str]:
+def order_lines(summary: OrderSummary) -> list[str]:
     epochs = "1 epoch" if summary.epochs == 1 else f"{summary.epochs:,} epochs"
     step = f"{summary.ranks:,} ranks of {summary.packs_per_rank:,} packs"
-    check_command = (
-        f"mlpack check {shlex.quote(summary.output)} --packed {shlex.quote(packed)} "
-        f"--batch-size {round(summary.batch_size)}"
-    )
     rows = [
         ("Planned", f"{summary.steps:,} steps in {epochs}, {summary.sequences:,} sequences"),
         ("Batch size", f"{summary.batch_size:,.1f} sequences ({step})"),
         ("Seed", str(summary.seed)),
         ("Output", f"{summary.output} (a planned order, not a record of a run)"),
-        ("Next", check_command),
+        ("Next", _check_command(summary)),
     ]
-    return table_lines(rows)
+    lines = table_lines(rows)
+    if len(summary.sets) > 1:
+        lines += ["", *table_lines([_SET_HEADER, *map(_set_row, summary.sets)], right_from=1)]
+    return lines + _note_lines(summary.notes)
+
+
+def _check_command(summary: OrderSummary) -> str:
+    words = ["mlpack", "check", summary.output]
+    for each in summary.sets:
+        words += ["--packed", each["path"]]
+    if len(summary.sets) > 1:
+        words += ["--weights", ",".join(f"{each['weight']:.4g}" for each in summary.sets)]
+    return shlex.join([*words, "--batch-size", str(round(summary.batch_size))])
+
+
+def _set_row(each: dict[str, Any]) -> Row:
+    return (
+        each["path"],
+        f"{each['weight']:.2%}",
+        f"{each['token_share']:.2%}",
+        f"{each['passes']:,.2f}",
+    )
 
 
 def table_lines(rows: Sequence[Row], right_from: int | None = None) -> list[str]:

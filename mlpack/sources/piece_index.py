@@ -35,6 +35,10 @@ class PieceIndex:
     def offsets(self) -> Array:
         return self.keys % 2**_OFFSET_BITS
 
+    def pair(self, number: int) -> tuple[int, int]:
+        """One piece's id and offset."""
+        return divmod(int(self.keys[number]), 2**_OFFSET_BITS)
+
     def stored_numbers(self) -> Array:
         """The number of each piece, in stored order."""
         numbers = np.empty(len(self.keys), np.int32)

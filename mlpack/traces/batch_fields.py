@@ -26,6 +26,7 @@ def read_batch(
         info = batch[_PACK_INFO]
         samples = info.sample_ids
         values = {"pack": info.pack_ids, "length": info.lengths}
+        values |= getattr(info, "trace_columns", {})
     elif _is_list_of_ids(batch):
         samples = batch
     else:

@@ -40,7 +40,10 @@ def one_row_per_sample(columns: dict[str, Array], packed: PackedData) -> dict[st
     expanded = {
         name: np.repeat(values, sizes) for name, values in columns.items() if name != "length"
     }
-    expanded["sample"] = index.ids[ranges(starts, sizes)]
+    members = ranges(starts, sizes)
+    expanded["sample"] = index.ids[members]
+    if index.piece_offsets is not None:
+        expanded["offset"] = index.piece_offsets[members]
     return expanded
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, ceil_div, ranges
 from mlpack.errors import MlpackError, require_range
 from mlpack.files import PathLike, explaining_os_errors, is_within, written_whole
 from mlpack.formats.containers import parquet
@@ -18,17 +17,18 @@ from mlpack.results import OrderSummary
 from mlpack.seeds import seed_or_fresh
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
-from mlpack.sources.packed import PackedData, PackIndex
-from mlpack.traces.order import permutation, step_and_rank, steps_in_epoch
+from mlpack.sources.blend import as_paths, notes_on_tokenizers, open_sets
+from mlpack.sources.packed import PackedData
+from mlpack.traces.pack_order import PackOrder
+from mlpack.traces.planned_run import PlannedRun
 from mlpack.traces.trace_files import PLANNED, PLANNED_METADATA, is_planned, marked_as_planned
 
-_PACKS_PER_BATCH = 1 << 18  # bounds the memory, however long the run
 _ROWS_PER_CSV_WRITE = 1 << 14  # Arrow's default is smaller, and slower
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
 
 def write_order(
-    packed: PathLike,
+    packed: PathLike | Iterable[PathLike],
     output: PathLike,
     *,
     ranks: int,
@@ -37,11 +37,15 @@ def write_order(
     epochs: int | None = None,
     steps: int | None = None,
     overwrite: bool = False,
+    weights: Iterable[float] | None = None,
 ) -> OrderSummary:
     """Write the planned trace of a run, as `mlpack order` does.
 
     It ends at `epochs` or `steps`, whichever comes first; by default, after one epoch. The file is
     CSV or JSON Lines if its name says so, and Parquet otherwise.
+
+    Several sets in `packed` are blended. `weights` are their shares of the packs, and by default
+    each set counts by its size.
     """
     counts = {"ranks": ranks, "packs_per_rank": packs_per_rank, "epochs": epochs, "steps": steps}
     for name, count in counts.items():
@@ -49,16 +53,19 @@ def write_order(
             require_range(f"`{name}`", count, 1)
     seed = seed_or_fresh(seed)
     path = locate(output)
-    with explaining_os_errors(path, packed):
+    given = as_paths(packed)
+    with explaining_os_errors(path, *given):
         refresh(path)
-        data = PackedData(packed)
-        data.require_whole()
-        _require_safe_output(path, inputs=[packed, *data.files], overwrite=overwrite)
-        run = _PlannedRun(
-            data.index,
+        sets = open_sets(given)
+        files = [file for data in sets for file in data.files]
+        _require_safe_output(path, inputs=[*given, *files], overwrite=overwrite)
+        indexes = [data.index for data in sets]
+        run = PlannedRun(
+            indexes,
+            PackOrder([index.packs for index in indexes], weights),
+            seed=seed,
             ranks=ranks,
             packs_per_step=ranks * packs_per_rank,
-            seed=seed,
             epochs=epochs,
             steps=steps,
         )
@@ -69,10 +76,28 @@ def write_order(
         packs_per_rank=packs_per_rank,
         epochs=run.epochs,
         steps=run.steps,
-        sequences=run.sequences_dealt,
+        sequences=sum(dealt.sequences for dealt in run.dealt),
         batch_size=run.batch_size,
         output=str(path),
+        sets=_describe_sets(sets, run),
+        notes=notes_on_tokenizers(sets),
     )
+
+
+def _describe_sets(sets: list[PackedData], run: PlannedRun) -> list[dict[str, Any]]:
+    all_tokens = sum(dealt.tokens for dealt in run.dealt)
+    return [
+        {
+            "path": data.name,
+            "weight": float(share),
+            "packs": dealt.packs,
+            "sequences": dealt.sequences,
+            "tokens": dealt.tokens,
+            "token_share": dealt.tokens / max(all_tokens, 1),
+            "passes": dealt.packs / data.index.packs,
+        }
+        for data, share, dealt in zip(sets, run.order.shares, run.dealt, strict=True)
+    ]
 
 
 def _require_safe_output(path: Path, *, inputs: Iterable[PathLike], overwrite: bool) -> None:
@@ -82,65 +107,6 @@ def _require_safe_output(path: Path, *, inputs: Iterable[PathLike], overwrite: b
     if path.exists() and not overwrite and not is_planned(path):
         cause = "this exists, and is not a planned order"
         raise MlpackError(cause, "Choose another name, or pass `overwrite=True`.", path)
-
-
-class _PlannedRun:
-    def __init__(
-        self,
-        index: PackIndex,
-        *,
-        ranks: int,
-        packs_per_step: int,
-        seed: int,
-        epochs: int | None,
-        steps: int | None,
-    ) -> None:
-        self._index = index
-        self._ranks = ranks
-        self._packs_per_step = packs_per_step
-        self._seed = seed
-        self._steps_per_epoch = steps_in_epoch(index.packs, packs_per_step)
-        if epochs is None:
-            self.steps = steps or self._steps_per_epoch
-        else:
-            whole_epochs = epochs * self._steps_per_epoch
-            self.steps = min(steps or whole_epochs, whole_epochs)
-        self.epochs = ceil_div(self.steps, self._steps_per_epoch)
-        self.sequences_dealt = 0  # grows as `batches` is read
-
-    @property
-    def batch_size(self) -> float:
-        """The sequences in a full step, on average."""
-        packs = self._index.packs
-        return min(self._packs_per_step, packs) * len(self._index.ids) / packs
-
-    def batches(self) -> Iterator[Batch]:
-        for epoch in range(self.epochs):
-            steps_left = self.steps - epoch * self._steps_per_epoch
-            order = permutation(self._index.packs, self._seed, epoch)
-            order = order[: steps_left * self._packs_per_step]
-            for start in range(0, len(order), _PACKS_PER_BATCH):
-                packs = order[start : start + _PACKS_PER_BATCH].astype(np.int64)
-                batch = self._rows(packs, epoch=epoch, first_place=start)
-                self.sequences_dealt += batch.num_rows
-                yield batch
-
-    def _rows(self, packs: Array, *, epoch: int, first_place: int) -> Batch:
-        """A row for each sequence of `packs`, which stand from `first_place` in the epoch."""
-        index = self._index
-        sizes = index.offsets[packs + 1] - index.offsets[packs]
-        members = ranges(index.offsets[packs], sizes)
-        places = np.repeat(first_place + np.arange(len(packs)), sizes)
-        step, rank = step_and_rank(places, self._ranks, self._packs_per_step)
-        columns = {
-            "step": step + epoch * self._steps_per_epoch,
-            "epoch": np.full(len(members), epoch),
-            "rank": rank,
-            "pack": np.repeat(packs, sizes),
-            "sample": index.ids[members].astype(np.int64),
-            "length": index.lengths[members].astype(np.int64),
-        }
-        return ragged.batch_of(columns)
 
 
 def _write(path: Path, batches: Iterable[Batch], seed: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,12 +39,25 @@ class _Piece:
     planned: bool
 
 
+class _Request(NamedTuple):
+    packed: PackedData | None
+    covariates: list[str]
+    is_blend: bool
+
+
 def read_trace(
-    path: Path, packed: PackedData | None = None, covariates: Collection[str] = ()
+    path: Path,
+    packed: PackedData | None = None,
+    covariates: Collection[str] = (),
+    *,
+    is_blend: bool = False,
 ) -> Trace:
-    """`packed` is needed only for a trace that names packs by file and row."""
+    """`packed` is needed only for a trace that names packs by file and row.
+
+    The column `source` may mean anything, so it is read only for a blend.
+    """
     extra = [tidy_name(name) for name in covariates]
-    pieces = _read_pieces(path, packed, extra)
+    pieces = _read_pieces(path, _Request(packed, extra, is_blend))
     if not pieces:
         raise MlpackError("the trace has no rows", "Check that the run recorded its steps.", path)
     if not _is_one_run(pieces):
@@ -61,6 +75,7 @@ def read_trace(
         file_names=() if files is None else files.names,
         covariates={name: columns.pop(_COVARIATE + name) for name in dict.fromkeys(extra)},
         index_epochs=None,
+        name_piece=None,
         planned=any(piece.planned for piece in pieces),
         names=[piece.names for piece in pieces if piece.names is not None],
         **columns,
@@ -68,14 +83,14 @@ def read_trace(
     return trace.in_step_order()
 
 
-def _read_pieces(path: Path, packed: PackedData | None, covariates: list[str]) -> list[_Piece]:
+def _read_pieces(path: Path, request: _Request) -> list[_Piece]:
     files = run_files(path)
     # A small Parquet file can hold billions of rows, so its word is taken before any is read.
     _require_within_limit(sum(map(stated_rows, files)), path)
     pieces = []
     rows = 0
     for file in files:
-        for piece in _read_file(file, packed, covariates):
+        for piece in _read_file(file, request):
             rows += len(piece.columns["step"])
             _require_within_limit(rows, path)
             pieces.append(piece)
@@ -123,19 +138,19 @@ def _require_same_columns(pieces: list[_Piece]) -> None:
             raise MlpackError(f"{cause} ({listed})", remedy, piece.file)
 
 
-def _read_file(file: Path, packed: PackedData | None, covariates: list[str]) -> Iterator[_Piece]:
+def _read_file(file: Path, request: _Request) -> Iterator[_Piece]:
     # A crash can tear the last step that the recorder wrote.
     is_recorded = rank_in_name(file) is not None and (file.parent / MARKER).is_file()
     end = whole_steps_end(file) if is_recorded else None
     first_row = 0
-    for batch in read_batches(file, end, covariates):
-        yield _convert(batch, file=file, first_row=first_row, packed=packed, covariates=covariates)
+    extra = [*request.covariates, "source"] if request.is_blend else request.covariates
+    for batch in read_batches(file, end, extra):
+        yield _convert(batch, request, file=file, first_row=first_row)
         first_row += batch.num_rows
 
 
-def _convert(
-    batch: Batch, *, file: Path, first_row: int, packed: PackedData | None, covariates: list[str]
-) -> _Piece:
+def _convert(batch: Batch, request: _Request, *, file: Path, first_row: int) -> _Piece:
+    packed = request.packed
     stored = {
         name: StoredColumn(name=name, cells=cells, file=file, first_row=first_row)
         for name, cells in ragged.columns_of(batch).items()
@@ -151,7 +166,14 @@ def _convert(
     if named_rank is not None and "rank" not in columns:
         columns["rank"] = np.full(batch.num_rows, named_rank, np.int32)
 
-    for name in covariates:
+    if request.is_blend:
+        if "source" not in stored or "sample" not in stored:
+            cause = "the trace of a blend needs the columns sample and source"
+            remedy = "Record each sample's set as its place among `packed`, from 0."
+            raise MlpackError(cause, remedy, file)
+        columns["source"] = stored["source"].as_numbers()
+
+    for name in request.covariates:
         if name not in stored:
             remedy = "Record it for every sample, or leave it out of `covariates`."
             raise MlpackError(f"it has no column {brief(name)!r}", remedy, file)
@@ -178,6 +200,7 @@ def _convert(
     else:
         columns["pack"] = pack_numbers(stored["file"].cells, columns.pop("row"), packed, file)
         columns = one_row_per_sample(columns, packed)
+        offsets = columns.pop("offset", None)
     return _Piece(
         file=file,
         columns=columns,

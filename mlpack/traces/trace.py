@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from mlpack.arrays import Array
 from mlpack.errors import brief
 from mlpack.sequences.ragged import Column
 
-_COLUMNS = ("step", "sample", "epoch", "rank", "pack", "length", "offset", "file")
+_COLUMNS = ("step", "sample", "epoch", "rank", "pack", "length", "offset", "source", "file")
 _NAME_WIDTH_SHOWN = 60
 
 
@@ -34,6 +35,7 @@ class Trace:
     pack: Array | None = None
     length: Array | None = None
     offset: Array | None = None  # where a piece starts in its sequence
+    source: Array | None = None  # its set's place in a blend
     file: Array | None = None  # the stored file that a sample came from, as a place in `file_names`
     file_names: tuple[str, ...] = ()  # in natural order, without the folder that they share
     covariates: dict[str, Array] = field(default_factory=dict)
@@ -41,6 +43,8 @@ class Trace:
     # In Megatron's index cache, which has no steps, and whose epochs are shuffled together.
     index_epochs: int | None = None
     names: list[SampleNames] = field(default_factory=list)
+    # Where `sample` was changed to number the pieces of packed data: what each number stands for.
+    name_piece: Callable[[int], str] | None = None
 
     def take(self, rows: Array | slice) -> Trace:
         taken = {}
@@ -53,6 +57,8 @@ class Trace:
 
     def name_of(self, sample: int) -> str:
         """A sample as the user wrote it."""
+        if self.name_piece is not None:
+            return self.name_piece(sample)
         if sample < 0:
             for ids, text in self.names:
                 rows = np.flatnonzero(ids == sample)

@@ -15,6 +15,7 @@ from mlpack.sequences.layout import (
     MASKED_IDS,
     MASKED_LENGTHS,
     MASKED_POSITIONS,
+    PIECE_OFFSETS,
     SAMPLE_IDS,
     SEQ_LENGTHS,
     TOKENS,
@@ -23,10 +24,10 @@ from mlpack.sequences.layout import (
     has_masked_lm,
     is_usually_per_token,
 )
-from mlpack.training.pack_batch import Joined, PackBatch
+from mlpack.training.pack_batch import SOURCES, Joined, PackBatch
 from mlpack.training.pack_info import PackInfo
 
-_BOOKKEEPING = (TOKENS, SEQ_LENGTHS, SAMPLE_IDS, MASKED_LENGTHS)
+_BOOKKEEPING = (TOKENS, SEQ_LENGTHS, SAMPLE_IDS, MASKED_LENGTHS, PIECE_OFFSETS, SOURCES)
 
 
 class BatchColumns:

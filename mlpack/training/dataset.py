@@ -2,49 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset
 
-from mlpack.arrays import Array, offsets_from, ranges, starts_in_row
+from mlpack.arrays import Array
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, explaining_os_errors
-from mlpack.sequences.layout import (
-    MASKED_IDS,
-    MASKED_LENGTHS,
-    MASKED_POSITIONS,
-    SAMPLE_IDS,
-    SEQ_LENGTHS,
-    TOKENS,
-    Role,
-)
 from mlpack.sequences.targets import target_columns
-from mlpack.sources.packed import PackedData
+from mlpack.sources.blend import as_paths, open_sets
+from mlpack.training.blended_sets import BlendedSets
 from mlpack.training.cache import cache_root
-from mlpack.training.flat_arrays import (
-    MASKED_OFFSETS,
-    PACK_OFFSETS,
-    TARGETS,
-    TOKEN_OFFSETS,
-    cached_arrays,
-    open_arrays,
-)
-from mlpack.training.object_columns import ObjectColumns
-from mlpack.training.pack_batch import EMPTY, Joined, PackBatch
-from mlpack.training.served import as_objects
-
-_MAPPED = ("_arrays", "_objects")
-
-
-class OnlinePack(NamedTuple):
-    """An index for a pack that is not stored."""
-
-    number: int  # in this epoch
-    members: Array  # the stored places of its sequences
+from mlpack.training.pack_batch import EMPTY, PackBatch
+from mlpack.training.stored_set import OnlinePack, StoredSet
 
 
 class PackedDataset(Dataset):
@@ -53,134 +25,80 @@ class PackedDataset(Dataset):
     Item -1 is an empty row. The first use builds a memory-mapped cache under `cache_dir`, by
     default `~/.cache/mlpack`. Data in which no token is a target is refused, unless
     `require_targets` is false.
+
+    Several sets in `packed` stand one after another, for `PackSampler` to blend.
     """
 
     def __init__(
         self,
-        packed: PathLike,
+        packed: PathLike | Iterable[PathLike],
         *,
         cache_dir: PathLike | None = None,
         column: str | None = None,
         require_targets: bool = True,
     ) -> None:
-        with explaining_os_errors(packed):
-            data = PackedData(packed, column)
-            data.require_whole()
-            self._folder = cached_arrays(data, cache_root(cache_dir))
-        self._layout = data.layout
-        if require_targets and not self._has_targets():
-            cause = f"no token is a target, by {' and '.join(target_columns(data.layout))}"
-            remedy = "Correct the data, or pass `require_targets=False` if it is not for training."
-            raise MlpackError(cause, remedy, data.name)
-        self.max_length: int | None = None
-        self.max_per_pack: int | None = None
-        if data.manifest is not None:
-            self.max_length = data.manifest.max_length
-            self.max_per_pack = data.manifest.max_per_pack
-        elif not data.implied_limits.assumed:
-            self.max_length = data.implied_limits.max_length
-            self.max_per_pack = data.implied_limits.max_per_pack
+        paths = as_paths(packed)
+        with explaining_os_errors(*paths):
+            sets = [StoredSet(data, cache_root(cache_dir)) for data in open_sets(paths, column)]
+        for each in sets:
+            if require_targets and not each.has_targets():
+                cause = f"no token is a target, by {' and '.join(target_columns(each.layout))}"
+                remedy = (
+                    "Correct the data, or pass `require_targets=False` if it is not for training."
+                )
+                raise MlpackError(cause, remedy, each.name)
+        self._sets = sets
+        self._stored = sets[0] if len(sets) == 1 else BlendedSets(sets)
+        self.max_length = _loosest([each.max_length for each in sets])
+        self.max_per_pack = _loosest([each.max_per_pack for each in sets])
 
     @property
     def sequences(self) -> int:
-        return len(self._arrays[SAMPLE_IDS])
+        return sum(self.sequences_by_set)
 
     @property
     def ratio(self) -> float:
         """Sequences per pack."""
         return self.sequences / len(self)
 
+    @property
+    def packs_by_set(self) -> list[int]:
+        return [len(each) for each in self._sets]
+
+    @property
+    def sequences_by_set(self) -> list[int]:
+        return [len(each.ids) for each in self._sets]
+
     def stored_lengths(self) -> Array:
         """Each sequence's length, in stored order."""
-        return np.diff(self._arrays[TOKEN_OFFSETS]).astype(np.int32)
+        return _joined([each.lengths for each in self._sets])
 
     def stored_ids(self) -> Array:
         """Each sequence's sample id, in stored order."""
-        return self._arrays[SAMPLE_IDS]
+        return _joined([each.ids for each in self._sets])
 
     def __len__(self) -> int:
-        return len(self._arrays[PACK_OFFSETS]) - 1
+        return sum(self.packs_by_set)
 
     def __getitem__(self, index: int | OnlinePack) -> dict[str, Any]:
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[Any]) -> PackBatch:
-        """DataLoader calls this with a whole batch, which is fetched with one gather per column."""
-        arrays = self._arrays
-        numbers, members = self._members(indices)
-        lengths, tokens = _places_of(members, arrays[TOKEN_OFFSETS])
-        columns = {
-            SEQ_LENGTHS: Joined(lengths, members.offsets),
-            SAMPLE_IDS: _gather(arrays[SAMPLE_IDS], members),
-        }
-        for name in self._layout.columns:
-            if name not in arrays:  # it does not hold plain numbers
-                continue
-            if name in self._layout.per_token:
-                columns[name] = _gather(arrays[name], tokens)
-            elif name in self._layout.per_sequence:
-                columns[name] = _gather(arrays[name], members)
-        for name in self._objects.names:
-            columns[name] = self._object_column(name, members, tokens)
-        # Models and collators look for the tokens under their usual name.
-        columns[TOKENS] = columns[self._layout.tokens or TOKENS]
-        if self._layout.masked_lm:
-            columns |= self._masked_columns(members, lengths)
-        return PackBatch(numbers, columns)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A spawned worker maps the files again instead of receiving their content."""
-        return {name: value for name, value in vars(self).items() if name not in _MAPPED}
-
-    @cached_property
-    def _arrays(self) -> dict[str, Array]:
-        return open_arrays(self._folder)
-
-    @cached_property
-    def _objects(self) -> ObjectColumns:
-        return ObjectColumns(self._folder)
-
-    def _has_targets(self) -> bool:
-        has_classes = Role.LABELS.find(self._layout.per_sequence) is not None
-        return has_classes or TARGETS not in self._arrays or bool(self._arrays[TARGETS][0])
-
-    def _object_column(self, name: str, members: Joined, tokens: Joined) -> Joined:
-        values: list[Any] = self._objects.take(name, members.values)
-        if name in self._layout.per_token:
-            return Joined(as_objects(chain.from_iterable(values)), tokens.offsets)
-        return Joined(as_objects(values), members.offsets)
-
-    def _members(self, indices: Sequence[Any]) -> tuple[Array, Joined]:
-        """The packs' numbers, and the stored places of their sequences."""
-        if len(indices) and isinstance(indices[0], OnlinePack):
-            places = [pack.members for pack in indices]
-            offsets = offsets_from(np.array([len(own) for own in places]))
-            numbers = np.array([pack.number for pack in indices])
-            return numbers, Joined(np.concatenate(places), offsets)
-        numbers = np.asarray(indices, np.int64)
-        if len(numbers) and (numbers.min() < EMPTY or numbers.max() >= len(self)):
+        """DataLoader calls this with a whole batch."""
+        are_stored = len(indices) > 0 and not isinstance(indices[0], OnlinePack)
+        if are_stored and not EMPTY <= min(indices) <= max(indices) < len(self):
             raise IndexError(f"packs are numbered from 0 to {len(self) - 1}")
-        stored = self._arrays[PACK_OFFSETS]
-        sizes = np.where(numbers == EMPTY, 0, stored[numbers + 1] - stored[numbers])
-        return numbers, Joined(ranges(stored[numbers], sizes), offsets_from(sizes))
-
-    def _masked_columns(self, members: Joined, lengths: Array) -> dict[str, Joined]:
-        counts, slots = _places_of(members, self._arrays[MASKED_OFFSETS])
-        shifts = np.repeat(starts_in_row(lengths, members.offsets), counts)
-        positions = self._arrays[MASKED_POSITIONS][slots.values] + shifts
-        return {
-            MASKED_POSITIONS: Joined(positions, slots.offsets),
-            MASKED_IDS: _gather(self._arrays[MASKED_IDS], slots),
-            MASKED_LENGTHS: Joined(counts, members.offsets),
-        }
+        return self._stored.fetch(indices)
 
 
-def _places_of(members: Joined, stored_offsets: Array) -> tuple[Array, Joined]:
-    """How many values each member has, and where those are stored."""
-    starts = stored_offsets[members.values]
-    counts = stored_offsets[members.values + 1] - starts
-    return counts, Joined(ranges(starts, counts), offsets_from(counts)[members.offsets])
+def _loosest(limits: list[int | None]) -> int | None:
+    """None is a limit that is unknown, and 0 is none at all."""
+    known = [limit for limit in limits if limit is not None]
+    if len(known) < len(limits):
+        return None
+    return 0 if 0 in known else max(known)
 
 
-def _gather(stored: Array, places: Joined) -> Joined:
-    return Joined(stored[places.values], places.offsets)
+def _joined(arrays: list[Array]) -> Array:
+    """One may be mapped and large, so it is not copied."""
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

@@ -17,6 +17,7 @@ from mlpack.sequences import ragged
 from mlpack.sequences.faults import sound_sequences
 from mlpack.sequences.layout import (
     MASKED_POSITIONS,
+    PIECE_OFFSETS,
     SAMPLE_IDS,
     SEQ_LENGTHS,
     Layout,
@@ -107,6 +108,8 @@ def _build(data: PackedData, folder: Path) -> None:
         objects = ObjectWriter(folder, stack)
         targets = []
         writer.append(SAMPLE_IDS, data.index.ids)
+        if data.index.piece_offsets is not None:
+            writer.append(PIECE_OFFSETS, data.index.piece_offsets)
         for file in data.files:
             for row, packs in data.batches(file):
                 sequences = sound_sequences(packs, layout, file, row)

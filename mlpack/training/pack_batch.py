@@ -17,6 +17,7 @@ from mlpack.sequences.layout import PACK, SEQ_LENGTHS, changes_training, is_serv
 from mlpack.training.served import as_numbers, as_objects
 
 EMPTY = -1  # the number of a row that only pads a batch
+SOURCES = "blend_sources"  # in a blend, the column with each sequence's set
 
 
 class Joined(NamedTuple):

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from mlpack.arrays import Array, offsets_from, row_sums
-from mlpack.sequences.layout import IGNORED_LABEL, SAMPLE_IDS, SEQ_LENGTHS
-from mlpack.training.pack_batch import PackBatch
+from mlpack.sequences.layout import IGNORED_LABEL, PIECE_OFFSETS, SAMPLE_IDS, SEQ_LENGTHS
+from mlpack.training.pack_batch import SOURCES, PackBatch
 from mlpack.training.ranks import gather
 
 INFO = "packing"  # the key of the PackInfo in a batch
@@ -30,6 +30,8 @@ class PackInfo:
     loss_weights: Array | None = None  # per token; None unless some weight is stored
     # The stored numbers that the collator did not use, per token or per sequence.
     columns: Mapping[str, Array] = field(default_factory=dict)
+    offsets: Array | None = None  # in data that was split, where each piece starts
+    sources: Array | None = None  # in a blend, each sequence's set, within which its ids count
 
     @classmethod
     def of(cls, rows: PackBatch, labels: Array | None = None, **extras: Any) -> PackInfo:
@@ -48,12 +50,24 @@ class PackInfo:
             pack_ids=np.repeat(rows.packs, np.diff(offsets)),
             lengths=lengths,
             labels=label_counts,
+            offsets=_values_of(rows, PIECE_OFFSETS),
+            sources=_values_of(rows, SOURCES),
             **extras,
         )
+
+    @property
+    def trace_columns(self) -> dict[str, Array]:
+        """What a trace needs besides the ids, the packs and the lengths."""
+        columns = {"offset": self.offsets, "source": self.sources}
+        return {name: values for name, values in columns.items() if values is not None}
 
     def token_weights(self) -> torch.Tensor:
         """For each real token, 1 over its sequence's labels, so that sequences weigh alike."""
         return torch.from_numpy(np.repeat(1 / np.maximum(self.labels, 1), self.lengths))
+
+
+def _values_of(rows: PackBatch, name: str) -> Array | None:
+    return rows.columns[name].values if name in rows.columns else None
 
 
 class StepCounts(NamedTuple):

@@ -2,69 +2,23 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch.distributed as dist
 from torch.utils.data import Sampler
 
-from mlpack.arrays import Array
 from mlpack.errors import MlpackError, require_range
-from mlpack.packing.problem import Packs
 from mlpack.seeds import seed_or_fresh
 from mlpack.traces.order import permutation, places_of_rank, steps_in_epoch
-from mlpack.training.dataset import OnlinePack, PackedDataset
-from mlpack.training.pack_batch import EMPTY
+from mlpack.traces.pack_order import PackOrder
+from mlpack.training.dataset import PackedDataset
+from mlpack.training.epoch_orders import EpochOrder, OnlineOrder, StoredOrder
 from mlpack.training.ranks import from_first_rank, is_distributed, rank_and_size, require_agreement
 
 _STATE_VERSION = 1
 _MAX_WINDOW = 1 << 16  # each sequence may search the whole window
-
-
-@dataclass(frozen=True)
-class _StoredOrder:
-    """One epoch of stored packs."""
-
-    packs: Array
-
-    def __len__(self) -> int:
-        return len(self.packs)
-
-    def at(self, places: Array) -> list[int]:
-        """What to fetch for each place. One past the end of the epoch gets an empty pack."""
-        packs = self.packs[places.clip(max=len(self) - 1)]
-        return np.where(places < len(self), packs, EMPTY).tolist()
-
-    def checksum(self, sample_ids: Array) -> int:
-        return zlib.crc32(self.packs.data, zlib.crc32(sample_ids.data))
-
-
-@dataclass(frozen=True)
-class _OnlineOrder:
-    """One epoch of packs that were made for it. Their ids are places in the stored data."""
-
-    packs: Packs
-
-    def __len__(self) -> int:
-        return len(self.packs.offsets) - 1
-
-    def at(self, places: Array) -> list[OnlinePack]:
-        numbers = np.where(places < len(self), places, EMPTY).tolist()
-        starts = self.packs.offsets[places.clip(max=len(self))]
-        stops = self.packs.offsets[(places + 1).clip(max=len(self))]
-        return [
-            OnlinePack(number, self.packs.ids[start:stop])
-            for number, start, stop in zip(numbers, starts, stops, strict=True)
-        ]
-
-    def checksum(self, sample_ids: Array) -> int:
-        return zlib.crc32(self.packs.offsets.data, zlib.crc32(sample_ids[self.packs.ids].data))
-
-
-_Order = _StoredOrder | _OnlineOrder
 
 
 class PackSampler(Sampler[list]):
@@ -73,6 +27,9 @@ class PackSampler(Sampler[list]):
     Rank and size are those of the data-parallel `group`, by default the world, unless `rank` and
     `ranks` say. Every process of `seed_group`, by default the world, must build its sampler, since
     they agree on the seed.
+
+    A data set of several sets is blended. `weights` are their shares of the packs, and by default
+    each set counts by its size.
     """
 
     def __init__(
@@ -86,6 +43,7 @@ class PackSampler(Sampler[list]):
         ranks: int | None = None,
         group: dist.ProcessGroup | None = None,
         seed_group: dist.ProcessGroup | None = None,
+        weights: Iterable[float] | None = None,
     ) -> None:
         require_range("`packs_per_batch`", packs_per_batch, 1)
         require_range("`accumulation`", accumulation, 1)
@@ -96,6 +54,7 @@ class PackSampler(Sampler[list]):
         self._given_seed = seed
         self._seed_group = seed_group
         self.seed = self._choose_seed()
+        self._stored = PackOrder(dataset.packs_by_set, weights)
 
         self.epoch = 0
         self._epoch_start = 0  # optimizer steps in earlier epochs
@@ -103,7 +62,7 @@ class PackSampler(Sampler[list]):
         self.consumed: int | None = 0  # batches since then; None while only the caller knows
         self._ran_out = False  # the last pass gave out all its batches
         self._moves_on = False  # to the next epoch, without waiting for `set_epoch`
-        self._last_order: dict[tuple[int, int], _Order] = {}  # by seed and epoch
+        self._last_order: dict[tuple[int, int], EpochOrder] = {}  # by seed and epoch
         require_agreement({"seed": self.seed, **self._settings()}, seed_group)
 
     @property
@@ -114,7 +73,10 @@ class PackSampler(Sampler[list]):
     @property
     def ratio(self) -> float:
         """Sequences per pack, in this epoch."""
-        return self.dataset.sequences / self._packs_in(self.epoch)
+        if not self._stored.is_blend:
+            return self.dataset.sequences / self._packs_in(self.epoch)
+        ratios = np.divide(self.dataset.sequences_by_set, self.dataset.packs_by_set)
+        return float(ratios @ self._stored.shares)
 
     @property
     def batch_size(self) -> float:
@@ -239,14 +201,19 @@ class PackSampler(Sampler[list]):
         if self._given_seed is not None:
             expected["seed"] = self._given_seed
         for name, value in expected.items():
-            if state[name] != value:
-                cause = f"{name} is {value}, but was {state[name]} in the saved run"
+            saved = state.get(name, 0)  # the first release had no weights
+            if saved != value and name == "weights":
+                raise MlpackError(
+                    "the saved run blended other sets or `weights`", "Resume with the same."
+                )
+            if saved != value:
+                cause = f"{name} is {value}, but was {saved} in the saved run"
                 raise MlpackError(cause, "Resume with the same.")
 
     def _steps_in(self, epoch: int) -> int:
         return steps_in_epoch(self._packs_in(epoch), self.packs_per_step)
 
-    def _order(self, epoch: int) -> _Order:
+    def _order(self, epoch: int) -> EpochOrder:
         key = (self.seed, epoch)
         if key not in self._last_order:
             self._last_order = {key: self._make_order(epoch)}
@@ -263,13 +230,14 @@ class PackSampler(Sampler[list]):
             "packs_per_step": self.packs_per_step,
             "sequences": self.dataset.sequences,
             "window": 0,
+            "weights": self._stored.weights_checksum,
         }
 
     def _packs_in(self, epoch: int) -> int:
-        return len(self.dataset)
+        return self._stored.packs_in(epoch)
 
-    def _make_order(self, epoch: int) -> _Order:
-        return _StoredOrder(permutation(len(self.dataset), self.seed, epoch))
+    def _make_order(self, epoch: int) -> EpochOrder:
+        return StoredOrder(self._stored, self.seed, epoch)
 
 
 class OnlinePackSampler(PackSampler):
@@ -289,6 +257,9 @@ class OnlinePackSampler(PackSampler):
         window: int = 64,
         **options: Any,
     ) -> None:
+        if len(dataset.packs_by_set) > 1:
+            cause = "a blend mixes stored packs, and this sampler makes new ones"
+            raise MlpackError(cause, "Use PackSampler, or give one set.")
         self._lengths = dataset.stored_lengths()
         longest = int(self._lengths.max())
         if max_per_pack is None:
@@ -311,7 +282,7 @@ class OnlinePackSampler(PackSampler):
     def _packs_in(self, epoch: int) -> int:
         return len(self._order(epoch))
 
-    def _make_order(self, epoch: int) -> _Order:
+    def _make_order(self, epoch: int) -> EpochOrder:
         from mlpack.packing.window import pack_as_they_come  # numba takes time to load
 
         packs = pack_as_they_come(
@@ -321,4 +292,4 @@ class OnlinePackSampler(PackSampler):
             max_per_pack=self.max_per_pack,
             window=self.window,
         )
-        return _OnlineOrder(packs)
+        return OnlineOrder(packs)

@@ -45,6 +45,7 @@ class SamplerTrace:
             epoch=current.epoch,
             packs=info.pack_ids,
             lengths=info.lengths,
+            columns=info.trace_columns,
         )
         current.batches += 1
         self._next_step = current.next_step

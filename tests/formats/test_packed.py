@@ -30,7 +30,9 @@ def small():
     return rows, write_rows("small.parquet", rows)
 
 
-@pytest.mark.parametrize("name", FormatName)
+@pytest.mark.parametrize(
+    "name", [name for name in FormatName if name != "nemo"]
+)  # it holds no BERT
 def test_pack_then_unpack_is_exact_and_every_command_works(bert, name):
     mlpack.pack(bert, "out", format=name, shards=4)
     mlpack.unpack("out", "back")

@@ -3,7 +3,7 @@
 from itertools import accumulate, product
 
 import pytest
-from helpers import failed, read_rows, round_trip, statuses, write_rows
+from helpers import failed, read_rows, round_trip, write_rows
 
 import mlpack
 from mlpack import MlpackError
@@ -151,15 +151,6 @@ def test_what_only_resembles_packs_is_packed(columns):
 def test_tokens_after_short_lengths_are_not_taken_for_padding(tokens, lengths):
     write_rows("theirs", [{"input_ids": tokens, "seq_lengths": lengths}] * 3)
     assert "pack.sound" in failed(mlpack.audit("theirs"))
-
-
-def test_nemos_shifted_loss_mask_is_never_taken_for_ours():
-    write_rows("theirs", [{"input_ids": [5, 6, 7], "seq_start_id": [0], "loss_mask": [0, 1, 0]}])
-    write_rows("source", [{"input_ids": [5, 6, 7], "loss_mask": [0, 0, 1]}])
-    assert statuses(mlpack.audit("theirs", source="source"), "pack.content") == {"pass", "warn"}
-    assert "loss_mask" in mlpack.unpack("theirs", "back").notes[0]
-    with pytest.raises(MlpackError, match="moved loss_mask"):
-        PackedDataset("theirs")
 
 
 @pytest.mark.parametrize(

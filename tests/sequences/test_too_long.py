@@ -15,18 +15,22 @@ from mlpack.sequences.too_long import TooLongPolicy
 def test_the_plan_and_the_rows_agree_with_a_plain_loop(lengths, action, drop_empty):
     offsets = np.cumsum([0, *lengths])
     batch = ragged.batch_of({"ids": ragged.join(np.arange(offsets[-1]), offsets)})
-    expected = {}
+    expected = []
+    planned = []
     for origin, tokens in enumerate(batch["ids"].to_pylist()):
-        if (drop_empty and not tokens) or (action == "drop" and len(tokens) > 5):
+        if (drop_empty and not tokens) or (action == "drop" and len(tokens) > 3):
+            planned.append(0)
             continue
-        expected[origin] = tokens[:5] if action == "truncate" else tokens
+        pieces = [tokens[:3] if action == "truncate" else tokens]
+        if action == "split" and tokens:
+            pieces = [tokens[start : start + 3] for start in range(0, len(tokens), 3)]
+        expected += [(origin, piece) for piece in pieces]
+        planned += map(len, pieces)
 
-    policy = TooLongPolicy(5, action, drop_empty=drop_empty)
+    policy = TooLongPolicy(3, action, drop_empty=drop_empty)
     fitted = policy.apply(batch, Layout("ids", per_token=("ids",)))
-    assert dict(zip(fitted.origins, fitted.sequences["ids"].to_pylist(), strict=True)) == expected
-    planned = np.array(lengths)
-    policy.fit_lengths(planned)
-    assert planned.tolist() == [len(expected.get(origin, ())) for origin in range(len(lengths))]
+    assert list(zip(fitted.origins, fitted.sequences["ids"].to_pylist(), strict=True)) == expected
+    assert policy.planned_lengths(np.array(lengths)).tolist() == planned
 
 
 def test_long_bert_examples_keep_their_sep_and_are_counted():

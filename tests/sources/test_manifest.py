@@ -56,7 +56,7 @@ def test_an_output_that_lacks_a_setting_is_still_done():
         (lambda document: document.pop("packs"), "'packs' is a required"),
         (lambda document: document.update(dropped_empty="x"), r"\$\.dropped_empty"),
         (lambda document: document["settings"].update(per_token=3), r"\$\.settings\.per_token"),
-        (lambda document: document.update(format_version=2), "Upgrade mlpack"),
+        (lambda document: document.update(format_version=99), "Upgrade mlpack"),
     ],
 )
 def test_a_damaged_manifest_names_the_key(edit, expected):

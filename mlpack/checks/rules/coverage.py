@@ -143,7 +143,7 @@ def _judge_packs(run: Run) -> Outcome:
     return passed("every traced pack is a real pack, whole")
 
 
-@check("unbroken_steps")
+@check("unbroken_steps", of_steps=True)
 def unbroken_steps(experiment: Experiment) -> Outcomes:
     def judge(run: Run) -> Outcome:
         if run.step_gap is None:

@@ -22,13 +22,16 @@ class Check:
     thresholds: frozenset[str]
     takes_schedules: bool
     is_official: bool
+    is_of_steps: bool
 
 
 # Filled as the rule modules are imported. `mlpack.checks.catalogue` imports them all.
 REGISTERED: dict[str, Check] = {}
 
 
-def check(name: str, *, official: bool = False) -> Callable[[CheckFunction], CheckFunction]:
+def check(
+    name: str, *, official: bool = False, of_steps: bool = False
+) -> Callable[[CheckFunction], CheckFunction]:
     """Register a check. Users' rule files hold `name`, so it never changes once released.
 
         @check("claimed_ratio")
@@ -38,7 +41,8 @@ def check(name: str, *, official: bool = False) -> Callable[[CheckFunction], Che
     keyword-only parameters are its thresholds, whose values come from the rule file. One that is
     named `schedules` gets the rule's evaluation schedules instead.
 
-    An `official` check is part of what the official checkers decide.
+    An `official` check is part of what the official checkers decide. One `of_steps` judges a
+    run's steps and not its samples, so it takes a blend whole, and not set by set.
     """
 
     def register(function: CheckFunction) -> CheckFunction:
@@ -51,6 +55,7 @@ def check(name: str, *, official: bool = False) -> Callable[[CheckFunction], Che
             thresholds=frozenset(thresholds) - {"schedules"},
             takes_schedules="schedules" in thresholds,
             is_official=official,
+            is_of_steps=of_steps,
         )
         return function
 

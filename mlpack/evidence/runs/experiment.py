@@ -73,10 +73,10 @@ def measure_experiment(
     for trace in traces:
         runs.append(measure_run(trace, len(runs), population, finished_epochs))
         del trace  # before the next one is read
-    return Experiment(_with_short_labels(runs), population, batch_size, packing or PackedFacts())
+    return Experiment(with_short_labels(runs), population, batch_size, packing or PackedFacts())
 
 
-def _with_short_labels(runs: list[Run]) -> tuple[Run, ...]:
+def with_short_labels(runs: list[Run]) -> tuple[Run, ...]:
     """Label each run by the part of its path that tells it from the others."""
     if not runs:
         return ()

@@ -39,14 +39,16 @@ class Population:
 
     @classmethod
     def of_packs(cls, index: PackIndex) -> Population:
+        """In data that was split, the ids are the numbers of the pieces."""
+        ids = index.ids if index.pieces is None else index.pieces.stored_numbers()
         sizes = np.diff(index.offsets).astype(np.int32)
-        id_count = int(index.ids.max(initial=0)) + 1
+        id_count = int(ids.max(initial=0)) + 1
         pack_of = np.full(id_count, _NO_PACK, np.int32)
-        pack_of[index.ids] = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        pack_of[ids] = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
         length_of = np.zeros(id_count, np.int32)
-        length_of[index.ids] = index.lengths
+        length_of[ids] = index.lengths
         return cls(
-            size=len(index.ids),
+            size=len(ids),
             packs=RealPacks(pack_of, length_of, sizes),
             histogram=Histogram.of(index.lengths),
             stored_lengths=index.lengths,

@@ -72,10 +72,11 @@ def load(path: PathLike) -> Array:
 def holds_tokens(head: bytes) -> bool:
     """A single column is one of lengths, since no data set has one token in every sequence."""
     try:
-        shape = _parse_header(io.BytesIO(head)).shape
+        header = _parse_header(io.BytesIO(head))
     except ValueError:
         return False
-    return len(shape) == 2 and shape[1] > 1
+    is_matrix = len(header.shape) == 2 and header.shape[1] > 1
+    return is_matrix or header.dtype.hasobject  # pickled rows are claimed, to be refused
 
 
 def parts(path: str) -> list[Part]:

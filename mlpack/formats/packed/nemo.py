@@ -54,7 +54,7 @@ class NemoFormat(Format):
 
     def recognises(self, columns: Collection[str]) -> bool:
         """Others' files have no ids, may be padded, and are read by their mark."""
-        return NEMO_STARTS in columns and SAMPLE_IDS in columns
+        return NEMO_STARTS in columns and SAMPLE_IDS in columns and SEQ_LENGTHS not in columns
 
     def require_storable(self, contents: Contents) -> None:
         layout = contents.layout

@@ -17,7 +17,7 @@ _MIN_NOISE_SHOWN = 0.0005  # less would print as 0.0%
 _MAX_DECIMALS = 6  # in the batch size that is advised
 
 
-@check("declared_size")
+@check("declared_size", of_steps=True)
 def declared_size(
     experiment: Experiment, *, tolerance: float, standard_errors: float, most_noise: float
 ) -> Outcomes:
@@ -107,7 +107,7 @@ def _describe(sizes: StepSizes) -> str:
     )
 
 
-@check("factor_of_two")
+@check("factor_of_two", of_steps=True)
 def factor_of_two(experiment: Experiment, *, tolerance: float) -> Outcomes:
     packs_per_step = [run.packs_per_step for run in experiment.runs if run.packs_per_step]
     if packs_per_step and experiment.batch_size:

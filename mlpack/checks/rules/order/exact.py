@@ -20,7 +20,7 @@ from mlpack.evidence.runs.passes import Pass
 _MAX_TWINS_TRIED = 8
 
 
-@check("consumed")
+@check("consumed", of_steps=True)
 def trace_is_no_plan(experiment: Experiment) -> Outcomes:
     for run in experiment.runs:
         if run.planned:

@@ -1,0 +1,77 @@
+"""Several sets of packed data that a run mixes, and their weights."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+from mlpack.errors import MlpackError, brief
+from mlpack.files import PathLike
+from mlpack.places import real_name
+from mlpack.sources.packed import PackedData
+
+MAX_SETS = 1000
+_MIN_SHARE = 1e-6
+
+
+def as_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    """One path may be given bare."""
+    if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable):
+        return [paths]
+    return list(paths)
+
+
+def open_sets(packed: PathLike | Iterable[PathLike], column: str | None = None) -> list[PackedData]:
+    """For those who use the data rather than judge it."""
+    paths = as_paths(packed)
+    if not 1 <= len(paths) <= MAX_SETS:
+        raise MlpackError(f"{len(paths):,} sets were given", f"Give 1 to {MAX_SETS:,}.")
+    sets = [PackedData(path, column) for path in paths]
+    for data in sets:
+        data.require_whole()
+    require_blendable(sets)
+    return sets
+
+
+def require_blendable(sets: Sequence[PackedData]) -> None:
+    places = [real_name(data.place) for data in sets]
+    for number, data in enumerate(sets):
+        if places[number] in places[:number]:
+            remedy = "Give it once, with the sum of its weights."
+            raise MlpackError("this set is in the blend twice", remedy, data.name)
+    for first, second in combinations(sets, 2):
+        ours, theirs = (data.manifest and data.manifest.tokenizer for data in (first, second))
+        if ours and theirs and ours.vocabulary_sha256 != theirs.vocabulary_sha256:
+            cause = (
+                f"its tokenizer, {brief(theirs.name)}, has another vocabulary than that of "
+                f"{first.name}, {brief(ours.name)}"
+            )
+            raise MlpackError(cause, "Prepare all the sets with one tokenizer.", second.name)
+
+
+def notes_on_tokenizers(sets: Sequence[PackedData]) -> list[str]:
+    unknown = [data.name for data in sets if not (data.manifest and data.manifest.tokenizer)]
+    if len(sets) == 1 or not unknown:
+        return []
+    return [f"No tokenizer is recorded for {', '.join(unknown)}, so that was not compared."]
+
+
+def shares_of(weights: Iterable[float], sets: int) -> list[float]:
+    """The weights, scaled to a sum of 1."""
+    remedy = "Give each set a number above 0, such as 0.7 and 0.3."
+    try:
+        numbers = [float(weight) for weight in weights]
+    except (TypeError, ValueError):
+        raise MlpackError(f"`weights` is {brief(weights)}", remedy) from None
+    if len(numbers) != sets:
+        raise MlpackError(f"`weights` has {len(numbers):,} numbers for {sets:,} sets", remedy)
+    total = sum(numbers)
+    for weight in numbers:
+        if not 0 < weight <= total < math.inf:
+            raise MlpackError(f"`weights` holds {weight:g}", remedy)
+        if weight < _MIN_SHARE * total:
+            cause = f"the weight {weight:g} is under a millionth of all"
+            raise MlpackError(cause, "Raise it, or leave that set out.")
+    return [weight / total for weight in numbers]

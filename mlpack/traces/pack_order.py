@@ -1,0 +1,111 @@
+"""The order in which a run takes stored packs, from one set or from a blend of several.
+
+A blend is one endless stream, and epochs only cut it. Each set's packs are evenly spaced in it, so
+its share holds over any stretch. A pass through a set may therefore span two epochs.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from mlpack.arrays import Array, offsets_from, ranges, run_offsets
+from mlpack.seeds import pass_generator
+from mlpack.sources.blend import shares_of
+from mlpack.traces.order import permutation
+
+_PARTS = 10**9  # weights become whole numbers of these, so that ties are exact on every platform
+
+
+class _Pass(NamedTuple):
+    seed: int
+    source: int
+    number: int
+
+
+class PackOrder:
+    """Packs are numbered through all the sets. Without `weights`, each counts by its packs."""
+
+    def __init__(self, sizes: Sequence[int], weights: Iterable[float] | None) -> None:
+        self.sizes = list(sizes)
+        self.first_packs = offsets_from(np.array(sizes))
+        self.parts = self.sizes
+        if weights is not None:
+            self.parts = [round(share * _PARTS) for share in shares_of(weights, len(sizes))]
+        self.shares = np.array(self.parts) / sum(self.parts)
+        # A set's pack `k` is due at the time (k + 1) / part. These are when each set is through.
+        self._pass_times = list(map(Fraction, self.sizes, self.parts))
+        self._permutations: dict[int, tuple[_Pass, Array]] = {}  # each set's latest
+
+    @property
+    def is_blend(self) -> bool:
+        return len(self.sizes) > 1
+
+    @property
+    def weights_checksum(self) -> int:
+        """0 for a single set."""
+        return zlib.crc32(repr([self.sizes, self.parts]).encode()) if self.is_blend else 0
+
+    def packs_in(self, epoch: int) -> int:
+        return self._start_of(epoch + 1) - self._start_of(epoch)
+
+    def packs(self, seed: int, epoch: int, start: int, stop: int) -> Array:
+        """Those at these places of the epoch."""
+        if not self.is_blend:
+            return self._permutation(_Pass(seed, 0, epoch))[start:stop]
+        first = self._start_of(epoch)
+        stop = min(stop, self.packs_in(epoch))
+        sources, turns = self._stream(first + min(start, stop), first + stop)
+        packs = np.empty(len(sources), np.int64)
+        for source in np.unique(sources).tolist():
+            is_own = sources == source
+            packs[is_own] = self.first_packs[source] + self._packs_of(seed, source, turns[is_own])
+        return packs
+
+    def sources_of(self, packs: Array) -> Array:
+        return np.searchsorted(self.first_packs, packs, "right") - 1
+
+    def _start_of(self, epoch: int) -> int:
+        """An epoch ends with the pass of the set that takes longest."""
+        time = epoch * max(self._pass_times)
+        return sum(int(time * part) for part in self.parts)
+
+    def _stream(self, start: int, stop: int) -> tuple[Array, Array]:
+        """For each of these places, the set, and how many packs that set has given before."""
+        # No set is a whole pack ahead of its share, and none is further behind than there are sets.
+        passed = np.floor((start - 1) * self.shares).astype(np.int64).clip(0)
+        counts = np.ceil((stop + len(self.sizes)) * self.shares).astype(np.int64) - passed
+        # In a tie the slowest set goes last, since the epoch ends with its pack.
+        by_pace = np.argsort(np.array(self._pass_times, float), kind="stable")
+        sources = np.repeat(by_pace, counts[by_pace])
+        turns = ranges(passed[by_pace], counts[by_pace])
+        order = np.argsort((turns + 1) / np.array(self.parts)[sources], kind="stable")
+        wanted = order[start - passed.sum() : stop - passed.sum()]
+        return sources[wanted], turns[wanted]
+
+    def _packs_of(self, seed: int, source: int, turns: Array) -> Array:
+        passes, places = np.divmod(turns, self.sizes[source])
+        starts = run_offsets(passes)[:-1]
+        by_pass = zip(passes[starts].tolist(), np.split(places, starts[1:]), strict=True)
+        return np.concatenate(
+            [self._permutation(_Pass(seed, source, number))[own] for number, own in by_pass]
+        )
+
+    def _permutation(self, wanted: _Pass) -> Array:
+        latest, order = self._permutations.get(wanted.source, (None, np.zeros(0)))
+        if latest != wanted:
+            order = self._shuffled(wanted)
+            self._permutations[wanted.source] = (wanted, order)
+        return order
+
+    def _shuffled(self, wanted: _Pass) -> Array:
+        size = self.sizes[wanted.source]
+        if not self.is_blend:
+            return permutation(size, wanted.seed, wanted.number)
+        order = np.arange(size, dtype=np.int32)
+        pass_generator(wanted.seed, wanted.source, wanted.number).shuffle(order)
+        return order

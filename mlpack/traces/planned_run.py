@@ -1,0 +1,111 @@
+"""The rows of the trace that a run with a given order will leave."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlpack.arrays import Array, ranges
+from mlpack.sequences import ragged
+from mlpack.sequences.ragged import Batch
+from mlpack.sources.packed import PackIndex
+from mlpack.traces.order import step_and_rank, steps_in_epoch
+from mlpack.traces.pack_order import PackOrder
+
+_PACKS_PER_BATCH = 1 << 18  # bounds the memory, however long the run
+
+
+@dataclass
+class Dealt:
+    """What a run takes from one set."""
+
+    packs: int = 0
+    sequences: int = 0
+    tokens: int = 0
+
+
+class PlannedRun:
+    """It ends at `epochs` or `steps`, whichever comes first; with neither, after one epoch."""
+
+    def __init__(
+        self,
+        indexes: list[PackIndex],
+        order: PackOrder,
+        *,
+        seed: int,
+        ranks: int,
+        packs_per_step: int,
+        epochs: int | None,
+        steps: int | None,
+    ) -> None:
+        self.order = order
+        self._indexes = indexes
+        self._seed = seed
+        self._ranks = ranks
+        self._packs_per_step = packs_per_step
+        self._max_epochs = epochs or (None if steps else 1)
+        self._max_steps = steps
+        # These grow as `batches` is read.
+        self.epochs = 0
+        self.steps = 0
+        self.dealt = [Dealt() for _ in indexes]
+
+    @property
+    def batch_size(self) -> float:
+        """The sequences in a full step, on average."""
+        packs = min(self._packs_per_step, self.order.packs_in(0))
+        shares = zip(self.order.shares.tolist(), self._indexes, strict=True)
+        return sum(packs * share * len(index.ids) / index.packs for share, index in shares)
+
+    def batches(self) -> Iterator[Batch]:
+        while self.epochs != self._max_epochs and self.steps != self._max_steps:
+            packs = self.order.packs_in(self.epochs)
+            if self._max_steps is not None:
+                packs = min(packs, (self._max_steps - self.steps) * self._packs_per_step)
+            for start in range(0, packs, _PACKS_PER_BATCH):
+                yield self._rows(start, min(start + _PACKS_PER_BATCH, packs))
+            self.steps += steps_in_epoch(packs, self._packs_per_step)
+            self.epochs += 1
+
+    def _rows(self, start: int, stop: int) -> Batch:
+        """A row for each sequence of the packs at these places of the current epoch."""
+        packs = self.order.packs(self._seed, self.epochs, start, stop).astype(np.int64)
+        sources = self.order.sources_of(packs)
+        by_source = []
+        for source in np.unique(sources).tolist():
+            own = np.flatnonzero(sources == source)
+            own_packs = packs[own] - self.order.first_packs[source]
+            by_source.append(self._columns_of(source, own_packs, places=start + own))
+        columns = {name: np.concatenate([own[name] for own in by_source]) for name in by_source[0]}
+        if len(by_source) > 1:
+            order = np.argsort(columns["place"], kind="stable")
+            columns = {name: values[order] for name, values in columns.items()}
+
+        step, rank = step_and_rank(columns.pop("place"), self._ranks, self._packs_per_step)
+        when = {"step": self.steps + step, "epoch": np.full(len(step), self.epochs), "rank": rank}
+        return ragged.batch_of(when | columns)
+
+    def _columns_of(self, source: int, packs: Array, *, places: Array) -> dict[str, Array]:
+        index = self._indexes[source]
+        sizes = index.offsets[packs + 1] - index.offsets[packs]
+        members = ranges(index.offsets[packs], sizes)
+        columns = {
+            "place": np.repeat(places, sizes),
+            "pack": np.repeat(packs, sizes),
+            "sample": index.ids[members].astype(np.int64),
+            "length": index.lengths[members].astype(np.int64),
+        }
+        if index.piece_offsets is not None:
+            columns["offset"] = index.piece_offsets[members].astype(np.int64)
+        elif any(other.piece_offsets is not None for other in self._indexes):
+            columns["offset"] = np.zeros(len(members), np.int64)
+        if self.order.is_blend:
+            columns["source"] = np.full(len(members), source)
+
+        dealt = self.dealt[source]
+        dealt.packs += len(packs)
+        dealt.sequences += len(members)
+        dealt.tokens += int(columns["length"].sum())
+        return columns
