@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from mlpack.pipeline.assignment import Assignment
 from mlpack.pipeline.limits import policy_for, require_valid_options
 from mlpack.pipeline.placement import Placement, make_placement
 from mlpack.pipeline.record import notes_on_sequences
+from mlpack.pipeline.resources import usable_cores
 from mlpack.pipeline.scatter import conform
 from mlpack.pipeline.survey import survey_rows
 from mlpack.results import share_lost
@@ -78,7 +80,7 @@ def pack_dataset(
             yield fitted
 
     blocks = _blocks(Stacked(fitted_batches()), assignment, placement, survey.layout)
-    table = pa.Table.from_batches(list(blocks))
+    table = pa.Table.from_batches(blocks)
     notes = notes_on_sequences(survey, placement, without_target=without_target)
     for note in (*notes, *_notes_on_loss(placement)):
         warnings.warn(note, stacklevel=2)
@@ -87,13 +89,17 @@ def pack_dataset(
 
 def _blocks(
     sequences: Stacked, assignment: Assignment, placement: Placement, layout: Layout
-) -> Iterator[Batch]:
+) -> list[Batch]:
     row_of_id = np.cumsum(assignment.lengths > 0) - 1  # a dropped sequence has no row
-    for shard in range(placement.shards):
-        for packs in placement.blocks(shard):
-            members = sequences.take(row_of_id[assignment.ids[assignment.places(packs)]])
-            rows = assignment.rows(packs, members, layout)
-            yield cast(rows, with_plain_lists(rows.schema))
+
+    def block(packs: range) -> Batch:
+        members = sequences.take(row_of_id[assignment.ids[assignment.places(packs)]])
+        rows = assignment.rows(packs, members, layout)
+        return cast(rows, with_plain_lists(rows.schema))
+
+    blocks = [packs for shard in range(placement.shards) for packs in placement.blocks(shard)]
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(pool.map(block, blocks))
 
 
 def _notes_on_loss(placement: Placement) -> list[str]:

@@ -211,12 +211,14 @@ def take(batch: Batch, rows: Array) -> Batch:
     """Like `batch.take`, but lists of numbers are copied by the row and not by the value."""
     taken = {}
     for name, column in columns_of(batch).items():
-        if pa.types.is_large_list(column.type) and not column.null_count:
+        is_plain = pa.types.is_list(column.type)
+        if (is_plain or pa.types.is_large_list(column.type)) and not column.null_count:
             values, offsets = split(column)
             starts = offsets[rows]
             lists = cut(values, starts, offsets[rows + 1] - starts)
             # The type keeps the name of its inner field. A cast would spoil lists of nulls.
-            taken[name] = pa.LargeListArray.from_arrays(lists.offsets, lists.values, column.type)
+            own_offsets = lists.offsets.cast(pa.int32()) if is_plain else lists.offsets
+            taken[name] = type(column).from_arrays(own_offsets, lists.values, column.type)
         else:
             taken[name] = column.take(to_arrow(rows))
     return batch_of(taken)

@@ -15,7 +15,7 @@ from mlpack.arrays import Array, offsets_from
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 
-_CHUNK_BYTES = 256 << 20  # a `take` visits every chunk, so they are few
+_CHUNK_BYTES = 1536 << 20  # under Arrow's limit; taking from several chunks costs more copies
 
 
 class Stacked:

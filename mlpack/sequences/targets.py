@@ -54,16 +54,16 @@ def _is_target(rows: Batch, layout: Layout) -> Array | None:
         values, own_offsets = ragged.split(rows.column(name))
         if not np.array_equal(own_offsets, offsets):
             return None
-        for no_target in _NO_LABEL if name in Role.LABELS.value else (0,):
-            is_target &= _differs_from(values, no_target)
+        is_target &= _differs_from(values, _NO_LABEL if name in Role.LABELS.value else (0,))
     return is_target
 
 
-def _differs_from(values: Column, no_target: int) -> Array:
+def _differs_from(values: Column, no_targets: tuple[int, ...]) -> Array:
     """A null is no target either."""
     differs = np.ones(len(values), bool)
     if ragged.is_number(values.type):
-        differs = ragged.to_numpy(values) != no_target
+        for no_target in no_targets:
+            differs &= ragged.to_numpy(values) != no_target
     if values.null_count:
         differs &= ragged.is_present(values)
     return differs

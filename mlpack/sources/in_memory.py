@@ -75,7 +75,9 @@ def _dataset_batches(dataset: Any) -> Iterator[Batch] | list[Batch]:
 
 
 def _chosen_rows(batches: list[Batch], rows: Array) -> Iterator[Batch]:
-    order = np.argsort(rows)
-    ascending = Stacked(take_ascending(batches, rows[order]))
-    blocks = min(len(rows), 1 + ascending.nbytes // BATCH_BYTES)
-    return map(ascending.take, np.array_split(np.argsort(order), blocks))
+    if 2 * len(rows) < sum(map(len, batches)):  # the rows that are left out are never read
+        distinct_rows, rows = np.unique(rows, return_inverse=True)
+        batches = list(take_ascending(batches, distinct_rows))
+    stacked = Stacked(batches)
+    blocks = min(len(rows), 1 + stacked.nbytes // BATCH_BYTES)
+    return map(stacked.take, np.array_split(rows, blocks))

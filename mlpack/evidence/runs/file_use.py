@@ -96,11 +96,9 @@ def use_of(files: Array, kept: KeptRows, extent: int | None) -> FileUse:
 
 def stretch_of_row(places: Array, in_use: float) -> Array | None:
     """Number the unbroken stretches of ids. None if they are spread over all that are `in_use`."""
-    if len(places) < _MIN_ROWS:
-        return None
     order = np.argsort(places)
     gaps = np.diff(places[order])
-    if not gaps.any():
+    if np.count_nonzero(gaps) + 1 < _MIN_ROWS:  # the sequences of a pack share one place
         return None
     is_break = gaps > _MIN_GAP * np.median(gaps[gaps > 0])
     usual_gaps = gaps[~is_break]

@@ -214,3 +214,13 @@ def test_files_that_were_never_opened_are_no_cut_off(max_length, status):
 
     report = mlpack.check(write_runs(order, length=lengths), source=as_array(lengths))
     assert statuses(report, "order.cut_off") == {status}
+
+
+def test_a_few_packs_of_alike_sequences_are_not_taken_for_sorted_files():
+    np.save("lengths.npy", np.repeat([10, 12, 100], [200, 160, 60]))
+    mlpack.pack("lengths.npy", "packed", max_length=100, algorithm="lpfhp", seed=1)
+    for seed in range(40):
+        mlpack.write_order("packed", "run.parquet", ranks=1, packs_per_rank=1, steps=8, seed=seed)
+        assert "sorted by" not in message(
+            mlpack.check("run.parquet", packed="packed"), "order.length_groups"
+        )
