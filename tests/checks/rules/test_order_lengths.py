@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import failed, message, statuses, write_trace
+from helpers import failed, message, read_rows, statuses, write_trace
 
 import mlpack
 from mlpack import MlpackError
@@ -217,10 +217,16 @@ def test_files_that_were_never_opened_are_no_cut_off(max_length, status):
 
 
 def test_a_few_packs_of_alike_sequences_are_not_taken_for_sorted_files():
-    np.save("lengths.npy", np.repeat([10, 12, 100], [200, 160, 60]))
+    np.save("lengths.npy", np.repeat([10, 12, 100], [200, 160, 900]))
     mlpack.pack("lengths.npy", "packed", max_length=100, algorithm="lpfhp", seed=1)
-    for seed in range(40):
-        mlpack.write_order("packed", "run.parquet", ranks=1, packs_per_rank=1, steps=8, seed=seed)
-        assert "sorted by" not in message(
-            mlpack.check("run.parquet", packed="packed"), "order.length_groups"
-        )
+    packs = read_rows("packed")
+    # Two pairs of close neighbours, as any few packs may be, and each pair alike in length.
+    chosen = []
+    for length in (10, 12):
+        own = [pack["pack"] for pack in packs if set(pack["seq_lengths"]) == {length}]
+        first = int(np.argmin(np.diff(own)))
+        chosen += own[first : first + 2]
+    samples = [packs[number]["sample_ids"] for number in chosen]
+    steps = np.repeat(np.arange(4), list(map(len, samples)))
+    write_trace("run.parquet", step=steps, sample=np.concatenate(samples))
+    assert not failed(mlpack.check("run.parquet", packed="packed"))
