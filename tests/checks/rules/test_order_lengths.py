@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import failed, message, read_rows, statuses, write_trace
+from helpers import failed, message, statuses, write_trace
 
 import mlpack
 from mlpack import MlpackError
+from mlpack.evidence.runs.file_use import stretch_of_row
 
 SIZE = 40_000
 PER_FILE = 200
@@ -216,17 +217,7 @@ def test_files_that_were_never_opened_are_no_cut_off(max_length, status):
     assert statuses(report, "order.cut_off") == {status}
 
 
-def test_a_few_packs_of_alike_sequences_are_not_taken_for_sorted_files():
-    np.save("lengths.npy", np.repeat([10, 12, 100], [200, 160, 900]))
-    mlpack.pack("lengths.npy", "packed", max_length=100, algorithm="lpfhp", seed=1)
-    packs = read_rows("packed")
-    # Two pairs of close neighbours, as any few packs may be, and each pair alike in length.
-    chosen = []
-    for length in (10, 12):
-        own = [pack["pack"] for pack in packs if set(pack["seq_lengths"]) == {length}]
-        first = int(np.argmin(np.diff(own)))
-        chosen += own[first : first + 2]
-    samples = [packs[number]["sample_ids"] for number in chosen]
-    steps = np.repeat(np.arange(4), list(map(len, samples)))
-    write_trace("run.parquet", step=steps, sample=np.concatenate(samples))
-    assert not failed(mlpack.check("run.parquet", packed="packed"))
+def test_a_few_packs_are_not_taken_for_stretches_of_files():
+    clumps = np.array([3, 4, 5, 600, 601])
+    assert stretch_of_row(clumps.repeat(10), in_use=1000) is None
+    assert stretch_of_row((clumps[:, None] * 10 + np.arange(10)).ravel(), 10_000).max() == 1
