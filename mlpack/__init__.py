@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mlpack.packing.problem import Packs as Packs
     from mlpack.pipeline.pack import pack as pack
     from mlpack.pipeline.plan import plan as plan
+    from mlpack.pipeline.prepare import prepare as prepare
     from mlpack.pipeline.unpack import unpack as unpack
     from mlpack.report.write import write_report as write_report
     from mlpack.results import (
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
         PackSummary as PackSummary,
         Plan as Plan,
         PlanSummary as PlanSummary,
+        PrepareSummary as PrepareSummary,
         Report as Report,
         ResultSetVerdict as ResultSetVerdict,
         UnpackSummary as UnpackSummary,
@@ -51,6 +53,7 @@ _HOMES = {
     "Packs": "packing.problem",
     "Plan": "results",
     "PlanSummary": "results",
+    "PrepareSummary": "results",
     "Report": "results",
     "ResultSetVerdict": "results",
     "Rule": "checks.rule_files",
@@ -64,6 +67,7 @@ _HOMES = {
     "pack": "pipeline.pack",
     "pack_lengths": "packing.planner",
     "plan": "pipeline.plan",
+    "prepare": "pipeline.prepare",
     "sequence_expand": "training.expand",
     "trace": "traces.traced",
     "unpack": "pipeline.unpack",

@@ -30,6 +30,28 @@ class TooLong(StrEnum):
     DROP = "drop"
 
 
+class PrepareKind(StrEnum):
+    BERT = "bert"
+    CHAT = "chat"
+    TEXT = "text"
+
+
+class TrainOn(StrEnum):
+    """Which tokens of a chat get labels."""
+
+    ASSISTANT = "assistant"
+    LAST = "last"
+    ALL = "all"
+
+
+class Document(StrEnum):
+    """What one document is, in a plain text file."""
+
+    PARAGRAPH = "paragraph"
+    LINE = "line"
+    FILE = "file"
+
+
 class Division(StrEnum):
     CLOSED = "closed"
     OPEN = "open"

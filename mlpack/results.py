@@ -254,3 +254,24 @@ class Report:
             "logs": [asdict(log) for log in self.logs],
             "results": [asdict(result) for result in self.results],
         }
+
+
+@dataclass(frozen=True)
+class PrepareSummary(_Summary):
+    """What `prepare` wrote."""
+
+    kind: str
+    sequences: int
+    tokens: int
+    supervised_tokens: int  # for BERT, the masked ones
+    longest: int
+    without_answer: int  # chats with none, or only an empty one; they are kept
+    dropped_empty: int
+    seed: int | None  # only BERT's examples are random
+    tokenizer: dict[str, str]  # its name, sha256 and vocabulary_sha256
+    example: list[dict[str, Any]]  # one chat, shortened, as stretches with text and supervised
+    files_read: list[dict[str, Any]]  # each with a name and rows
+    passed_over: list[str]
+    notes: list[str]
+    output: str
+    already_done: bool = False

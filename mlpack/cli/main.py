@@ -9,15 +9,17 @@ from typing import Annotated, NoReturn
 import typer
 
 import mlpack
-from mlpack.cli import audit, check, order, pack, plan, rules, unpack
+from mlpack.cli import audit, check, order, pack, plan, prepare, rules, unpack
 from mlpack.cli.console import ExitCode
 from mlpack.cli.flags import FlagNamingCommand
 from mlpack.errors import MlpackError, brief
+from mlpack.optional import hide_torch
 from mlpack.report.escaping import terminal_json, terminal_line
 
 _COMMANDS = (
     pack.pack,
     plan.plan,
+    prepare.prepare,
     unpack.unpack,
     order.order,
     check.check,
@@ -54,6 +56,8 @@ def _root(
 def main(arguments: list[str] | None = None) -> NoReturn:
     if arguments is None:
         arguments = sys.argv[1:]
+        if arguments[:1] == ["prepare"]:  # and this process is ours alone
+            hide_torch()
     as_json = "--json" in arguments  # the command line may be one that cannot be parsed
     try:
         code = app(arguments, prog_name="mlpack", standalone_mode=False)
@@ -66,7 +70,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         message = _describe(error)
         typer.echo(terminal_line(f"error: {message}"), err=True)
         _exit_without_result(message, as_json=as_json)
-    if code == ExitCode.INTERRUPTED and arguments[:1] == ["pack"]:
+    if code == ExitCode.INTERRUPTED and arguments[:1] in (["pack"], ["prepare"]):
         typer.echo("Interrupted. The same command goes on from what was finished.", err=True)
     sys.exit(int(code or ExitCode.DONE))
 

@@ -65,6 +65,18 @@ Memory = Annotated[
     str,
     option(metavar="SIZE", help="The budget for data, over all workers. Default: 2GB."),
 ]
+Workers = Annotated[
+    int | None,
+    option(help="Default: the usable cores, capped to fit --memory."),
+]
+SpillDir = Annotated[
+    str | None,
+    option(metavar="DIR", help="For temporary files. Default: in the output."),
+]
+Scheduler = Annotated[
+    str | None,
+    option(metavar="ADDRESS", help="Run on this Dask cluster."),
+]
 Overwrite = Annotated[
     bool,
     option("--overwrite", help="Replace an earlier output, once the new one is whole."),

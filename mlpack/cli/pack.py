@@ -40,19 +40,10 @@ def pack(
     per_token: options.PerToken = None,
     per_sequence: options.PerSequence = None,
     not_packed: options.NotPacked = False,
-    workers: Annotated[
-        int | None,
-        option(help="Default: the usable cores, capped to fit --memory."),
-    ] = None,
+    workers: options.Workers = None,
     memory: options.Memory = "2GB",
-    spill_dir: Annotated[
-        str | None,
-        option(metavar="DIR", help="For temporary files. Default: in the output."),
-    ] = None,
-    scheduler: Annotated[
-        str | None,
-        option(metavar="ADDRESS", help="Run on this Dask cluster."),
-    ] = None,
+    spill_dir: options.SpillDir = None,
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:

@@ -6,7 +6,17 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_UNITS = {"scan": "bytes", "write": "packs", "plan": None}  # the other stages count sequences
+# The other stages count sequences.
+_UNITS = {
+    "scan": "bytes",
+    "plan": None,
+    "write": "packs",
+    "read": "bytes",
+    "tokenize": "bytes",
+    "pair": "tokens",
+    "mask": "tokens",
+    "store": "tokens",
+}
 
 
 @contextmanager

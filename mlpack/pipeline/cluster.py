@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from mlpack._version import __version__
 from mlpack.errors import MlpackError, brief
-from mlpack.pipeline.executors import Progress, Task, no_progress, no_tick
-from mlpack.pipeline.resources import fitting_workers
+from mlpack.pipeline.executors import Executor, LocalExecutor, Progress, Task, no_progress, no_tick
+from mlpack.pipeline.resources import fitting_workers, usable_cores
 
 # Dask is optional, and ships no types that we can rely on.
 Client = Any
@@ -98,6 +98,15 @@ class DaskExecutor:
                 remedy = "Start one with `dask worker ADDRESS`, and run this again."
                 raise ClusterError(cause, remedy, self._address)
             time.sleep(_POLL_SECONDS)
+
+
+def open_executor(
+    scheduler: str | None, workers: int | None, memory: int, progress: Progress | None
+) -> AbstractContextManager[Executor]:
+    if scheduler is not None:
+        return open_cluster(scheduler, workers=workers, memory=memory, progress=progress)
+    threads = fitting_workers(workers, available=usable_cores(), memory=memory)
+    return nullcontext(LocalExecutor(threads, progress))
 
 
 @contextmanager

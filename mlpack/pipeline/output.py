@@ -20,8 +20,7 @@ from mlpack.files import is_file, is_folder, is_within, move, sync, write_whole
 from mlpack.pipeline.publication import Publication, listed_names
 from mlpack.pipeline.receipts import damaged_work, load_receipt, save_receipt
 from mlpack.places import is_url
-from mlpack.sources.manifest import MANIFEST, ListedFile, folder_beside, sidecar_folder
-from mlpack.sources.packed import WORK_FOLDER
+from mlpack.sources.manifest import MANIFEST, WORK_FOLDER, ListedFile, folder_beside, sidecar_folder
 
 _HARMLESS = {WORK_FOLDER, ".DS_Store", "lost+found"}
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)

@@ -5,23 +5,22 @@ from __future__ import annotations
 import glob
 import re
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.formats.packed.registry import format_named
 from mlpack.pipeline import record, resume
-from mlpack.pipeline.cluster import open_cluster
-from mlpack.pipeline.executors import Executor, LocalExecutor, Progress
+from mlpack.pipeline.cluster import open_executor
+from mlpack.pipeline.executors import Progress
 from mlpack.pipeline.limits import require_valid_options
-from mlpack.pipeline.resources import fitting_workers, parse_memory, usable_cores
+from mlpack.pipeline.resources import parse_memory
 from mlpack.pipeline.stages import PackJob
 from mlpack.pipeline.upload import open_output
 from mlpack.places import is_url, local_path, locate
 from mlpack.results import PackSummary
 from mlpack.seeds import require_seed
 from mlpack.sources.discovery import find_source
-from mlpack.sources.manifest import MANIFEST
+from mlpack.sources.manifest import MANIFEST, Manifest
 from mlpack.sources.options import PackOptions, as_names
 
 _COMPRESSED = re.compile(r"\.(gz|zst|bz2|xz)$")
@@ -97,10 +96,10 @@ def pack(
         with open_output(
             folder, MANIFEST, inputs=source.paths, scratch=scratch, progress=progress
         ) as target:
-            manifest = resume.finished_manifest(target, request)
+            manifest = resume.finished_manifest(target, request, Manifest)
             already_done = manifest is not None
             if manifest is None:
-                with _open_executor(scheduler, workers, memory_bytes, progress) as executor:
+                with open_executor(scheduler, workers, memory_bytes, progress) as executor:
                     job = PackJob(
                         source=source,
                         request=request,
@@ -125,12 +124,3 @@ def default_output(data: PathLike) -> Path:
             path = path.resolve()
         name = Path(_COMPRESSED.sub("", path.name)).stem if path.is_file() else path.name
     return Path(f"{name or 'data'}_packed")
-
-
-def _open_executor(
-    scheduler: str | None, workers: int | None, memory: int, progress: Progress | None
-) -> AbstractContextManager[Executor]:
-    if scheduler is not None:
-        return open_cluster(scheduler, workers=workers, memory=memory, progress=progress)
-    threads = fitting_workers(workers, available=usable_cores(), memory=memory)
-    return nullcontext(LocalExecutor(threads, progress))

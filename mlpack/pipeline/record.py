@@ -26,6 +26,7 @@ from mlpack.sequences.hashing import digest_of, format_digest
 from mlpack.sequences.layout import MASKED_LM_COLUMNS, Layout, Role, place_columns
 from mlpack.sequences.targets import target_columns
 from mlpack.sources.manifest import FileRead, ListedFile, Manifest, Shard
+from mlpack.sources.options import PackOptions
 from mlpack.sources.source import Source, copies_among
 
 _LIBRARIES = ("numpy", "numba", "pyarrow", "highspy", "h5py")  # those that can change the output
@@ -34,7 +35,7 @@ _LENGTHS_COUNTED_AT_ONCE = 1 << 23  # bincount copies its input to int64
 
 def build_manifest(
     *,
-    job: StartedJob,
+    job: StartedJob[PackOptions],
     source: Source,
     survey: Survey,
     placement: Placement,
@@ -81,6 +82,7 @@ def build_manifest(
             *_notes_on_cut_places(survey, placement),
             *_notes_on_copies(source, survey, content, rows),
         ),
+        tokenizer=source.preparation.tokenizer,
         options=job.options,
         source_fingerprint=job.source_fingerprint,
         layout=survey.layout,

@@ -6,6 +6,7 @@ import hashlib
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from mlpack._version import __version__
 from mlpack.errors import MlpackError
@@ -15,16 +16,26 @@ from mlpack.seeds import seed_or_fresh
 from mlpack.sources.file_faults import file_faults
 from mlpack.sources.manifest import Manifest, read_manifest
 from mlpack.sources.options import PackOptions
-from mlpack.sources.stored_json import COUNT, TEXT, from_json, nested, stored_as, to_json
+from mlpack.sources.prepared import PreparedManifest, PrepareOptions, read_prepared
+from mlpack.sources.stored_json import COUNT, TEXT, Kind, from_json, stored_as, to_json
 
 WRITING_PREFIX = "writing-"  # of the folders in which tasks write their shards
 
+Options = TypeVar("Options", PackOptions, PrepareOptions)
+Finished = TypeVar("Finished", Manifest, PreparedManifest)
+
+
+def _load_options(document: dict[str, Any]) -> PackOptions | PrepareOptions:
+    if "kind" in document:
+        return from_json(PrepareOptions, document)
+    return from_json(PackOptions, document)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(Generic[Options]):
     """What the user asks for now."""
 
-    options: PackOptions
+    options: Options
     seed: int | None
     source_fingerprint: str
     overwrite: bool
@@ -32,30 +43,32 @@ class Request:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StartedJob:
+class StartedJob(Generic[Options]):
     """The record that lets a job go on after a crash."""
 
     version: str = stored_as("mlpack", TEXT)
     seed: int = stored_as("seed", COUNT)
-    options: PackOptions = stored_as("settings", nested(PackOptions))
+    options: Options = stored_as("settings", Kind({}, load=_load_options, dump=to_json))
     source_fingerprint: str = stored_as("source_fingerprint", TEXT)
     spill: str = stored_as("spill", TEXT)
 
 
-def finished_manifest(output: OutputFolder, request: Request) -> Manifest | None:
+def finished_manifest(
+    output: OutputFolder, request: Request, kind: type[Finished]
+) -> Finished | None:
     """The manifest of the same job, if that is already done."""
     if request.overwrite and not output.was_published:
         return None
     if not output.is_finished:
         return None
-    manifest = read_manifest(output.path)
+    manifest = read_prepared(output.path) or read_manifest(output.path)
     if manifest is None:
         return None
     if any(file_faults(output.path, manifest, checksums=False)):
         difference: str | None = "a shard is missing or damaged"
     else:
         difference = _difference(request, manifest, resolved=manifest.resolved_options)
-    if difference is None:
+    if difference is None and isinstance(manifest, kind):
         return manifest
     replacing = _read_record(output)
     resumes = replacing is not None and not _difference(
@@ -64,10 +77,11 @@ def finished_manifest(output: OutputFolder, request: Request) -> Manifest | None
     if request.overwrite or resumes:
         return None
     remedy = "Pass `overwrite=True` to replace it, or choose another folder with `output`."
-    raise MlpackError(f"it already holds packed data, but {difference}", remedy, output.path)
+    held = "packed" if isinstance(manifest, Manifest) else "prepared"
+    raise MlpackError(f"it already holds {held} data, but {difference}", remedy, output.path)
 
 
-def begin(output: OutputFolder, request: Request) -> StartedJob:
+def begin(output: OutputFolder, request: Request[Options]) -> StartedJob[Options]:
     """Start the job, or take it up again."""
     spill = _spill_folder(output, request)
     earlier = _read_record(output)
@@ -122,16 +136,23 @@ def _require_same_job(earlier: StartedJob, request: Request, folder: Path) -> No
 
 
 def _difference(
-    request: Request, earlier: Manifest | StartedJob, *, resolved: PackOptions
+    request: Request, earlier: Manifest | PreparedManifest | StartedJob, *, resolved: Any
 ) -> str | None:
+    if type(request.options) is not type(earlier.options):
+        return "another command wrote it"
+    if getattr(request.options, "kind", None) != getattr(earlier.options, "kind", None):
+        return "of another kind"
     if request.source_fingerprint != earlier.source_fingerprint:
         return "the source has changed, or is another"
     if request.seed not in (None, earlier.seed):
         return f"`seed` was {earlier.seed}"
-    name = request.options.first_difference(earlier.options, resolved)
+    given: Any = earlier.options
+    name = request.options.first_difference(given, resolved)
     if name is None:
         return None
     before = getattr(earlier.options, name)
+    if name == "tokenizer":
+        return "the tokenizer or its chat template was another"
     if isinstance(before, tuple):
         before = ", ".join(before) or None
     return f"`{name}` was {'not given' if before is None else before}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -74,7 +74,12 @@ def survey_source(source: Source, options: PackOptions, scan: Scan, executor: Ex
         survey = _survey_lengths(scan.parts)
     if not len(survey.lengths):
         raise MlpackError("it holds no sequences", "Check the path.", source.name)
-    return survey
+    # Prepared examples have no padding that would show the limits they were made for.
+    return replace(
+        survey,
+        padded_width=source.preparation.max_length or survey.padded_width,
+        masked_slots=source.preparation.max_masked or survey.masked_slots,
+    )
 
 
 def _survey_lengths(parts: list[Part]) -> Survey:

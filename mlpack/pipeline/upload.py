@@ -14,8 +14,7 @@ from mlpack.pipeline.output import OutputFolder
 from mlpack.pipeline.publication import Publication, listed_names
 from mlpack.pipeline.receipts import load_receipt, save_receipt
 from mlpack.places import is_url, refresh, upload, version_of
-from mlpack.sources.manifest import ListedFile
-from mlpack.sources.packed import WORK_FOLDER
+from mlpack.sources.manifest import WORK_FOLDER, ListedFile
 
 _UPLOADS_AT_ONCE = 4  # each holds a part of its file in memory
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from mlpack.report.findings import Group, advice_lines, grouped, standing_lines, verdict_line
 from mlpack.report.fitting import clipped
@@ -100,14 +101,14 @@ def pack_lines(summary: PackSummary) -> list[str]:
         *_column_rows(summary),
         *_loss_rows(summary),
         *_read_rows(summary),
-        *_stray_rows(summary.passed_over),
+        *stray_rows(summary.passed_over),
         ("Seed", str(summary.seed)),
         *_output_rows(summary),
     ]
-    return lines + table_lines(rows) + _note_lines(summary.notes)
+    return lines + table_lines(rows) + note_lines(summary.notes)
 
 
-def _note_lines(notes: list[str]) -> list[str]:
+def note_lines(notes: list[str]) -> list[str]:
     lines = [f"Warning: {clipped(note)}" for note in notes[:_MAX_NOTES_SHOWN]]
     if len(notes) > len(lines):
         lines.append(f"There are {len(notes) - len(lines):,} more warnings; --json lists all.")
@@ -172,11 +173,15 @@ def _output_rows(summary: PackSummary) -> list[Row]:
 def _read_rows(summary: PackSummary) -> list[Row]:
     if summary.generated or not summary.files_read:
         return []
-    files = [f"{file['name']} ({file['rows']:,} rows)" for file in summary.files_read]
+    return file_rows(summary.files_read)
+
+
+def file_rows(files_read: list[dict[str, Any]]) -> list[Row]:
+    files = [f"{file['name']} ({file['rows']:,} rows)" for file in files_read]
     return [("Read", _some_of(files, _MAX_FILES_SHOWN))]
 
 
-def _stray_rows(names: list[str]) -> list[Row]:
+def stray_rows(names: list[str]) -> list[Row]:
     return [("Passed over", _some_of(names, _MAX_STRAYS_SHOWN))] if names else []
 
 
@@ -200,10 +205,10 @@ def plan_lines(summary: PlanSummary) -> list[str]:
     seeded = [plan.algorithm for plan in summary.plans if plan.depends_on_seed]
     if seeded:
         footer.append(("Seed", f"{summary.seed} (for {', '.join(seeded)})"))
-    footer += _stray_rows(summary.passed_over)
+    footer += stray_rows(summary.passed_over)
 
     lines = [_GENERATED] if summary.generated else []
-    return [*lines, data, "", *plans, "", *table_lines(footer), *_note_lines(summary.notes)]
+    return [*lines, data, "", *plans, "", *table_lines(footer), *note_lines(summary.notes)]
 
 
 def _plan_row(plan: Plan) -> Row:
@@ -226,7 +231,7 @@ def unpack_lines(summary: UnpackSummary) -> list[str]:
     return [
         f"Unpacked {summary.sequences:,} sequences ({summary.tokens:,} tokens) "
         f"from {summary.packs:,} packs to {summary.output}, in {order}.",
-        *_note_lines(summary.notes),
+        *note_lines(summary.notes),
     ]
 
 

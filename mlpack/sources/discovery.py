@@ -12,7 +12,7 @@ from mlpack.formats import reading
 from mlpack.formats.containers import generated, megatron
 from mlpack.places import both_object_and_folder, is_url, locate, matches_of, refresh, size_of
 from mlpack.sequences.layout import TOKENS
-from mlpack.sources import partitions, shard_names, tables
+from mlpack.sources import partitions, prepared, shard_names, tables
 from mlpack.sources.listings import unlisted_files
 from mlpack.sources.sorting_out import Sorted, named_file, sort_out
 from mlpack.sources.source import Source, SourceFile
@@ -39,15 +39,16 @@ def find_source(
         return Source(name, root=Path(), files=(SourceFile(Path(name), generated.CONTAINER),))
     place = locate(name)
     refresh(place)
-    root, candidates, hidden_folders = _candidates(place, name)
+    root, candidates, hidden_folders = candidates_of(place, name)
     is_one_file = is_file(place) and not is_folder(place)  # a store's name can be both
     if is_one_file:
         found = Sorted(files=[named_file(path) for path in candidates], strays=[], empty=[])
     else:
         if exclude is not None:
-            candidates = _outside(exclude, candidates, root)
-        stale = unlisted_files(candidates, must_be_whole=is_folder(place))
-        stale |= tables.removed_files(candidates, root, must_be_whole=is_folder(place))
+            candidates = outside(exclude, candidates, root)
+        others = [work for work in hidden_folders if not (exclude and is_within(work, exclude))]
+        prepared.require_finished(others)
+        stale = stale_files(candidates, root, must_be_whole=is_folder(place))
         found = sort_out(candidates, root, tokens=tokens, stale=stale)
     if not found.files:
         strays = ", ".join(_names(found.strays, root))
@@ -69,10 +70,17 @@ def find_source(
     other_splits = {file.path for file in found.files} - set(paths)
     passed_over = _names(sorted({*found.strays, *other_splits}, key=natural_key), root)
     passed_over += [f"{folder}/" for folder in _names(hidden_folders, root)]
-    return Source(name, root, tuple(files), tuple(passed_over), tuple(notes))
+    preparation = prepared.preparation_of(paths, name, must_be_whole=is_folder(place))
+    return Source(name, root, tuple(files), tuple(passed_over), tuple(notes), preparation)
 
 
-def _candidates(place: Path, name: str) -> _Candidates:
+def stale_files(candidates: list[Path], root: Path, *, must_be_whole: bool) -> set[Path]:
+    """Those that a data set's own list of its files leaves out."""
+    unlisted = unlisted_files(candidates, must_be_whole=must_be_whole)
+    return unlisted | tables.removed_files(candidates, root, must_be_whole=must_be_whole)
+
+
+def candidates_of(place: Path, name: str) -> _Candidates:
     if is_folder(place):
         if is_file(place) and size_of(place):
             raise both_object_and_folder(name)
@@ -88,7 +96,7 @@ def _candidates(place: Path, name: str) -> _Candidates:
     found: set[Path] = set()
     for match in matches:
         if _exists(match):
-            found.update(_candidates(match, str(match)).files)
+            found.update(candidates_of(match, str(match)).files)
         else:  # a broken link, which is reported later
             found.add(match)
     return _Candidates(_common_folder(matches), sorted(found, key=natural_key), [])
@@ -121,7 +129,7 @@ def _names(paths: list[Path], root: Path) -> list[str]:
     return [str(path.relative_to(root)) for path in paths]
 
 
-def _outside(output: Path, candidates: list[Path], root: Path) -> list[Path]:
+def outside(output: Path, candidates: list[Path], root: Path) -> list[Path]:
     if is_within(root, output):  # the job refuses this, with the reason
         return candidates
     return [path for path in candidates if not is_within(path.parent, output)]

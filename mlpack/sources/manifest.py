@@ -32,6 +32,8 @@ from mlpack.sources.stored_json import (
 )
 
 MANIFEST = "_manifest.json"
+PREPARED_KEY = "prepared"  # only the manifest of prepared data has it
+WORK_FOLDER = ".mlpack-work"  # inside an output, while a job is writing it
 # Ids and lengths for formats that have no place for them. NVIDIA's trainer opens any name with
 # "part" in it, so this one has none.
 SAMPLE_INDEX = "_sample_ids.parquet"
@@ -216,17 +218,23 @@ def read_manifest(folder: Path) -> Manifest | None:
     path = sidecar_folder(folder) / MANIFEST
     if not path.is_file():
         return None
-    try:
-        document = orjson.loads(read_small(path, _MAX_BYTES).decode("utf-8-sig", "replace"))
-    except orjson.JSONDecodeError as error:
-        cause = f"not valid JSON: {error.msg}"
-        raise MlpackError(cause, _REMEDY, path, f"line {error.lineno}") from None
-    _require_valid(document, path)
+    document = read_document(path, _REMEDY)
+    if isinstance(document, dict) and PREPARED_KEY in document:
+        raise MlpackError("this is prepared data, not packed", "Run `mlpack pack` first.", folder)
+    require_valid(document, Manifest, path, _REMEDY)
     matches = document.get(_CHECKSUM_KEY) == _checksum(document)
     return replace(from_json(Manifest, document), matches_own_checksum=matches)
 
 
-def _require_valid(document: Json, path: Path) -> None:
+def read_document(path: Path, remedy: str) -> Json:
+    try:
+        return orjson.loads(read_small(path, _MAX_BYTES).decode("utf-8-sig", "replace"))
+    except orjson.JSONDecodeError as error:
+        cause = f"not valid JSON: {error.msg}"
+        raise MlpackError(cause, remedy, path, f"line {error.lineno}") from None
+
+
+def require_valid(document: Json, record_class: type, path: Path, remedy: str) -> None:
     from jsonschema import Draft202012Validator
 
     version = document.get(_VERSION_KEY) if isinstance(document, dict) else None
@@ -236,8 +244,8 @@ def _require_valid(document: Json, path: Path) -> None:
             f"and this mlpack reads version {FORMAT_VERSION}"
         )
         raise MlpackError(cause, "Upgrade mlpack, if it wrote this file.", path)
-    for fault in Draft202012Validator(schema_of(Manifest)).iter_errors(document):
-        raise MlpackError(brief(fault.message), _REMEDY, path, fault.json_path)
+    for fault in Draft202012Validator(schema_of(record_class)).iter_errors(document):
+        raise MlpackError(brief(fault.message), remedy, path, fault.json_path)
 
 
 def _checksum(document: dict[str, Json]) -> str:

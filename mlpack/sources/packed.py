@@ -34,10 +34,15 @@ from mlpack.sequences.layout import (
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.discovery import find_source
 from mlpack.sources.file_faults import file_faults
-from mlpack.sources.manifest import MANIFEST, SAMPLE_INDEX, read_manifest, sidecar_folder
+from mlpack.sources.manifest import (
+    MANIFEST,
+    SAMPLE_INDEX,
+    WORK_FOLDER,
+    read_manifest,
+    sidecar_folder,
+)
 from mlpack.sources.source import SourceFile
 
-WORK_FOLDER = ".mlpack-work"  # inside an output, while a job is writing it
 REPACK = "Restore the folder from a copy, or pack the data again."
 MAX_SAMPLE_ID = 2**31 - 1
 _WHOLE_NUMBER_COLUMNS = (SEQ_LENGTHS, SAMPLE_IDS, MASKED_LENGTHS, MASKED_POSITIONS)

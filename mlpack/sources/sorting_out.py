@@ -68,7 +68,7 @@ def named_file(path: Path) -> SourceFile:
 
 def sort_out(candidates: list[Path], root: Path, *, tokens: str, stale: Collection[Path]) -> Sorted:
     """`stale` are files that the data set's own list of its files leaves out."""
-    strays = [path for path in candidates if path in stale or _is_never_data(path, root)]
+    strays = [path for path in candidates if path in stale or is_never_data(path, root)]
     skipped = set(strays)
     containers = {path: _recognise(path) for path in candidates if path not in skipped}
     recognised = [SourceFile(path, kind) for path, kind in containers.items() if kind]
@@ -81,7 +81,7 @@ def sort_out(candidates: list[Path], root: Path, *, tokens: str, stale: Collecti
             continue
         if file.container.is_metadata(file.path, tokens):
             strays.append(file.path)
-        elif not _is_set_aside(file.path, root):
+        elif not is_set_aside(file.path, root):
             files.append(file)
         elif file.container.has_tokens:
             cause = "it holds data, but a leading _ usually marks what is none"
@@ -104,21 +104,25 @@ def sort_out(candidates: list[Path], root: Path, *, tokens: str, stale: Collecti
     return Sorted(files, strays, empty)
 
 
-def _recognise(path: Path) -> Container | None:
+def require_plain_file(path: Path) -> None:
     if not is_file(path):
         cause = "this is a broken link, or not a plain file"
         raise MlpackError(cause, "Remove or repair it.", path)
+
+
+def _recognise(path: Path) -> Container | None:
+    require_plain_file(path)
     return reading.recognise(str(path))
 
 
-def _is_never_data(path: Path, root: Path) -> bool:
+def is_never_data(path: Path, root: Path) -> bool:
     if path.name in _OWN_FILES or _NEVER_DATA_NAMES.fullmatch(path.name):
         return True
     names = path.relative_to(root).parts
     return any(name.startswith(".") or name in _SCRATCH_FOLDERS for name in names)
 
 
-def _is_set_aside(path: Path, root: Path) -> bool:
+def is_set_aside(path: Path, root: Path) -> bool:
     return any(name.startswith("_") for name in path.relative_to(root).parts)
 
 
@@ -142,7 +146,7 @@ def _is_stray(path: Path, root: Path, tokens: str, shard_suffixes: Collection[st
     head, _ = read_head(str(path))
     if re.search(rf'"{re.escape(tokens)}"\s*:\s*\['.encode(), head):
         return False  # rows, in some form that cannot be read
-    if _is_set_aside(path, root) or _is_record_index(path):
+    if is_set_aside(path, root) or _is_record_index(path):
         return True
     if path.suffix.lower() == ".json":
         return jsonl.is_plain_setting(path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -26,6 +26,7 @@ from mlpack.places import (
 )
 from mlpack.sequences.hashing import format_digest
 from mlpack.sequences.unpad import Origin, StoredRows, inspect_rows
+from mlpack.sources.prepared import Preparation
 
 _MAX_BYTES_HASHED = 256 << 20  # past this, hashing would cost a noticeable share of the job
 
@@ -47,6 +48,7 @@ class Source:
     files: tuple[SourceFile, ...]
     passed_over: tuple[str, ...] = ()
     notes_on_folder: tuple[str, ...] = ()
+    preparation: Preparation = field(default_factory=Preparation)
 
     @property
     def notes(self) -> list[str]:
@@ -81,19 +83,23 @@ class Source:
         return megatron.number_documents([part for file in self.files for part in file.parts()])
 
     def fingerprint(self) -> str:
-        """Changes when the source does. A large source is judged by sizes and times.
+        return fingerprint_of(self.paths, self.root)
 
-        Manifests store it, so the same source must give the same value in every release.
-        """
-        refresh(self.root)
-        sizes = {path: size_of(path) for path in self.paths}
-        is_small = sum(sizes.values()) <= _MAX_BYTES_HASHED
-        facts = []
-        for path in self.paths:
-            # A store's version of an object already stands for its content.
-            version = sha256(path) if is_small and not is_url(path) else version_of(path)
-            facts.append((str(path.relative_to(self.root)), sizes[path], version))
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+def fingerprint_of(paths: list[Path], root: Path) -> str:
+    """Changes when the source does. A large source is judged by sizes and times.
+
+    Manifests store it, so the same source must give the same value in every release.
+    """
+    refresh(root)
+    sizes = {path: size_of(path) for path in paths}
+    is_small = sum(sizes.values()) <= _MAX_BYTES_HASHED
+    facts = []
+    for path in paths:
+        # A store's version of an object already stands for its content.
+        version = sha256(path) if is_small and not is_url(path) else version_of(path)
+        facts.append((str(path.relative_to(root)), sizes[path], version))
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def read_unpacked(

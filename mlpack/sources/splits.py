@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from mlpack.errors import MlpackError, brief
 from mlpack.sources.listings import declared_splits
-from mlpack.sources.source import SourceFile
+
+
+class _HasPath(Protocol):
+    @property
+    def path(self) -> Path: ...
+
+
+_File = TypeVar("_File", bound=_HasPath)
 
 _SPLIT_WORDS = {
     "train",
@@ -24,12 +32,10 @@ _SPLIT_WORDS = {
 _HUB_SHARD = re.compile(r"(?!part|data|shard)(?P<split>[A-Za-z_]\w*)-\d{5}-of-\d{5}\b.*\.parquet")
 
 
-def one_split(
-    files: list[SourceFile], *, root: Path, name: str, split: str | None
-) -> list[SourceFile]:
+def one_split(files: list[_File], *, root: Path, name: str, split: str | None) -> list[_File]:
     """The files of `split`. Without one, the files must all be of the same split."""
     declared = declared_splits(root)
-    splits: dict[str, list[SourceFile]] = {}
+    splits: dict[str, list[_File]] = {}
     for file in files:
         splits.setdefault(_split_of(file.path.relative_to(root), declared), []).append(file)
     listed = brief(", ".join(splits))

@@ -103,7 +103,7 @@ def _parse_exactly(block: bytes) -> Batch:
     lines = []
     for line, text in enumerate(block.split(b"\n")):
         try:
-            found = list(_objects_in(text))
+            found = list(objects_in(text))
         except BadLine as bad:
             bad.line = line
             raise
@@ -117,7 +117,7 @@ def _parse_exactly(block: bytes) -> Batch:
         raise first from None
 
 
-def _objects_in(line: bytes) -> Iterator[dict[str, Any]]:
+def objects_in(line: bytes) -> Iterator[dict[str, Any]]:
     """There are several where files without a last line end were joined."""
     try:
         rest = line.decode().strip(_WHITESPACE)

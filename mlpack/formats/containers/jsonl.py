@@ -61,7 +61,7 @@ def is_metadata(path: Path, tokens: str) -> bool:
         return False
     try:
         with explaining_damage(path):
-            document = _only_object(str(path))
+            document = only_object(str(path))
     except MlpackError:  # reading its rows will say what is wrong
         return False
     if document is None:
@@ -92,7 +92,7 @@ def _may_hold_tokens(value: object) -> bool:
 def read(part: Part) -> Iterator[Batch]:
     from mlpack.formats.containers import json_scan
 
-    blocks, unit = _lines_of(part.path)
+    blocks, unit = lines_of(part.path)
     keys = json_scan.key_table(MAX_KEYS)
     for line, block in blocks:
         while block:
@@ -113,7 +113,7 @@ def _is_array(head: bytes) -> bool:
     return _ARRAY_OF_ROWS.match(decode_head(head)) is not None
 
 
-def _only_object(path: str) -> bytes | None:
+def only_object(path: str) -> bytes | None:
     """The file's text on one line, if it is one object. It stops reading at a second."""
     if not starts_with_object(read_head(path)[0]):
         return None
@@ -133,7 +133,7 @@ def _sign_of_tokens(tokens: str) -> re.Pattern[bytes]:
     return re.compile(f"{as_list}|{as_column}".encode())
 
 
-def _lines_of(path: str) -> _Lines:
+def lines_of(path: str) -> _Lines:
     head, _ = read_head(path)
     is_array = _is_array(head)
     if is_array or _INDENTED_OBJECT.match(decode_head(head)):

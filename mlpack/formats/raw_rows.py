@@ -1,0 +1,176 @@
+"""Text, and tables of text, before they have tokens: each row as it was written, with its number.
+
+A row of a table travels as a JSON object, and JSON input never goes through Arrow, which would add
+and reorder keys.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from enum import StrEnum
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from mlpack.errors import MlpackError, brief
+from mlpack.formats import plain_text, reading, text_csv
+from mlpack.formats.compression import read_head
+from mlpack.formats.containers import arrow_ipc, jsonl, parquet
+from mlpack.formats.containers.json_values import BadLine, objects_in
+from mlpack.formats.damage import explaining_damage
+from mlpack.formats.part import Part, whole_file
+from mlpack.formats.text import decode_head, line_blocks
+from mlpack.places import PathLike
+from mlpack.sequences import ragged
+
+MAX_ROW_BYTES = plain_text.MAX_DOCUMENT_BYTES
+_COMPRESSION = re.compile(r"\.(gz|zst|zstd|bz2|xz)$")
+_JSON_ROWS = re.compile(r'\s*(\[\s*)?\{\s*"')  # prose can start with a bracket too
+_STRING_OR_BRACE = re.compile(rb'"(?:[^"\\]|\\.)*"|[{}]')
+_BOM = "\ufeff".encode()
+
+
+class RawFormat(StrEnum):
+    PLAIN = "plain text"
+    CSV = "CSV"
+    JSON = "JSON"
+    PARQUET = "Parquet"
+    ARROW = "Arrow"
+
+
+CONTAINERS = {RawFormat.PARQUET: parquet.CONTAINER, RawFormat.ARROW: arrow_ipc.CONTAINER}
+_BY_SUFFIX = {
+    ".csv": RawFormat.CSV,
+    ".tsv": RawFormat.CSV,
+    ".json": RawFormat.JSON,
+    ".jsonl": RawFormat.JSON,
+    ".ndjson": RawFormat.JSON,
+}
+
+
+class RawRow(NamedTuple):
+    number: int  # see `place_of`
+    content: bytes  # plain text, or a JSON object
+
+
+def recognise(path: PathLike) -> RawFormat | None:
+    """None for a file that is neither text nor a known table."""
+    with explaining_damage(path, "byte 0"):
+        head, _ = read_head(path)
+    for kind, container in CONTAINERS.items():
+        if container.has_signature(head):
+            return kind
+    text = decode_head(head)
+    suffix = PurePosixPath(_COMPRESSION.sub("", str(path).lower())).suffix
+    if "\0" in text or suffix in (".parquet", ".arrow"):
+        return None
+    if _JSON_ROWS.match(text):
+        return RawFormat.JSON
+    return _BY_SUFFIX.get(suffix, RawFormat.PLAIN)
+
+
+def parts(path: str, kind: RawFormat) -> list[Part]:
+    return reading.parts(path, CONTAINERS[kind]) if kind in CONTAINERS else whole_file(path, kind)
+
+
+def read(
+    part: Part, kind: RawFormat, *, columns: Collection[str], others: Collection[str], document: str
+) -> Iterator[RawRow]:
+    """A table must have one of `columns`. What is not among them or `others` may be left out."""
+    rows: Iterator[tuple[int, bytes]]
+    if kind == RawFormat.PLAIN:
+        rows = plain_text.documents(part.path, document)
+    elif kind == RawFormat.JSON:
+        rows = _json_rows(part.path)
+    elif kind == RawFormat.CSV:
+        rows = ((line, _dump(row)) for line, row in text_csv.rows(part.path, columns))
+    else:
+        rows = _table_rows(part, kind, columns, others)
+    with explaining_damage(part.path):
+        yield from map(RawRow._make, rows)
+
+
+def parse(content: bytes, kind: RawFormat) -> list[Any]:
+    """The text or the object in a row. Where files were joined, a line can hold two objects."""
+    try:
+        if kind == RawFormat.PLAIN:
+            return [content.decode()]
+        return list(objects_in(content))
+    except BadLine as bad:
+        raise MlpackError(bad.cause, "Correct or remove the row.") from None
+    except RecursionError:
+        raise MlpackError("the JSON nests too deeply", "Flatten it.") from None
+
+
+def place_of(path: str, kind: RawFormat, number: int) -> str:
+    """For a message. It may read the file again."""
+    if kind in CONTAINERS:
+        return f"row {number}"
+    if kind != RawFormat.JSON or jsonl.lines_of(path).unit == "line":
+        return f"line {number}"
+    line = _line_of_object(path, number)
+    return f"object {number}" if line is None else f"line {line} (object {number})"
+
+
+def _json_rows(path: str) -> Iterator[tuple[int, bytes]]:
+    for first, block in jsonl.lines_of(path).blocks:
+        for number, line in enumerate(block.split(b"\n"), start=first):
+            if row := line.removeprefix(_BOM).strip(b" \t\x1a"):
+                yield number, row
+
+
+def _line_of_object(path: str, wanted: int) -> int | None:
+    objects = 0
+    depth = 0
+    try:
+        for first, block in line_blocks(path):
+            for match in _STRING_OR_BRACE.finditer(block):
+                objects += match[0] == b"{" and not depth
+                depth += (match[0] == b"{") - (match[0] == b"}")
+                if objects == wanted:
+                    return first + block.count(b"\n", 0, match.start())
+    except MlpackError:  # a large array on one line
+        pass
+    return None
+
+
+def _table_rows(
+    part: Part, kind: RawFormat, columns: Collection[str], others: Collection[str]
+) -> Iterator[tuple[int, bytes]]:
+    number = part.first_row
+    for batch in CONTAINERS[kind].read(part):
+        names = batch.schema.names
+        if not set(columns) & set(names):
+            cause = f"it has no column {' or '.join(map(repr, columns))}"
+            remedy = f"Name one of these with `column`: {brief(', '.join(names), 300)}."
+            raise MlpackError(cause, remedy, part.path)
+        wanted = batch.select([name for name in names if name in columns or name in others])
+        types = {field.name: field.type for field in wanted.schema}
+        for row in wanted.to_pylist():
+            with explaining_damage(part.path, f"row {number}"):
+                content = _dump({name: _plain(row[name], types[name]) for name in row})
+            yield number, content
+            number += 1
+
+
+def _plain(value: Any, kind: pa.DataType) -> Any:
+    """As JSON would have held it. Arrow writes a null for each key that an object lacks."""
+    if value is None:
+        return None
+    if isinstance(kind, pa.JsonType):
+        return json.loads(value)
+    if pa.types.is_struct(kind):
+        present = (field for field in kind if value[field.name] is not None)
+        return {field.name: _plain(value[field.name], field.type) for field in present}
+    if pa.types.is_map(kind):
+        return {str(key): _plain(item, kind.item_type) for key, item in value}
+    if ragged.is_list(kind):
+        return [_plain(item, kind.value_type) for item in value]
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _dump(row: dict[str, Any]) -> bytes:
+    return json.dumps(row, ensure_ascii=False, default=str).encode()

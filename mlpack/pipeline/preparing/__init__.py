@@ -1,0 +1,1 @@
+"""The job `prepare`: read, tokenize, for BERT pair and mask, and store."""

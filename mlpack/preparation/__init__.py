@@ -1,0 +1,1 @@
+"""From text and chats to token ids. Nothing here opens a file."""
