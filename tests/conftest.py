@@ -10,6 +10,10 @@ from hypothesis import HealthCheck, settings
 import mlpack
 from mlpack.cli.main import main
 
+# Each test gets a cache of its own, but tokenizers from the Hub are downloaded only once.
+_USERS_CACHE = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+os.environ.setdefault("HF_HOME", os.path.join(_USERS_CACHE, "huggingface"))
+
 settings.register_profile(
     "seeded",
     derandomize=True,

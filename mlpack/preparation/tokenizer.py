@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
-from importlib import import_module
+from importlib import import_module, metadata
 from typing import Any
 
 import orjson
@@ -18,9 +18,19 @@ def import_extra(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        cause = f"preparing text needs tokenizers and transformers ({brief(error)})"
-        remedy = "Install mlpack with the extra `text`: pip install 'mlperf-pack[text]'."
-        raise MlpackError(cause, remedy) from None
+        raise _missing_extra(error) from None
+
+
+def version_of_extra(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except ImportError as error:
+        raise _missing_extra(error) from None
+
+
+def _missing_extra(error: ImportError) -> MlpackError:
+    cause = f"preparing text needs tokenizers and transformers ({brief(error)})"
+    return MlpackError(cause, "Install mlpack with the extra `text`.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +51,7 @@ class Tokenizer:
         return _digest(vars(self))
 
     def vocabulary_sha256(self) -> str:
-        return _digest(sorted((number, token) for token, number in self.vocabulary().items()))
+        return _digest(self.vocabulary())
 
     def vocabulary(self) -> dict[str, int]:
         listed = self.definition["model"]["vocab"]

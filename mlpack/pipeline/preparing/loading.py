@@ -1,21 +1,27 @@
 """Load a tokenizer as transformers does.
 
 Reading `tokenizer.json` alone would be quicker, but transformers builds many tokenizers anew from
-their class and settings, and its tokens are the ones that the model gets.
+their class and settings, and its tokens are the ones that the model gets. Importing it
+takes seconds, so what it built is kept in the user's cache until the files or the libraries change.
 """
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
+from mlpack._version import __version__
 from mlpack.errors import MlpackError, brief
-from mlpack.files import PathLike, read_small
+from mlpack.files import PathLike, cache_folder, read_small
 from mlpack.formats.text import decode_head
+from mlpack.pipeline.receipts import load_receipt, save_receipt
 from mlpack.places import local_path
-from mlpack.preparation.tokenizer import Tokenizer, import_extra
+from mlpack.preparation.tokenizer import Tokenizer, import_extra, version_of_extra
 
 _MAX_TEMPLATE_BYTES = 1 << 20
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')  # such as a tokenizer_config.json
@@ -28,7 +34,62 @@ _HUB_REMEDY = (
 
 def load_tokenizer(name: PathLike, chat_template: PathLike | None = None) -> Tokenizer:
     template = None if chat_template is None else _read_template(chat_template)
-    loaded = _from_pretrained(str(local_path(name, "`tokenizer`")))
+    local_path(name, "`tokenizer`")  # refuses a URL; as a path, `./name` would lose its dot
+    tokenizer = _remembered(os.fspath(name))
+    return replace(tokenizer, chat_templates={"default": template}) if template else tokenizer
+
+
+def _remembered(name: str) -> Tokenizer:
+    import_extra("tokenizers")
+    libraries = [__version__, *map(version_of_extra, ("tokenizers", "transformers"))]
+    is_local = _is_local(name)
+    state = _state_of_folder(Path(name)) if is_local else _commit_on_hub(name)
+    place = os.fsencode(os.path.abspath(name) if is_local else name)
+    path = cache_folder() / "tokenizers" / f"{hashlib.sha256(place).hexdigest()}.json"
+    with suppress(OSError):  # the cache only saves time
+        saved = load_receipt(path)
+        if state and saved and saved["made_from"] == [libraries, state]:
+            return Tokenizer(**saved["tokenizer"])
+    tokenizer = _build(name, is_local=is_local)
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_receipt(path, {"made_from": [libraries, state], "tokenizer": vars(tokenizer)})
+    return tokenizer
+
+
+def _is_local(name: str) -> bool:
+    if os.path.isdir(name):
+        return True
+    if os.path.exists(name):
+        raise MlpackError("`tokenizer` is a file", _FOLDER_REMEDY, name)
+    if name.startswith((os.sep, ".", "~")) or name.count("/") > 1:
+        raise MlpackError("no such folder for `tokenizer`", _FOLDER_REMEDY, name)
+    return False
+
+
+def _state_of_folder(folder: Path) -> str:
+    paths = sorted([*folder.iterdir(), *folder.glob("additional_chat_templates/*")])
+    files = ((path.name, path.stat()) for path in paths if path.is_file())
+    return ascii([(name, at.st_ino, at.st_size, at.st_ctime_ns) for name, at in files])
+
+
+def _commit_on_hub(name: str) -> str | None:
+    """Without a network, the one that was last downloaded."""
+    hub = import_extra("huggingface_hub")
+    try:
+        return Path(hub.hf_hub_download(name, "tokenizer_config.json")).parent.name
+    except hub.errors.RemoteEntryNotFoundError:  # old repositories have no such file
+        return None
+    except Exception as error:  # the client has many, and so has its HTTP library
+        raise _cannot_load(name, error, is_local=False) from None
+
+
+def _build(name: str, *, is_local: bool) -> Tokenizer:
+    transformers = import_extra("transformers")
+    try:
+        loaded = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # each file's parser has its own
+        raise _cannot_load(name, error, is_local=is_local) from None
     if not hasattr(loaded, "backend_tokenizer"):
         cause = f"{type(loaded).__name__} is not built on the tokenizers library"
         raise MlpackError(cause, "Choose a tokenizer that has a tokenizer.json.", name)
@@ -36,7 +97,7 @@ def load_tokenizer(name: PathLike, chat_template: PathLike | None = None) -> Tok
     definition |= {"truncation": None, "padding": None}
     if definition["model"].get("dropout"):  # it would make the tokens random
         definition["model"]["dropout"] = None
-    templates = template or loaded.chat_template or {}
+    templates = loaded.chat_template or {}
     special = loaded.special_tokens_map
     tokenizer = Tokenizer(
         definition=definition,
@@ -50,24 +111,13 @@ def load_tokenizer(name: PathLike, chat_template: PathLike | None = None) -> Tok
     return tokenizer
 
 
-def _from_pretrained(name: str) -> Any:
-    import_extra("tokenizers")
-    transformers = import_extra("transformers")
-    is_local = os.path.exists(name)
-    if os.path.isfile(name):
-        raise MlpackError("`tokenizer` is a file", _FOLDER_REMEDY, name)
-    if not is_local and (name.startswith((os.sep, ".", "~")) or name.count("/") > 1):
-        raise MlpackError("no such folder for `tokenizer`", _FOLDER_REMEDY, name)
-    try:
-        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # the hub's client and each file's parser have their own
-        if "trust_remote_code" in str(error):
-            cause = "this tokenizer needs code from its repository, which mlpack never runs"
-            remedy = "Choose one that transformers can load by itself."
-            raise MlpackError(cause, remedy, name) from None
-        where = "from this folder" if is_local else "from the Hugging Face Hub, and is no folder"
-        cause = f"the tokenizer cannot be loaded {where} ({brief(error, 200)})"
-        raise MlpackError(cause, _FOLDER_REMEDY if is_local else _HUB_REMEDY, name) from None
+def _cannot_load(name: str, error: Exception, *, is_local: bool) -> MlpackError:
+    if "trust_remote_code" in str(error):
+        cause = "this tokenizer needs code from its repository, which mlpack never runs"
+        return MlpackError(cause, "Choose one that transformers can load by itself.", name)
+    where = "from this folder" if is_local else "from the Hugging Face Hub, and is no folder"
+    cause = f"the tokenizer cannot be loaded {where} ({brief(error, 200)})"
+    return MlpackError(cause, _FOLDER_REMEDY if is_local else _HUB_REMEDY, name)
 
 
 def _read_template(name: PathLike) -> str:
