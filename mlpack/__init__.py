@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mlpack.pipeline.pack import pack as pack
     from mlpack.pipeline.pack_dataset import pack_dataset as pack_dataset
     from mlpack.pipeline.plan import plan as plan
+    from mlpack.pipeline.prepare import prepare as prepare
     from mlpack.pipeline.unpack import unpack as unpack
     from mlpack.report.write import write_report as write_report
     from mlpack.results import (
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         PackSummary as PackSummary,
         Plan as Plan,
         PlanSummary as PlanSummary,
+        PrepareSummary as PrepareSummary,
         Report as Report,
         ResultSetVerdict as ResultSetVerdict,
         UnpackSummary as UnpackSummary,
@@ -52,6 +54,7 @@ _HOMES = {
     "Packs": "packing.problem",
     "Plan": "results",
     "PlanSummary": "results",
+    "PrepareSummary": "results",
     "Report": "results",
     "ResultSetVerdict": "results",
     "Rule": "checks.rule_files",
@@ -66,6 +69,7 @@ _HOMES = {
     "pack_dataset": "pipeline.pack_dataset",
     "pack_lengths": "packing.planner",
     "plan": "pipeline.plan",
+    "prepare": "pipeline.prepare",
     "sequence_expand": "training.expand",
     "trace": "traces.traced",
     "unpack": "pipeline.unpack",
