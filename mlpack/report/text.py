@@ -258,7 +258,7 @@ def order_lines(summary: OrderSummary) -> list[str]:
     lines = table_lines(rows)
     if len(summary.sets) > 1:
         lines += ["", *table_lines([_SET_HEADER, *map(_set_row, summary.sets)], right_from=1)]
-    return lines + _note_lines(summary.notes)
+    return lines + note_lines(summary.notes)
 
 
 def _check_command(summary: OrderSummary) -> str:
