@@ -149,7 +149,7 @@ def _loss_rows(summary: PackSummary) -> list[Row]:
         lost = f"{summary.supervised_tokens_lost:,} supervised tokens"
         if summary.left_without_target:
             lost += f"; {summary.left_without_target:,} are left with no target"
-        rows.append(("Truncated", f"{summary.truncated:,} sequences, losing {lost}"))
+        rows.append(("Truncated", f"{summary.truncated:,} too long, losing {lost}"))
     if summary.dropped:
         too_long = summary.dropped - summary.dropped_empty
         rows.append(("Dropped", f"{too_long:,} too long, {summary.dropped_empty:,} empty"))

@@ -117,6 +117,14 @@ def test_real_documents_have_their_true_tokens(data, prepare):
     summary = prepare("text", data / "chat_and_text/c4.jsonl", tokenizer="openai-community/gpt2")
     assert (summary.sequences, summary.tokens, token_sum()) == (150, 81_509, 389_926_963)
 
+    import datasets
+    import trl
+
+    packed = mlpack.pack("out", "packed", max_length=1024, too_long="split")
+    theirs = trl.pack_dataset(datasets.Dataset.from_list(read_rows("out")), 1024, "bfd_split")
+    assert (packed.tokens, packed.split_sequences, token_sum("packed")) == (81_509, 19, 389_926_963)
+    assert packed.packs <= len(theirs)
+
 
 @pytest.mark.slow
 def test_a_tokenizer_that_adds_its_own_end_token_and_has_ties(prepare):

@@ -240,6 +240,9 @@ def test_wrong_shares_and_a_mix_that_changes_fail(sets):
     mlpack.write_order(sets, "even.csv", weights=[0.6, 0.4], steps=40, **STEP)
     assert failed(mlpack.check("even.csv", packed=sets, weights=WEIGHTS)) == {"coverage.shares"}
     assert statuses(mlpack.check("even.csv", packed=sets), "coverage.shares") == {"skip"}
+    mlpack.write_order(sets, "short.csv", weights=[0.6, 0.4], steps=1, **STEP)
+    report = mlpack.check("short.csv", packed=sets, weights=WEIGHTS)
+    assert statuses(report, "coverage.shares") == statuses(report, "order.blend") == {"skip"}
     one_then_the_other = run_of(sets, [0] * 560 + [1] * 240, seed=1)
     assert failed(mlpack.check(one_then_the_other, packed=sets, weights=WEIGHTS)) == {"order.blend"}
 

@@ -11,6 +11,8 @@ from mlpack.evidence.runs.blend import Blend
 from mlpack.evidence.runs.chance import Draw
 from mlpack.evidence.runs.mix import Mix, Portion
 
+_TOO_SHORT = "too few packs to tell: give a longer trace"
+
 
 class _Gap(NamedTuple):
     """Between a portion and the share that is expected of it."""
@@ -32,9 +34,18 @@ class _Gap(NamedTuple):
         return cls(portion, expected, limit=always + by_chance + by_rounding)
 
     @property
+    def can_tell(self) -> bool:
+        """Whether any share at all would be too far off."""
+        return self.limit < max(self.expected, 1 - self.expected)
+
+    @property
     def excess(self) -> float:
         """Over 1, it is too large."""
         return abs(self.portion.share - self.expected) / self.limit
+
+
+def _worst(gaps: list[_Gap]) -> _Gap | None:
+    return max((gap for gap in gaps if gap.can_tell), key=lambda gap: gap.excess, default=None)
 
 
 @check("declared_shares")
@@ -51,7 +62,10 @@ def sets_have_their_weights(blend: Blend, *, tolerance: float, chance: float) ->
             _Gap.of(mix, portion, share, tolerance=tolerance, level=level)
             for portion, share in zip(mix.whole, blend.shares, strict=True)
         ]
-        worst = max(gaps, key=lambda gap: gap.excess)
+        worst = _worst(gaps)
+        if worst is None:
+            yield skipped(_TOO_SHORT, mix.path)
+            continue
         figure = (
             f"the sets have {measured} of the packs; {blend.names[worst.portion.source]} is "
             f"declared at {worst.expected:.1%}, and may be {100 * worst.limit:.1f} points off"
@@ -64,15 +78,15 @@ def mix_holds_throughout(blend: Blend, *, tolerance: float, chance: float) -> Ou
     if not blend.mixes:
         yield skipped(NO_TRACES)
     for mix in blend.mixes:
-        if not mix.outliers:
-            yield skipped("one step cannot tell: give a longer trace", mix.path)
-            continue
-        level = chance / mix.stretches
+        level = chance / max(mix.stretches, 1)
         gaps = [
             _Gap.of(mix, portion, mix.whole[portion.source].share, tolerance=tolerance, level=level)
             for portion in mix.outliers
         ]
-        worst = max(gaps, key=lambda gap: gap.excess)
+        worst = _worst(gaps)
+        if worst is None:
+            yield skipped(_TOO_SHORT, mix.path)
+            continue
         portion = worst.portion
         figure = (
             f"{blend.names[portion.source]} has {portion.share:.1%} of the packs in steps "

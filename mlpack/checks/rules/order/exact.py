@@ -105,8 +105,8 @@ def _judge_twins(first: Pass, second: Pass, size: int | None, chance: float) -> 
         steps = counted(len(samples_seen), "step")
         message = f"{names} have the same order in all {steps} that both ran"
         return broken(f"{message}. {_cause_of_twins(first, second)}", second.path)
-    if first.run == second.run:
-        return None  # a last epoch of a step or two is no reason to doubt the run
+    if first.epoch or second.epoch:
+        return None  # among many epochs, two of a step or two are no reason to doubt the runs
     return skipped(f"{names} agree, but are too short to rule out chance", second.path)
 
 
