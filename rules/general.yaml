@@ -262,7 +262,7 @@ rules:
     severity: fail
     source: *order_source
     standing: practice
-    remedy: Draw without replacement, give each rank and worker its own share, and restore the loader's state when a run resumes.
+    remedy: Draw without replacement, give each rank and worker its own share, and restore the loader's state when a run resumes. If the run blends several sets, give each as --packed.
     examples:
       pass: DistributedSampler pads the last batch with three repeats.
       fail: Two ranks read the same shard.

@@ -10,6 +10,7 @@ from itertools import combinations
 from mlpack.errors import MlpackError, brief
 from mlpack.files import PathLike
 from mlpack.places import real_name
+from mlpack.sources.in_memory import is_path
 from mlpack.sources.packed import PackedData
 
 MAX_SETS = 1000
@@ -20,7 +21,13 @@ def as_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
     """One path may be given bare."""
     if isinstance(paths, str | os.PathLike) or not isinstance(paths, Iterable):
         return [paths]
-    return list(paths)
+    listed = []
+    for path in paths:
+        if not is_path(path):
+            cause = f"a {type(paths).__name__} was given where a path, or a list of paths, belongs"
+            raise MlpackError(cause, "Write the data to a folder, and give that.")
+        listed.append(path)
+    return listed
 
 
 def open_sets(packed: PathLike | Iterable[PathLike], column: str | None = None) -> list[PackedData]:

@@ -133,6 +133,11 @@ def test_an_audit_compares_whole_sequences_and_warns_of_the_rules(rows):
     assert "not among the listed choices" in message(report, "pack.split")
 
 
+def test_pieces_need_no_manifest_to_be_compared(rows):
+    pq.write_table(mlpack.pack_dataset(pq.read_table("in"), **SPLIT), "alone.parquet")
+    assert faults(mlpack.audit("alone.parquet", source="in")) == [("pack.split", "warn")]
+
+
 def _swap_second_pieces(packs):
     first, second, *_ = (pack for pack in packs if pack["piece_offsets"] == [16])
     first["sample_ids"], second["sample_ids"] = second["sample_ids"], first["sample_ids"]
@@ -171,6 +176,16 @@ def test_honest_runs_on_pieces_pass(rows, known):
     report = mlpack.check(["1.csv", "2.csv"], epochs=2, **known)
     assert not failed(report)
     assert statuses(report, "coverage.repeated") == statuses(report, "coverage.missing") == {"pass"}
+
+
+@pytest.mark.parametrize("pieces", [1, 2])
+def test_a_run_that_leaves_out_the_later_pieces_is_a_cut_off(rows, pieces):
+    mlpack.pack("in", "out", **SPLIT)
+    mlpack.write_order("out", "run.parquet", ranks=2, packs_per_rank=4, seed=1)
+    assert statuses(mlpack.check("run.parquet", source="in"), "order.cut_off") == {"pass"}
+    write_rows("cut", [row for row in read_rows("run.parquet") if row["offset"] < 16 * pieces])
+    expected = f"truncated every sequence longer than {16 * pieces}"
+    assert expected in message(mlpack.check("cut", source="in"), "order.cut_off")
 
 
 def test_coverage_names_the_piece_that_was_repeated_or_missed(rows):

@@ -170,6 +170,8 @@ def test_sets_for_different_tasks_are_refused_by_name(sets):
         PackedDataset([sets[1], "classes"])
     with pytest.raises(MlpackError, match="Use PackSampler"):
         OnlinePackSampler(PackedDataset(sets), 2)
+    with pytest.raises(MlpackError, match="where a path"):
+        PackedDataset(read_rows(sets[0]))
 
 
 def run_of(sets, sources, seed, shuffled=(True, True), restart_every=None):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mlpack.arrays import offsets_from
-from mlpack.choices import AlgorithmName
+from mlpack.choices import AlgorithmName, TooLong
 from mlpack.evidence.packed.content import Comparison, RepeatFinder, SourceComparer
 from mlpack.evidence.packed.inspection import Inspection, inspect_packs
 from mlpack.evidence.packed.located import Located
@@ -66,6 +66,12 @@ def measure_audit(
 
 def _stated_policy(opened: OpenedPacks, too_long: str | None) -> TooLongPolicy:
     stated = opened.manifest.too_long_policy if opened.manifest else TooLongPolicy(None)
+    offsets = None
+    if opened.data is not None and opened.data.has_pieces and opened.manifest is None:
+        offsets = opened.data.index.piece_offsets
+    if offsets is not None and offsets.any():  # the data itself says where it was cut
+        row_length = int(offsets[offsets > 0].min())
+        return TooLongPolicy(row_length, TooLong.SPLIT, drop_empty=stated.drop_empty)
     if too_long is None:
         return stated
     return TooLongPolicy(opened.limits.max_length.value, too_long, drop_empty=stated.drop_empty)

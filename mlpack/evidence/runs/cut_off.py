@@ -21,6 +21,7 @@ _ROWS_COMPARED = 20_000
 # Traced lengths may differ from stored ones, as by special tokens. Below this, the ids do.
 _MIN_CORRELATION = 0.5
 _MIN_SHARE_TRUNCATED_EXACTLY = 0.99
+_MIN_PIECES_STOPPED = 20  # a shuffle would bring about as many of the pieces that follow them
 
 
 class CutOff(NamedTuple):
@@ -52,7 +53,8 @@ def find_cut_off(trace: Trace, population: Population, first_id: int | None) -> 
         samples = int(np.count_nonzero(trace.offset == trace.offset.min()))
     draws = samples if population.packs is None else samples // ASSUMED_PACK_SIZE
     stored = population.lengths_of(trace.sample, first_id)
-    traced = trace.length if trace.offset is None else None
+    has_pieces = trace.offset is not None and bool(trace.offset.any())
+    traced = None if has_pieces else trace.length
     lengths = traced if stored is None else stored
     if lengths is None:
         return None
@@ -64,9 +66,16 @@ def find_cut_off(trace: Trace, population: Population, first_id: int | None) -> 
         files = _files_without_longer(trace, cut_off, population, first_id)
         if files is not None:
             cut_off = _above(cut_off.max_length, histogram, draws=files)
-    if cut_off is None and stored is not None and traced is not None and population.packs is None:
-        return _truncation(traced, stored, histogram)
-    return cut_off
+    if (
+        cut_off is not None
+        or stored is None
+        or trace.length is None
+        or population.packs is not None
+    ):
+        return cut_off
+    if has_pieces:
+        return _truncation_of_pieces(trace.length + trace.offset, stored, histogram)
+    return _truncation(trace.length, stored, histogram)
 
 
 def _files_without_longer(
@@ -148,6 +157,17 @@ def _truncation(traced: Array, stored: Array, histogram: Histogram) -> CutOff | 
         return None
     if np.mean(traced == np.minimum(stored, max_length)) < _MIN_SHARE_TRUNCATED_EXACTLY:
         return None
+    return _truncated_at(max_length, histogram)
+
+
+def _truncation_of_pieces(ends: Array, stored: Array, histogram: Histogram) -> CutOff | None:
+    """Many pieces stop at one place short of their sequence's end, and none goes on from there."""
+    max_length = int(ends.max())
+    stop_short = np.count_nonzero((ends == max_length) & (stored > max_length))
+    return _truncated_at(max_length, histogram) if stop_short >= _MIN_PIECES_STOPPED else None
+
+
+def _truncated_at(max_length: int, histogram: Histogram) -> CutOff:
     return CutOff(
         max_length=max_length,
         longer=int(histogram.counts[histogram.lengths > max_length].sum()),

@@ -20,6 +20,7 @@ from mlpack.sequences import ragged
 from mlpack.sequences.boundaries import NEMO_STARTS
 from mlpack.sequences.faults import PackFault
 from mlpack.sequences.layout import (
+    MASKED_IDS,
     MISPLACED,
     SAMPLE_IDS,
     SEQ_LENGTHS,
@@ -61,7 +62,8 @@ class NemoFormat(Format):
         if layout.tokens != TOKENS:
             _refuse(f"needs token ids in a column named {TOKENS}", contents)
         if layout.masked_lm or not contents.labels_are_tokens:
-            _refuse("predicts each next token, and this data has other targets", contents)
+            labels = MASKED_IDS if layout.masked_lm else Role.LABELS.find(layout.columns)
+            _refuse(f"predicts each next token, and {labels} holds other targets", contents)
         for name in (NEMO_STARTS, _SOURCE_LOSS_MASK):
             if name in layout.columns:
                 _refuse(f"needs the column name {name!r}", contents)
