@@ -1,7 +1,6 @@
 """`prepare` beside bare tokenization and beside TRL, and its memory at ten times the size.
 
-The inputs are copies of the real samples. Nothing in mlpack remembers text from one half megabyte
-to the next, so copies cost as much as new text.
+The inputs are copies of the real samples, for mlpack and for the peers alike.
 """
 
 import argparse

@@ -24,7 +24,12 @@ def rows(path: str, columns: Collection[str]) -> Iterator[tuple[int, dict[str, s
         return
     header = _find_header(head, columns, path)
     width = len(header.names)
-    reader = csv.reader(chain(head[header.line :], texts), delimiter=header.delimiter, strict=True)
+    reader = csv.reader(
+        chain(head[header.line :], texts),
+        delimiter=header.delimiter,
+        skipinitialspace=f"{header.delimiter} " in head[header.line - 1],  # as in the header
+        strict=True,
+    )
     while True:
         line = header.line + reader.line_num + 1
         try:

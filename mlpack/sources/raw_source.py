@@ -100,8 +100,9 @@ def _named_file(path: Path, *, only_tables: bool) -> RawFile:
     require_plain_file(path)
     kind = raw_rows.recognise(path)
     if kind is None:
-        remedy = "Move it away, or name the data with a pattern that leaves it out."
-        raise MlpackError(f"its content is not {_KNOWN}", remedy, path, "byte 0")
+        cause = "it is not plain text, which has no NUL bytes, nor sound Parquet or Arrow"
+        remedy = "Repair it, or name the data with a pattern that leaves it out."
+        raise MlpackError(cause, remedy, path)
     # Text that is said to have columns can only be CSV, whose reader says if it is not.
     return RawFile(path, RawFormat.CSV if only_tables and kind == RawFormat.PLAIN else kind)
 

@@ -145,7 +145,7 @@ def test_real_bert_examples_are_within_the_references_spread(data, prepare):
 
     table = pq.read_table("out")
     lengths = np.diff(table["input_ids"].combine_chunks().offsets)
-    in_b = table["segment_ids"].combine_chunks().flatten().to_numpy().mean()
+    in_b = np.mean([np.mean(segments) for segments in table["segment_ids"].to_numpy()])
     for ours, mean, spread in [
         (summary.sequences, 6_871, 209),
         (lengths.mean(), 409, 13),
@@ -181,6 +181,7 @@ TEXT_FILES = {
     "in.txt.gz": gzip.compress("\n\n".join(DOCUMENTS).encode("utf-8-sig")),
     "in.csv": CSV,
     "titled.csv": "Export of today\n\n" + CSV.replace("\n", "\r\n"),
+    "spaced.csv": CSV.replace("id,", "id, ").replace("1,", "1, ").replace("2,", "2, "),
     "in.json": json.dumps([{"text": text} for text in DOCUMENTS], indent=1),
     "in.jsonl": "\n\n".join(json.dumps({"text": text + END}) for text in [*DOCUMENTS, " "]),
 }
