@@ -18,11 +18,13 @@ from mlpack.results import (
     Report,
     UnpackSummary,
     efficiency,
+    share_lost,
 )
 
 _GENERATED = "These are generated examples with random tokens, not for training."
 _TRAINING_HINT = "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md"
 _PLAN_HEADER = ("algorithm", "per pack", "packs", "ratio", "efficiency", "best possible", "seconds")
+_SET_HEADER = ("set", "of the packs", "of the tokens", "passes")
 _MAX_FILES_SHOWN = 4
 _MAX_COLUMNS_SHOWN = 10
 _MAX_STRAYS_SHOWN = 10
@@ -147,10 +149,15 @@ def _loss_rows(summary: PackSummary) -> list[Row]:
         lost = f"{summary.supervised_tokens_lost:,} supervised tokens"
         if summary.left_without_target:
             lost += f"; {summary.left_without_target:,} are left with no target"
-        rows.append(("Truncated", f"{summary.truncated:,} sequences, losing {lost}"))
+        rows.append(("Truncated", f"{summary.truncated:,} too long, losing {lost}"))
     if summary.dropped:
         too_long = summary.dropped - summary.dropped_empty
         rows.append(("Dropped", f"{too_long:,} too long, {summary.dropped_empty:,} empty"))
+    if summary.tokens_lost:
+        rows.append(("Lost", f"{summary.tokens_lost:,} tokens, {summary.share_lost:.2%} of all"))
+    if summary.split_sequences:
+        pieces = f"{summary.split_sequences:,} sequences into {summary.pieces:,} pieces"
+        rows.append(("Split", f"{pieces}, which each count as a sequence above"))
     return rows
 
 
@@ -199,6 +206,9 @@ def plan_lines(summary: PlanSummary) -> list[str]:
     )
     if summary.truncated or summary.dropped:
         data += f"; {summary.truncated:,} truncated, {summary.dropped:,} dropped"
+        data += f", losing {share_lost(summary.tokens_lost, summary.tokens):.2%} of the tokens"
+    if summary.split_sequences:
+        data += f"; {summary.split_sequences:,} split"
     plans = table_lines([_PLAN_HEADER, *map(_plan_row, summary.plans)], right_from=1)
 
     footer: list[Row] = [("Lower bound", f"{summary.lower_bound_packs:,} packs")]
@@ -235,21 +245,38 @@ def unpack_lines(summary: UnpackSummary) -> list[str]:
     ]
 
 
-def order_lines(summary: OrderSummary, packed: str) -> list[str]:
+def order_lines(summary: OrderSummary) -> list[str]:
     epochs = "1 epoch" if summary.epochs == 1 else f"{summary.epochs:,} epochs"
     step = f"{summary.ranks:,} ranks of {summary.packs_per_rank:,} packs"
-    check_command = (
-        f"mlpack check {shlex.quote(summary.output)} --packed {shlex.quote(packed)} "
-        f"--batch-size {round(summary.batch_size)}"
-    )
     rows = [
         ("Planned", f"{summary.steps:,} steps in {epochs}, {summary.sequences:,} sequences"),
         ("Batch size", f"{summary.batch_size:,.1f} sequences ({step})"),
         ("Seed", str(summary.seed)),
         ("Output", f"{summary.output} (a planned order, not a record of a run)"),
-        ("Next", check_command),
+        ("Next", _check_command(summary)),
     ]
-    return table_lines(rows)
+    lines = table_lines(rows)
+    if len(summary.sets) > 1:
+        lines += ["", *table_lines([_SET_HEADER, *map(_set_row, summary.sets)], right_from=1)]
+    return lines + note_lines(summary.notes)
+
+
+def _check_command(summary: OrderSummary) -> str:
+    words = ["mlpack", "check", summary.output]
+    for each in summary.sets:
+        words += ["--packed", each["path"]]
+    if len(summary.sets) > 1:
+        words += ["--weights", ",".join(f"{each['weight']:.4g}" for each in summary.sets)]
+    return shlex.join([*words, "--batch-size", str(round(summary.batch_size))])
+
+
+def _set_row(each: dict[str, Any]) -> Row:
+    return (
+        each["path"],
+        f"{each['weight']:.2%}",
+        f"{each['token_share']:.2%}",
+        f"{each['passes']:,.2f}",
+    )
 
 
 def table_lines(rows: Sequence[Row], right_from: int | None = None) -> list[str]:

@@ -17,6 +17,7 @@ from mlpack.sequences import ragged
 from mlpack.sequences.faults import sound_sequences
 from mlpack.sequences.layout import (
     MASKED_POSITIONS,
+    PIECE_OFFSETS,
     SAMPLE_IDS,
     SEQ_LENGTHS,
     Layout,
@@ -50,9 +51,6 @@ def cached_arrays(data: PackedData, root: Path) -> Path:
 
 
 def _require_servable(data: PackedData) -> None:
-    remedy = "Unpack the data, correct that column, and pack it again."
-    for name in data.shifted_columns:
-        raise MlpackError(f"its packer has moved {name} one token to the left", remedy, data.name)
     for name, kind in data.per_pack_columns.items():
         if changes_training(name, kind):
             cause = f"{name} has one value per pack, and none for each sequence"
@@ -110,6 +108,8 @@ def _build(data: PackedData, folder: Path) -> None:
         objects = ObjectWriter(folder, stack)
         targets = []
         writer.append(SAMPLE_IDS, data.index.ids)
+        if data.index.piece_offsets is not None:
+            writer.append(PIECE_OFFSETS, data.index.piece_offsets)
         for file in data.files:
             for row, packs in data.batches(file):
                 sequences = sound_sequences(packs, layout, file, row)

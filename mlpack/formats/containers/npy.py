@@ -44,6 +44,10 @@ class Header(NamedTuple):
 def read_header(file: InputFile) -> Header:
     """Of a file that holds one whole array of numbers, and nothing else. It never unpickles."""
     header = _parse_header(file)
+    if header.dtype.hasobject:
+        cause = "it holds pickled objects, as NeMo's older packs do, and loading those can run code"
+        remedy = "Where you trust the file, load it and save its rows as Parquet."
+        raise MlpackError(cause, remedy, file.path)
     if header.dtype.kind not in "iuf":
         cause = f"it holds {brief(header.dtype)} of shape {header.shape}"
         raise MlpackError(cause, "Save an array of whole numbers.", file.path)
@@ -68,10 +72,11 @@ def load(path: PathLike) -> Array:
 def holds_tokens(head: bytes) -> bool:
     """A single column is one of lengths, since no data set has one token in every sequence."""
     try:
-        shape = _parse_header(io.BytesIO(head)).shape
+        header = _parse_header(io.BytesIO(head))
     except ValueError:
         return False
-    return len(shape) == 2 and shape[1] > 1
+    is_matrix = len(header.shape) == 2 and header.shape[1] > 1
+    return is_matrix or header.dtype.hasobject  # pickled rows are claimed, to be refused
 
 
 def parts(path: str) -> list[Part]:

@@ -8,6 +8,7 @@ from helpers import failed, message, statuses, write_trace
 
 import mlpack
 from mlpack import MlpackError
+from mlpack.evidence.runs.file_use import stretch_of_row
 
 SIZE = 40_000
 PER_FILE = 200
@@ -214,3 +215,9 @@ def test_files_that_were_never_opened_are_no_cut_off(max_length, status):
 
     report = mlpack.check(write_runs(order, length=lengths), source=as_array(lengths))
     assert statuses(report, "order.cut_off") == {status}
+
+
+def test_a_few_packs_are_not_taken_for_stretches_of_files():
+    clumps = np.array([3, 4, 5, 600, 601])
+    assert stretch_of_row(clumps.repeat(10), in_use=1000) is None
+    assert stretch_of_row((clumps[:, None] * 10 + np.arange(10)).ravel(), 10_000).max() == 1
