@@ -29,6 +29,7 @@ from mlpack.sequences import ragged
 MAX_ROW_BYTES = plain_text.MAX_DOCUMENT_BYTES
 _COMPRESSION = re.compile(r"\.(gz|zst|zstd|bz2|xz)$")
 _JSON_ROWS = re.compile(r'\s*(\[\s*)?\{\s*"')  # prose can start with a bracket too
+_PROSE_AFTER_JSON = re.compile(r'.*\}[,.:]? \w[^"{}\n]*\n')  # on the first line
 _STRING_OR_BRACE = re.compile(rb'"(?:[^"\\]|\\.)*"|[{}]')
 _BOM = "\ufeff".encode()
 
@@ -67,7 +68,7 @@ def recognise(path: PathLike) -> RawFormat | None:
     suffix = PurePosixPath(_COMPRESSION.sub("", str(path).lower())).suffix
     if "\0" in text or suffix in (".parquet", ".arrow"):
         return None
-    if _JSON_ROWS.match(text):
+    if _JSON_ROWS.match(text) and not (suffix == ".txt" and _PROSE_AFTER_JSON.match(text)):
         return RawFormat.JSON
     return _BY_SUFFIX.get(suffix, RawFormat.PLAIN)
 

@@ -43,6 +43,9 @@ def rows(path: str, columns: Collection[str]) -> Iterator[tuple[int, dict[str, s
         if len(cells) < width or any(cells[width:]):
             cause = f"the header has {width} cells, but this row has {len(cells)}"
             raise MlpackError(cause, _REMEDY, path, f"line {line}")
+        if header.delimiter == "\t" and any(_holds_rows(cell, width) for cell in cells):
+            cause = "this is ambiguous: a quote here may open one cell of many lines, or be text"
+            raise MlpackError(cause, f"{_REMEDY} Or save the table as JSON.", path, f"line {line}")
         yield line, dict(zip(header.names, cells, strict=False))
 
 
@@ -68,6 +71,16 @@ def _find_header(head: list[str], columns: Collection[str], path: str) -> Header
         return header
     cause = f"it has no column {' or '.join(map(repr, columns))}: it starts {brief(head[0])!r}"
     raise MlpackError(cause, "Name the column with `column`, or add a header.", path, "line 1")
+
+
+def _holds_rows(cell: str, width: int) -> bool:
+    """Many writers of TSV never quote, and then a stray quote would swallow the next rows."""
+    _, *later_lines = cell.split("\n")
+    tabs = [line.count("\t") for line in later_lines]
+    # The closing quote may come before the last row's other cells.
+    return (
+        width > 1 and cell.count("\t") >= width - 1 and any(tabs) and set(tabs[:-1]) <= {width - 1}
+    )
 
 
 def _repeats(header: Header, cells: list[str]) -> bool:

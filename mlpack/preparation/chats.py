@@ -15,7 +15,13 @@ from mlpack.choices import TrainOn
 from mlpack.errors import MlpackError
 from mlpack.preparation.answers import AnswerFinder, NotExact
 from mlpack.preparation.chat_template import ChatTemplate, Rendered, Span, TemplateFailed
-from mlpack.preparation.conversations import Conversation, function_of, read_conversation
+from mlpack.preparation.conversations import (
+    USUAL_ROLES,
+    Conversation,
+    function_of,
+    has_unused_text,
+    read_conversation,
+)
 from mlpack.preparation.omissions import Omission, find_omissions
 from mlpack.preparation.preparer import Draft, Encoded, Example, Remark, Row, flatten
 from mlpack.preparation.respelling import spellings, with_parsed_arguments
@@ -77,6 +83,10 @@ class ChatPreparer:
             raise MlpackError("the chat template writes nothing for this row", "Remove the row.")
         if _quotes_arguments(conversation, whole.text):
             remarks.add(Remark.QUOTED_ARGUMENTS)
+        if has_unused_text(row, whole.text):
+            remarks.add(Remark.UNUSED_TEXT)
+        if any(message["role"] not in USUAL_ROLES for message in conversation.messages):
+            remarks.add(Remark.UNKNOWN_ROLE)
 
         turns = conversation.answers
         if self._train_on == TrainOn.LAST:

@@ -15,8 +15,12 @@ ASSISTANT = "assistant"
 _LIST_COLUMNS = ("messages", "conversations", "conversation")
 # A row with none of these is no chat.
 CHAT_COLUMNS = (*_LIST_COLUMNS, "prompt", "instruction", "chosen")
+# These sound like parts of a chat, but only some forms have a place for them, or none does.
+LOOSE_COLUMNS = ("input", "context", "system", "system_prompt")
+USUAL_ROLES = ("system", "developer", "user", ASSISTANT, "tool", "function", "ipython")
 OTHER_COLUMNS = (
-    *("completion", "input", "output", "history", "system"),
+    *LOOSE_COLUMNS,
+    *("completion", "output", "history"),
     *("tools", "documents", "chat_template_kwargs"),
     *("rejected", "label", "kto_tag"),
 )
@@ -79,6 +83,11 @@ def read_conversation(row: Row, column: str | None = None) -> Conversation:
         documents=_documents(row),
         variables=_nested(row, "chat_template_kwargs", dict) or {},
     )
+
+
+def has_unused_text(row: Row, rendered: str) -> bool:
+    texts = (row.get(name) for name in LOOSE_COLUMNS)
+    return any(isinstance(text, str) and text.strip() not in rendered for text in texts)
 
 
 def function_of(call: dict[str, Any]) -> dict[str, Any]:

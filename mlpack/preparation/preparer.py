@@ -29,6 +29,8 @@ class Remark(StrEnum):
     DROPPED_REASONING = "dropped_reasoning"
     DROPPED_TEXT = "dropped_text"
     QUOTED_ARGUMENTS = "quoted_arguments"
+    UNUSED_TEXT = "unused_text"
+    UNKNOWN_ROLE = "unknown_role"
 
 
 @dataclass(frozen=True)

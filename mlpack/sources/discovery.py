@@ -14,6 +14,7 @@ from mlpack.places import both_object_and_folder, is_url, locate, matches_of, re
 from mlpack.sequences.layout import TOKENS
 from mlpack.sources import partitions, prepared, shard_names, tables
 from mlpack.sources.listings import unlisted_files
+from mlpack.sources.manifest import MANIFEST
 from mlpack.sources.sorting_out import Sorted, named_file, sort_out
 from mlpack.sources.source import Source, SourceFile
 from mlpack.sources.splits import one_split
@@ -71,6 +72,8 @@ def find_source(
     passed_over = _names(sorted({*found.strays, *other_splits}, key=natural_key), root)
     passed_over += [f"{folder}/" for folder in _names(hidden_folders, root)]
     preparation = prepared.preparation_of(paths, name, must_be_whole=is_folder(place))
+    if preparation.tokenizer is not None:  # then its manifest was read
+        passed_over = [each for each in passed_over if Path(each).name != MANIFEST]
     return Source(name, root, tuple(files), tuple(passed_over), tuple(notes), preparation)
 
 

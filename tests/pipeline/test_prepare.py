@@ -468,3 +468,30 @@ def test_stored_prepared_data_still_opens():
     mlpack.pack(FIXTURES / "prepared_v1" / "bert", "bert", algorithm="lpfhp")
     manifest = read_manifest(Path("bert"))
     assert (manifest.bert, manifest.max_length, manifest.masked_slots) == (True, 128, 20)
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ({"prompt": "a", "input": "left out", "completion": "b"}, "is not in its chat"),
+        ({"instruction": "a", "context": "left out", "output": "b"}, "is not in its chat"),
+        ({"prompt": [{"role": "Assistant", "content": "a"}], "completion": "b"}, "a role other"),
+        ({"instruction": "a", "input": "kept", "output": "b"}, None),
+    ],
+)
+def test_parts_of_a_chat_that_go_unused_are_told(prepare, row, expected):
+    notes = prepare("chat", write_json("in.jsonl", [row])).notes
+    assert [expected in note for note in notes] == ([True] if expected else [])
+
+
+def test_a_stray_quote_swallows_no_rows_of_a_tsv(prepare):
+    write("stray.tsv", 'id\ttext\n1\t"I said\n2\tsecond\n3\the is 6 ft 2"\n')
+    with pytest.raises(MlpackError, match=r"line 2: this is ambiguous"):
+        prepare("text", "stray.tsv")
+    prepare("text", write("quoted.tsv", 'id\ttext\n1\t"one\ntwo"\n'))
+    assert texts() == [f"one\ntwo{END}"]
+
+
+def test_prose_may_start_with_an_object(prepare):
+    prepare("text", write("notes.txt", '{"a": 1} is an example.\n'))
+    assert texts() == [f'{{"a": 1}} is an example.{END}']

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlpack.formats import raw_rows
 from mlpack.pipeline.preparing.tokenizing import Tally
+from mlpack.preparation.conversations import LOOSE_COLUMNS, USUAL_ROLES
 from mlpack.preparation.preparer import Remark
 from mlpack.sources.raw_source import RawSource
 
@@ -22,6 +23,13 @@ _SENTENCES = {
     Remark.QUOTED_ARGUMENTS: (
         "A tool call's arguments are JSON text, which the chat template quoted once more: {rows}. "
         "--parse-arguments gives it the objects that it expects."
+    ),
+    Remark.UNUSED_TEXT: (
+        f"Text in one of the columns {', '.join(LOOSE_COLUMNS)} is not in its chat: {{rows}}. "
+        "If it belongs there, put it in a turn."
+    ),
+    Remark.UNKNOWN_ROLE: (
+        f"Turns with a role other than {', '.join(USUAL_ROLES)} are taken for no answers: {{rows}}."
     ),
 }
 
