@@ -71,6 +71,7 @@ class ChatPreparer:
         if self._parse_arguments:
             conversation = with_parsed_arguments(conversation)
         name = "tool_use" if conversation.tools and "tool_use" in self._templates else "default"
+        had_calls = conversation.has_calls
         conversation, whole, omissions = _render(self._templates[name], conversation)
         if (dropped := _dropped_turn(omissions)) and not self._allow_dropped:
             remedy = (
@@ -83,6 +84,8 @@ class ChatPreparer:
             raise MlpackError("the chat template writes nothing for this row", "Remove the row.")
         if _quotes_arguments(conversation, whole.text):
             remarks.add(Remark.QUOTED_ARGUMENTS)
+        if had_calls and not conversation.has_calls:
+            remarks.add(Remark.CALLS_AS_TEXT)
         if has_unused_text(row, whole.text):
             remarks.add(Remark.UNUSED_TEXT)
         if any(message["role"] not in USUAL_ROLES for message in conversation.messages):

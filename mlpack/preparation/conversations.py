@@ -40,6 +40,7 @@ _FORMS = (
     "A chat has messages, prompt and completion, instruction and output (Alpaca), "
     "or conversations (ShareGPT). Name another column of messages with `column`."
 )
+_WAS_TEXT = "\0was text"  # marks a message only while its row is being read
 _CORRECT = "Correct or remove the row."
 
 
@@ -50,6 +51,11 @@ class Conversation:
     tools: list[Any] | None = None
     documents: list[Any] | None = None
     variables: dict[str, Any] = field(default_factory=dict)  # for the template
+    calls_were_text: bool = False  # in the row, each tool call is the text of a turn
+
+    @property
+    def has_calls(self) -> bool:
+        return any(message.get("tool_calls") for message in self.messages)
 
     @property
     def answers(self) -> list[int]:
@@ -76,12 +82,14 @@ def read_conversation(row: Row, column: str | None = None) -> Conversation:
     tools = _nested(row, "tools", list)
     if tools and "messages" not in row:
         tools = [_as_function(tool) for tool in tools]
+    calls_were_text = sum(message.pop(_WAS_TEXT, False) for message in messages) > 0
     return Conversation(
         messages=messages,
         prompt_turns=prompt_turns,
         tools=tools or None,  # for an empty list, some templates still explain how to call tools
         documents=_documents(row),
         variables=_nested(row, "chat_template_kwargs", dict) or {},
+        calls_were_text=calls_were_text,
     )
 
 
@@ -173,7 +181,8 @@ def _from_sharegpt(speaker: Any, value: Any, rest: Message) -> Message:
         return rest | ({"role": role} if value is None else _message(role, value))
     calls = _parsed(value, "has a function_call that") if isinstance(value, str) else value
     calls = calls if isinstance(calls, list) else [calls]
-    return rest | _message(role, "") | {"tool_calls": [_as_function(call) for call in calls]}
+    tool_calls = [_as_function(call) for call in calls]
+    return rest | _message(role, "") | {"tool_calls": tool_calls, _WAS_TEXT: True}
 
 
 def _checked(message: Message) -> Message:

@@ -29,6 +29,7 @@ class Remark(StrEnum):
     DROPPED_REASONING = "dropped_reasoning"
     DROPPED_TEXT = "dropped_text"
     QUOTED_ARGUMENTS = "quoted_arguments"
+    CALLS_AS_TEXT = "calls_as_text"
     UNUSED_TEXT = "unused_text"
     UNKNOWN_ROLE = "unknown_role"
 

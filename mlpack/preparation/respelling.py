@@ -21,6 +21,8 @@ def spellings(conversation: Conversation) -> Iterator[Conversation]:
             yield with_parsed_arguments(each)
             yield _with_arguments(each, _as_text)
     yield replace(plain, messages=list(map(_with_parts, plain.messages)))
+    if conversation.calls_were_text:
+        yield replace(plain, messages=list(map(_with_calls_as_text, plain.messages)))
 
 
 def with_parsed_arguments(conversation: Conversation) -> Conversation:
@@ -61,6 +63,13 @@ def _with_parts(message: Message) -> Message:
     if not isinstance(message["content"], str):
         return message
     return message | {"content": [{"type": "text", "text": message["content"]}]}
+
+
+def _with_calls_as_text(message: Message) -> Message:
+    """As ShareGPT has them, for a template that knows no tools."""
+    calls = [_as_text(function_of(call)) for call in message.get("tool_calls", ())]
+    rest = {key: value for key, value in message.items() if key != "tool_calls"}
+    return rest | {"content": "\n".join(calls)} if calls and not message["content"] else message
 
 
 def is_text_part(part: Any) -> bool:

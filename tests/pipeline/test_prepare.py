@@ -169,8 +169,9 @@ def test_real_alpaca_sharegpt_and_preferences(data, prepare):
     folder = data / "chat_and_text"
     assert prepare("chat", folder / "alpaca.json").sequences == 150
     tools = folder / "sharegpt_tools.json"
-    with pytest.raises(MlpackError, match=r"line 2 \(object 1\): the chat template leaves out"):
-        prepare("chat", tools)
+    assert "knows no tool calls" in prepare("chat", tools).notes[-1]
+    for row, text in zip(json.loads(tools.read_text()), texts(), strict=True):
+        assert all(turn["value"] in text for turn in row["conversations"])
     summary = prepare("chat", tools, chat_template=trl_template("qwen2_5"))
     assert (summary.sequences, summary.notes) == (60, [])
     calls = tools.read_text().count('"from": "function_call"')

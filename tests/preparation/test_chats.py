@@ -184,7 +184,9 @@ def test_sharegpt_calls_become_tool_calls():
         "conversations": [{"from": speaker, "value": value} for speaker, value in said.items()],
         "tools": json.dumps([TOOL]),
     }
-    assert read_conversation(row) == read_conversation(TOOL_CHAT)
+    assert vars(read_conversation(row)) == vars(read_conversation(TOOL_CHAT)) | {
+        "calls_were_text": True
+    }
 
 
 def test_arguments_as_text_are_kept_unless_they_cannot_be_or_the_user_says_so(prepare):

@@ -24,6 +24,9 @@ _SENTENCES = {
         "A tool call's arguments are JSON text, which the chat template quoted once more: {rows}. "
         "--parse-arguments gives it the objects that it expects."
     ),
+    Remark.CALLS_AS_TEXT: (
+        "The chat template knows no tool calls, so each stayed the text of its turn: {rows}."
+    ),
     Remark.UNUSED_TEXT: (
         f"Text in one of the columns {', '.join(LOOSE_COLUMNS)} is not in its chat: {{rows}}. "
         "If it belongs there, put it in a turn."
