@@ -11,7 +11,7 @@ from mlpack.report import rule_pages
 
 DOCS = Path(__file__).resolve().parent
 MARKER = "<!-- docs/generate.py writes the rest of this page. -->\n"
-PUBLIC_MODULES = ("mlpack", "mlpack.torch")
+PUBLIC_MODULES = ("mlpack", "mlpack.torch", "mlpack.hf")
 MAX_LINE_WIDTH = 100
 
 

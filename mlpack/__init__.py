@@ -80,6 +80,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "hf":  # it needs an extra, so `import *` must not load it
+        return import_module("mlpack.hf")
     if name not in _HOMES:
         raise AttributeError(f"module 'mlpack' has no attribute {name!r}")
     return getattr(import_module(f"mlpack.{_HOMES[name]}"), name)

@@ -13,6 +13,7 @@ from mlpack.sources.discovery import find_source
 from mlpack.training.cache import built_once, cache_root
 
 try:
+    from mlpack.trainers.sft_constructor import admit_packed_datasets
     from mlpack.training.collate import BertCollator, FlatCollator
     from mlpack.training.dataset import PackedDataset
     from mlpack.training.loader import PackLoader
@@ -34,6 +35,8 @@ __all__ = [
     "open_unpacked",
     "step_counts",
 ]
+
+admit_packed_datasets()
 
 _RULES = 2  # by which `pack` reads and refuses data; what older ones stored is passed over
 

@@ -37,24 +37,24 @@ def read_rows(table: Table, tokens: str) -> Iterator[StoredRows]:
         cause = f"this is a {type(table).__name__}, not a Hugging Face Dataset or an Arrow table"
         remedy = "Give one split of a DatasetDict. For files, or data that streams, use `pack`."
         raise MlpackError(cause, remedy)
-    stored = _dataset_batches(table) if _is_dataset(table) else table.to_batches()
+    stored = _dataset_batches(table) if is_dataset(table) else table.to_batches()
     for row, batch in reading.checked(merged(stored, BATCH_BYTES), NAME):
         yield inspect_unpacked(batch, tokens, Origin(NAME, first_row=row, is_records=False))
 
 
 def like(original: Table, table: pa.Table) -> Table:
     """`table`, as the type of `original`."""
-    if not _is_dataset(original):
+    if not is_dataset(original):
         return table
     # Without a fingerprint, all the content would be hashed to make one.
     return sys.modules["datasets"].Dataset(table, fingerprint=secrets.token_hex(8))
 
 
 def _is_table(data: object) -> bool:
-    return isinstance(data, pa.Table) or _is_dataset(data)
+    return isinstance(data, pa.Table) or is_dataset(data)
 
 
-def _is_dataset(data: object) -> bool:
+def is_dataset(data: object) -> bool:
     """Whoever has one has imported the library, which is slow to load and may be absent."""
     datasets = sys.modules.get("datasets")
     return datasets is not None and isinstance(data, datasets.Dataset)

@@ -1,0 +1,210 @@
+"""The methods that `attach` puts in front of a trainer's own."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import compress
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from transformers import Trainer
+
+from mlpack.arrays import ceil_div
+from mlpack.errors import MlpackError
+from mlpack.trainers.conflicts import require_no_conflicts
+from mlpack.trainers.data import as_packs
+from mlpack.trainers.loaders import StepSampler, TrainingBatches, evaluation_batches, loader_of
+from mlpack.trainers.losses import (
+    as_a_whole_step,
+    count_labels,
+    require_no_loss_weights,
+    weighted,
+)
+from mlpack.trainers.progress import Progress
+from mlpack.training.dataset import PackedDataset
+from mlpack.training.pack_info import INFO
+from mlpack.training.ranks import gather
+
+
+class OnPacks(Trainer):
+    _progress: Progress
+    _new_sampler: Callable[[], StepSampler]
+    _given_collator: Any  # it goes on serving evaluation data that is not packed
+    _evaluated: Counter | None = None  # this rank's totals, during an evaluation
+
+    # Training
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        require_no_conflicts(self)  # the settings may have changed since `attach`
+        sampler = self._new_sampler()
+        if not self._progress.has_begun:
+            sampler.seed = self._progress.sampler.seed  # a look at the loader showed this order
+        self._progress.sampler = sampler
+        return super().train(*args, **kwargs)
+
+    def get_train_dataloader(self) -> DataLoader:
+        sampler = self._progress.sampler
+        sizes = (self._train_batch_size, self.args.gradient_accumulation_steps)
+        if sizes != (sampler.packs_per_batch, sampler.accumulation):
+            cause = "the batch size or the accumulation has changed since the order was drawn"
+            raise MlpackError(cause, "Set both in the arguments that the trainer is built with.")
+        batches = TrainingBatches(sampler, lambda: self.state.global_step)
+        return loader_of(sampler.dataset, batches, self.data_collator, self.args)
+
+    def get_resumed_dataloader(self, dataloader: DataLoader, num_batches: int) -> DataLoader:
+        return dataloader  # it starts at the trainer's step by itself
+
+    def set_initial_training_values(self, args: Any, dataloader: DataLoader) -> Any:
+        """Count sequences as the samples, and the true steps of a blend's epochs."""
+        values = super().set_initial_training_values(args, dataloader)
+        _, steps_per_epoch, sequences, _, packs_per_step, batches_per_epoch, steps = values
+        sampler = self._progress.sampler
+        if args.max_steps < 0:
+            steps = sampler.steps_for(args.num_train_epochs)
+        epochs = ceil_div(steps, steps_per_epoch)
+        samples = round(sampler.sequences_per_epoch * steps / steps_per_epoch)
+        return epochs, steps_per_epoch, sequences, samples, packs_per_step, batches_per_epoch, steps
+
+    def num_examples(self, dataloader: DataLoader) -> int:
+        if isinstance(dataloader.dataset, PackedDataset):
+            return dataloader.dataset.sequences
+        return super().num_examples(dataloader)
+
+    def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: Any) -> Any:
+        """The step's batches, and its labels on all ranks."""
+        batches = [next(epoch_iterator) for _ in range(num_batches)]
+        self._progress.note_fetched(batches)
+        labels = gather([sum(map(count_labels, batches))], None)
+        return batches, sum(count for (count,) in labels)
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if INFO not in inputs:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        require_no_loss_weights(inputs)
+        labels = count_labels(inputs)
+        with as_a_whole_step(self):
+            result = super().compute_loss(
+                model,
+                self._model_inputs(inputs),
+                return_outputs=return_outputs,
+                num_items_in_batch=torch.tensor(max(labels, 1), device=self.args.device),
+            )
+        mean, outputs = result if return_outputs else (result, None)
+        weight = float(labels > 0)
+        if self._evaluated is not None:
+            self._evaluated.update(loss=weighted(mean.detach(), weight).item() * labels)
+            self._evaluated.update(labels=labels)
+        elif labels and num_items_in_batch is not None:
+            # The ranks' gradients are averaged, and not summed.
+            weight = labels / float(num_items_in_batch) * self.args.world_size
+        loss = weighted(mean, weight)
+        return (loss, outputs) if return_outputs else loss
+
+    def _model_inputs(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in batch.items() if name != INFO}
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        if "loss" in logs:
+            logs.update(self._progress.take_logs())
+        super().log(logs, *args, **kwargs)
+
+    def _track_num_input_tokens(self, inputs: Any) -> None:
+        """The trainer would sum the attention mask, or leave out each token that looks like pad."""
+        if self.args.include_num_input_tokens_seen == "non_padding":
+            real = torch.ones(int(inputs[INFO].lengths.sum()), dtype=torch.int64)
+            inputs = {"input_ids": real, "attention_mask": real}
+        super()._track_num_input_tokens(inputs)
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        """No checkpoint may be ahead of any rank's trace."""
+        self._progress.sync()
+        if not self.args.enable_jit_checkpoint:  # that saves on a signal, which a rank may not get
+            self.accelerator.wait_for_everyone()
+        super()._save_checkpoint(*args, **kwargs)
+
+    # Evaluation
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
+        data: Any = self.eval_dataset
+        if eval_dataset is not None:
+            data = data[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
+        stock = super().get_eval_dataloader
+        return self._evaluation_loader(data, "`eval_dataset`", lambda: stock(eval_dataset))
+
+    def get_test_dataloader(self, test_dataset: Any) -> DataLoader:
+        stock = super().get_test_dataloader
+        return self._evaluation_loader(test_dataset, "`test_dataset`", lambda: stock(test_dataset))
+
+    def _evaluation_loader(self, data: Any, name: str, stock: Callable[[], Any]) -> DataLoader:
+        packs = as_packs(data, name)
+        if isinstance(packs, PackedDataset):
+            batches = evaluation_batches(len(packs), self.args)
+            return loader_of(packs, batches, self.data_collator, self.args)
+        ours, self.data_collator = self.data_collator, self._given_collator
+        try:
+            return stock()
+        finally:
+            self.data_collator = ours
+
+    def evaluation_loop(
+        self,
+        dataloader: DataLoader,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> Any:
+        """The trainer's own loss is a mean of the batches' means."""
+        arguments = (dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
+        packs = dataloader.dataset
+        if not isinstance(packs, PackedDataset):
+            return super().evaluation_loop(*arguments)
+        totals = self._evaluated = Counter()
+        try:
+            output: Any = super().evaluation_loop(*arguments)
+        finally:
+            self._evaluated = None
+        own = torch.tensor([totals["loss"], totals["labels"]], dtype=torch.float32)
+        loss, labels = self.accelerator.reduce(own.to(self.args.device), "sum")
+        output.metrics[f"{metric_key_prefix}_loss"] = (loss / labels).item()
+        output.metrics[f"{metric_key_prefix}_sequences"] = packs.sequences
+        return output._replace(num_samples=packs.sequences)
+
+
+class OnPacksWithSft(OnPacks):
+    """TRL counts tokens by summing the attention mask, which does not work for a pack's."""
+
+    _metrics: dict[str, dict[str, list[float]]]
+
+    def _model_inputs(self, batch: dict[str, Any]) -> dict[str, Any]:
+        inputs = super()._model_inputs(batch)
+        if isinstance(inputs.get("attention_mask"), dict):
+            inputs["attention_mask"] = _MasksByLayer(inputs["attention_mask"])
+        return inputs
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        for metrics in self._metrics.values():
+            if "num_tokens" in metrics:
+                metrics["num_tokens"] = [self._progress.tokens]
+            # TRL notes 0 for a batch that has no labels on any rank, as in a short last step.
+            had_labels = [entropy != 0 for entropy in metrics.get("entropy", ())]
+            if any(had_labels):
+                for name in ("entropy", "mean_token_accuracy"):
+                    metrics[name] = list(compress(metrics[name], had_labels))
+        super().log(logs, *args, **kwargs)
+
+    def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """`evaluate` calls this on the data that it is given."""
+        packs = as_packs(dataset, "`eval_dataset`")
+        if isinstance(packs, PackedDataset):
+            return packs
+        return super()._prepare_dataset(dataset, *args, **kwargs)  # type: ignore[misc]
+
+
+class _MasksByLayer(dict):
+    def sum(self) -> torch.Tensor:
+        return next(iter(self.values())).new_zeros(())
