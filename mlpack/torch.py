@@ -13,10 +13,12 @@ from mlpack.sources.discovery import find_source
 from mlpack.training.cache import built_once, cache_root
 
 try:
-    from mlpack.training.collate import BertCollator, FlatCollator
+    from mlpack.training.collate import BertCollator, CausalCollator, FlatCollator
     from mlpack.training.dataset import PackedDataset
     from mlpack.training.loader import PackLoader
     from mlpack.training.pack_info import PackInfo, StepCounts, step_counts
+    from mlpack.training.proof.choice import collator_for
+    from mlpack.training.proof.verification import Verification, verify
     from mlpack.training.sampler import OnlinePackSampler, PackSampler
 except ModuleNotFoundError as error:
     message = f"{error}. Install mlpack with the extra `torch`."
@@ -24,6 +26,7 @@ except ModuleNotFoundError as error:
 
 __all__ = [
     "BertCollator",
+    "CausalCollator",
     "FlatCollator",
     "OnlinePackSampler",
     "PackInfo",
@@ -31,8 +34,11 @@ __all__ = [
     "PackSampler",
     "PackedDataset",
     "StepCounts",
+    "Verification",
+    "collator_for",
     "open_unpacked",
     "step_counts",
+    "verify",
 ]
 
 _RULES = 2  # by which `pack` reads and refuses data; what older ones stored is passed over

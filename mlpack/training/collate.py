@@ -15,7 +15,9 @@ from mlpack.errors import MlpackError
 from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, Role
 from mlpack.sequences.ragged import to_matrix
 from mlpack.sequences.targets import Shift
+from mlpack.training import masks
 from mlpack.training.batch_columns import BatchColumns, refuse
+from mlpack.training.pack_batch import PackBatch
 from mlpack.training.pack_info import INFO
 
 
@@ -26,6 +28,9 @@ class BertCollator:
     `cls_positions` and `next_sentence_labels` have a slot for each sequence of a row. Spare slots
     hold 0 and -100. With `class_labels`, so has `labels`. A column that would change training, and
     has no place here, is refused unless it is in `ignore`.
+
+    RoBERTa needs `first_position=2`. With `window`, the mask is a dict by kind of layer, in which a
+    local layer's tokens see only that far to either side, as ModernBERT needs.
     """
 
     max_length: int = 512
@@ -34,6 +39,8 @@ class BertCollator:
     mask_dtype: torch.dtype = torch.float32
     class_labels: bool = False
     ignore: Collection[str] = ()
+    first_position: int = 0
+    window: int | None = None
 
     def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         batch = BatchColumns(packs, self.ignore)
@@ -60,10 +67,10 @@ class BertCollator:
             served_labels = _padded(classes, offsets, slots, IGNORED_LABEL, _label_type(classes))
         batch.apply_loss_masks(labels)
         segments = _or_else(batch.take_per_token(Role.SEGMENT_IDS), np.zeros_like(tokens))
-        positions = _or_else(batch.take_per_token(Role.POSITIONS), place_in_row(lengths))
+        positions = self._positions(batch)
         next_sentence = batch.take_per_sequence(Role.NEXT_SENTENCE_LABEL)
         next_sentence = _or_else(next_sentence, np.full(len(lengths), IGNORED_LABEL))
-        sequence_numbers = per_token(np.repeat(place_in_row(pack_sizes) + 1, lengths))
+        sequence_numbers = per_token(_sequence_numbers(batch))
         return {
             "input_ids": per_token(tokens, self.pad_id),
             "token_type_ids": per_token(segments),
@@ -76,13 +83,21 @@ class BertCollator:
             INFO: batch.info(labels),
         }
 
-    def _attention_mask(self, numbers: torch.Tensor) -> torch.Tensor:
-        """Padding has the number 0 and attends to itself, so no row of the softmax is empty."""
-        queries = numbers[:, None, :, None]
-        keys = numbers[:, None, None, :]
-        allowed = torch.tensor(0, dtype=self.mask_dtype)
-        blocked = torch.tensor(torch.finfo(self.mask_dtype).min, dtype=self.mask_dtype)
-        return torch.where(queries == keys, allowed, blocked)
+    def _positions(self, batch: BatchColumns) -> Array:
+        """Stored ones are kept, unless they only count from 0."""
+        counted = place_in_row(batch.lengths)
+        stored = batch.take_per_token(Role.POSITIONS)
+        if stored is None or np.array_equal(stored, counted):
+            return counted + self.first_position
+        return stored
+
+    def _attention_mask(self, numbers: torch.Tensor) -> torch.Tensor | dict[str, torch.Tensor]:
+        allowed = masks.same_sequence(numbers)
+        full = masks.additive(allowed, self.mask_dtype)
+        if self.window is None:
+            return full
+        near = allowed & masks.within(self.window, self.max_length)
+        return {"full_attention": full, "sliding_attention": masks.additive(near, self.mask_dtype)}
 
 
 @dataclass(frozen=True)
@@ -95,6 +110,9 @@ class FlatCollator:
 
     Stored labels that hold the next token are refused. `shifted_labels=True` moves them back, and
     `shifted_labels=False` says that they only seem to.
+
+    `seq_idx=True` adds the number of each token's sequence, by which some convolutions and
+    state-space layers find the boundaries.
     """
 
     first_position: int = 0
@@ -102,6 +120,7 @@ class FlatCollator:
     class_labels: bool = False
     shifted_labels: bool | None = None
     ignore: Collection[str] = ()
+    seq_idx: bool = False
 
     def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         batch = BatchColumns(packs, self.ignore)
@@ -119,7 +138,7 @@ class FlatCollator:
             served_labels = classes if len(classes) else np.array([IGNORED_LABEL], classes.dtype)
             served_labels = served_labels.astype(_label_type(classes))
         boundaries = torch.from_numpy(offsets_from(lengths).astype(np.int32))
-        return {
+        inputs = {
             "input_ids": torch.from_numpy(tokens)[None],
             "labels": torch.from_numpy(served_labels),
             "position_ids": torch.from_numpy(place_in_row(lengths) + self.first_position)[None],
@@ -131,6 +150,10 @@ class FlatCollator:
             "use_cache": False,
             INFO: info,
         }
+        if self.seq_idx:
+            numbers = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+            inputs["seq_idx"] = torch.from_numpy(numbers)[None]
+        return inputs
 
     def _token_labels(self, batch: BatchColumns) -> Array:
         stored = batch.take_token_labels()
@@ -161,6 +184,50 @@ class FlatCollator:
         if firsts.any() and (firsts != self.first_position).any():
             fault = f"does not count up from `first_position`, which is {self.first_position}"
             refuse(POSITION_IDS, fault)
+
+
+@dataclass(frozen=True)
+class CausalCollator:
+    """A row for each pack, with a causal, block-diagonal, additive mask of shape (rows, 1, L, L).
+
+    It is for causal models that do not find the boundaries in `FlatCollator`'s positions. L is the
+    batch's longest pack. Labels, positions and options are as `FlatCollator` has them.
+    """
+
+    first_position: int = 0
+    pad_id: int = 0
+    mask_dtype: torch.dtype = torch.float32
+    shifted_labels: bool | None = None
+    ignore: Collection[str] = ()
+
+    def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        packs = PackBatch.of(packs)
+        flatten = FlatCollator(
+            self.first_position, shifted_labels=self.shifted_labels, ignore=self.ignore
+        )
+        flat = flatten(packs)
+        batch = BatchColumns(packs, self.ignore)
+        width = max(int(np.diff(batch.token_offsets).max()), 1)
+
+        def in_rows(values: Array, filler: int) -> torch.Tensor:
+            # An empty batch's flat row has one token of padding.
+            return _padded(values[: len(batch.tokens)], batch.token_offsets, width, filler)
+
+        numbers = in_rows(_sequence_numbers(batch), 0)
+        allowed = masks.same_sequence(numbers) & masks.earlier(width)
+        return {
+            "input_ids": in_rows(batch.tokens, self.pad_id),
+            "labels": in_rows(flat["labels"][0].numpy(), IGNORED_LABEL),
+            "position_ids": in_rows(flat["position_ids"][0].numpy(), self.first_position),
+            "attention_mask": masks.additive(allowed, self.mask_dtype),
+            "use_cache": False,
+            INFO: flat[INFO],
+        }
+
+
+def _sequence_numbers(batch: BatchColumns) -> Array:
+    """For each token, its sequence's number in the pack, from 1."""
+    return np.repeat(place_in_row(np.diff(batch.offsets)) + 1, batch.lengths)
 
 
 def _require_unshifted(labels: Array, batch: BatchColumns) -> None:

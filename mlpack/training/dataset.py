@@ -73,6 +73,10 @@ class PackedDataset(Dataset):
         """Each sequence's length, in stored order."""
         return _joined([each.lengths for each in self._sets])
 
+    def stored_pack_lengths(self) -> Array:
+        """Each pack's tokens, in stored order."""
+        return _joined([each.pack_lengths for each in self._sets])
+
     def stored_ids(self) -> Array:
         """Each sequence's sample id, in stored order."""
         return _joined([each.ids for each in self._sets])

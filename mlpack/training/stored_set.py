@@ -70,6 +70,10 @@ class StoredSet:
     def lengths(self) -> Array:
         return np.diff(self._arrays[TOKEN_OFFSETS]).astype(np.int32)
 
+    @property
+    def pack_lengths(self) -> Array:
+        return np.diff(self._arrays[TOKEN_OFFSETS][self._arrays[PACK_OFFSETS]])
+
     def fetch(self, indices: Sequence[Any]) -> PackBatch:
         """With one gather per column."""
         arrays = self._arrays

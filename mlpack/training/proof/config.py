@@ -1,0 +1,57 @@
+"""Hints from a Hugging Face configuration. They say what to try, and never decide the result."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+_WINDOW = re.compile(r"window(_size)?$|local_attention|chunk_size|original_max_position")
+_ROW_LIMIT = re.compile(r"^(max_position_embeddings|n_positions|max_seq_len)$")
+_LONGEST_SPAN = 1 << 14  # longer windows would make the proof cost more than a training step
+
+
+class Hints:
+    def __init__(self, model: Any) -> None:
+        config: Any = getattr(model, "config", None)
+        self._config = config.get_text_config() if hasattr(config, "get_text_config") else config
+        self._settings: dict[str, Any] = dict(getattr(self._config, "__dict__", {}))
+
+    @property
+    def pad_id(self) -> int:
+        """Padding is masked, so any token that the model knows will do."""
+        pad_id = self._whole_number("pad_token_id") or 0
+        return pad_id if 0 <= pad_id < (self._whole_number("vocab_size") or 1) else 0
+
+    @property
+    def has_segments(self) -> bool:
+        return bool(self._whole_number("type_vocab_size"))
+
+    @property
+    def is_encoder_decoder(self) -> bool:
+        return bool(getattr(self._config, "is_encoder_decoder", False))
+
+    @property
+    def needs_half_precision(self) -> bool:
+        return "flash" in str(getattr(self._config, "_attn_implementation", ""))
+
+    @property
+    def sliding_window(self) -> int | None:
+        return self._whole_number("sliding_window") or None
+
+    def windows(self) -> list[int]:
+        """Distances past which a layer may treat tokens differently."""
+        return self._spans(_WINDOW)
+
+    def row_spans(self) -> list[int]:
+        """Sizes that a model may count from the start of the row, and not of the sequence."""
+        chunks = self._spans(re.compile("chunk_size"))
+        # Without rotary positions, the limit is often the size of a table or a stored mask.
+        return chunks if self._settings.get("rope_parameters") else chunks + self._spans(_ROW_LIMIT)
+
+    def _spans(self, pattern: re.Pattern[str]) -> list[int]:
+        spans = [self._whole_number(name) for name in self._settings if pattern.search(name)]
+        return [span for span in spans if span is not None and 0 < span <= _LONGEST_SPAN]
+
+    def _whole_number(self, name: str) -> int | None:
+        value = getattr(self._config, name, None)
+        return value if type(value) is int else None

@@ -1,0 +1,188 @@
+"""Run a user's model for a proof, and leave it as it was."""
+
+from __future__ import annotations
+
+import inspect
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.utils._pytree import tree_map_only
+
+from mlpack.errors import MlpackError, brief
+from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, TOKENS, Role
+from mlpack.training.proof.config import Hints
+from mlpack.training.proof.probes import ProbeSequence
+
+Change = Callable[[Tensor], Tensor]
+
+_MOST_WIDENED = 1 << 30  # weights; their copy in float32 takes 4 GiB
+
+
+class Disproof(Exception):
+    """Why this model does not compute the same on these batches. The text is a whole clause."""
+
+
+class Runner:
+    """Gives a model's outputs for each token, as one tensor of shape (rows, tokens, outputs)."""
+
+    def __init__(self, model: nn.Module) -> None:
+        if not isinstance(model, nn.Module):
+            raise MlpackError(f"the `model` is a {type(model).__name__}", "Give a PyTorch module.")
+        # A forward pass through these would wait for the other ranks, or compile.
+        while isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
+            model = model.module
+        self.model: nn.Module = getattr(model, "_orig_mod", model)
+        self.name = type(self.model).__name__
+        self.hints = Hints(self.model)
+        self._embedding = _token_embedding(self.model)
+        weight = next(self._embedding.parameters())
+        self.dtype = weight.dtype
+        self._device = weight.device
+        self._wide_weights: dict[str, Tensor] = {}
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Without dropout, and with the modes and the random states put back afterwards."""
+        modes = [(module, module.training) for module in self.model.modules()]
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        gpus = [self._device] if self._device.type == "cuda" else []
+        try:
+            self.model.eval()
+            with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.no_grad():
+                yield
+        finally:
+            for module, was_training in modes:
+                module.training = was_training
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+    @contextmanager
+    def widened(self) -> Iterator[None]:
+        """On a copy of the weights in float32, where one fits: half precision hides much."""
+        weights = dict(self.model.named_parameters())
+        are_plain = all(
+            type(each) is nn.Parameter and not each.is_meta for each in weights.values()
+        )
+        fits = sum(each.numel() for each in weights.values()) <= _MOST_WIDENED
+        if are_plain and fits and not self.hints.needs_half_precision:
+            self._wide_weights = {
+                name: each.detach().float() for name, each in weights.items() if _is_half(each)
+            }
+        try:
+            yield
+        finally:
+            self._wide_weights = {}
+
+    def takes(self, name: str) -> bool:
+        parameters = inspect.signature(self.model.forward).parameters
+        return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    def call(self, inputs: Mapping[str, Any]) -> Any:
+        inputs = tree_map_only(Tensor, self._placed, dict(inputs))
+        try:
+            if self._wide_weights:
+                return functional_call(self.model, self._wide_weights, (), inputs)
+            return self.model(**inputs)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a model may raise anything at inputs that it did not expect
+            raise Disproof(f"the model raises {type(error).__name__}: {brief(error)}") from error
+
+    def outputs(self, inputs: Mapping[str, Any], change: Change | None = None) -> Tensor:
+        """`change` is applied to the tokens' embeddings."""
+        shape = inputs[TOKENS].shape
+
+        def hook(module: nn.Module, arguments: Any, embeddings: Tensor) -> Tensor:
+            is_of_tokens = embeddings.shape[:-1] == shape
+            return change(embeddings) if change is not None and is_of_tokens else embeddings
+
+        with self._embedding.register_forward_hook(hook):
+            return _per_token(self.call(inputs), shape)
+
+    def inputs_alone(self, sequence: ProbeSequence) -> dict[str, Tensor]:
+        """What an unpacked run would give the model."""
+        columns = {TOKENS: sequence.per_token[TOKENS], "attention_mask": np.ones(len(sequence))}
+        if self.hints.has_segments and (segments := sequence.column(Role.SEGMENT_IDS)) is not None:
+            columns["token_type_ids"] = segments
+        positions = sequence.column(Role.POSITIONS)
+        if positions is not None and positions[0] != 0:  # from 0, they only say "the usual ones"
+            columns[POSITION_IDS] = positions
+        return {
+            name: torch.from_numpy(values.astype(np.int64))[None]
+            for name, values in columns.items()
+            if self.takes(name)
+        }
+
+    def is_causal(self, sequence: ProbeSequence) -> bool:
+        """Whether the first token's output is independent of the later tokens."""
+        with torch.enable_grad():
+            outputs, embeddings = self.traced(self.inputs_alone(sequence))
+            return not influence(outputs[0, :1], embeddings)[0, 1:].any()
+
+    def shifts_labels(self, sequence: ProbeSequence) -> bool | None:
+        """Whether the model's loss passes over a row's first label. None if it has no loss."""
+        inputs = self.inputs_alone(sequence)
+        labels = torch.full_like(inputs[TOKENS], IGNORED_LABEL)
+        labels[0, 0] = 0
+        try:
+            loss = getattr(self.call({**inputs, "labels": labels}), "loss", None)
+        except Disproof:
+            return None
+        return None if loss is None else not bool(loss.sum() > 0)
+
+    def traced(self, inputs: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        """The outputs, and the embeddings to take their gradient by. Frozen weights will do."""
+        leaves = []
+
+        def detach(embeddings: Tensor) -> Tensor:
+            leaves.append(embeddings.detach().requires_grad_())
+            return leaves[-1].clone()  # some models go on in place
+
+        outputs = self.outputs(inputs, detach)
+        if not leaves or not outputs.requires_grad:
+            raise Disproof("no gradient reaches the token embeddings, so nothing can be shown")
+        return outputs, leaves[0]
+
+    def _placed(self, tensor: Tensor) -> Tensor:
+        tensor = tensor.to(self._device)
+        return tensor.float() if self._wide_weights and _is_half(tensor) else tensor
+
+
+def influence(outputs: Tensor, embeddings: Tensor) -> Tensor:
+    """For each token, the size of its gradient on a random mix of `outputs`."""
+    mix = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0)).to(outputs)
+    try:
+        (gradient,) = torch.autograd.grad(outputs, embeddings, mix, retain_graph=True)
+    except RuntimeError as error:
+        raise Disproof(f"the model's backward pass raises RuntimeError: {brief(error)}") from error
+    return gradient.float().abs().amax(-1)
+
+
+def _is_half(tensor: Tensor) -> bool:
+    return tensor.dtype in (torch.float16, torch.bfloat16)
+
+
+def _token_embedding(model: Any) -> nn.Module:
+    if hasattr(model, "get_input_embeddings"):
+        return model.get_input_embeddings()
+    for module in model.modules():
+        if isinstance(module, nn.Embedding):
+            return module
+    remedy = "Give it a method get_input_embeddings, as Hugging Face's models have."
+    raise MlpackError(f"{type(model).__name__} has no token embedding that can be found", remedy)
+
+
+def _per_token(output: Any, shape: torch.Size) -> Tensor:
+    """The first output that has values for each token: the logits, or the last hidden state."""
+    if isinstance(output, Mapping):
+        output = list(output.values())
+    for each in output if isinstance(output, list | tuple) else [output]:
+        if isinstance(each, Tensor) and each.is_floating_point() and each.shape[:2] == shape:
+            return each.reshape(*shape, -1)
+    raise Disproof("the model gives one output for a whole row, and none for each token")
