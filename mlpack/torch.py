@@ -14,10 +14,12 @@ from mlpack.training.cache import built_once, cache_root
 
 try:
     from mlpack.trainers.sft_constructor import admit_packed_datasets
-    from mlpack.training.collate import BertCollator, FlatCollator
+    from mlpack.training.collate import BertCollator, CausalCollator, FlatCollator
     from mlpack.training.dataset import PackedDataset
     from mlpack.training.loader import PackLoader
     from mlpack.training.pack_info import PackInfo, StepCounts, step_counts
+    from mlpack.training.proof.choice import collator_for
+    from mlpack.training.proof.verification import Verification, verify
     from mlpack.training.sampler import OnlinePackSampler, PackSampler
 except ModuleNotFoundError as error:
     message = f"{error}. Install mlpack with the extra `torch`."
@@ -25,6 +27,7 @@ except ModuleNotFoundError as error:
 
 __all__ = [
     "BertCollator",
+    "CausalCollator",
     "FlatCollator",
     "OnlinePackSampler",
     "PackInfo",
@@ -32,8 +35,11 @@ __all__ = [
     "PackSampler",
     "PackedDataset",
     "StepCounts",
+    "Verification",
+    "collator_for",
     "open_unpacked",
     "step_counts",
+    "verify",
 ]
 
 admit_packed_datasets()
