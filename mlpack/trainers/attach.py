@@ -9,7 +9,7 @@ from transformers import Trainer
 
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike
-from mlpack.trainers.collators import verified_collator
+from mlpack.trainers.collators import verified_collator, verify_evaluation
 from mlpack.trainers.conflicts import (
     require_no_conflicts,
     require_sft_agrees,
@@ -67,6 +67,7 @@ def _attach(
     if is_sft:
         require_sft_agrees(args, packs)
     collator = verified_collator(trainer, packs, collator_options)
+    verify_evaluation(trainer, collator, evaluation_data, packs)
     require_no_loss_weights(collator([packs[0]]))
     shares = None if weights is None else list(weights)
 

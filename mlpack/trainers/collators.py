@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from transformers import DataCollatorWithPadding, Trainer, default_data_collator
 
 from mlpack.errors import MlpackError
-from mlpack.training.collate import FlatCollator
+from mlpack.training.collate import BertCollator
 from mlpack.training.dataset import PackedDataset
+from mlpack.training.proof.choice import collator_for
+from mlpack.training.proof.verification import verify
 
 _SFT_DEFAULT = ("trl.trainer.sft_trainer", "DataCollatorForLanguageModeling")
-
-
-def collator_for(model, packs, **options):
-    return FlatCollator(**options)
-
-
-def verify(*a):
-    pass
 
 
 def verified_collator(trainer: Trainer, packs: PackedDataset, options: dict[str, Any]) -> Any:
@@ -36,6 +31,22 @@ def verified_collator(trainer: Trainer, packs: PackedDataset, options: dict[str,
         raise MlpackError(cause, "Pass that option to the collator.")
     verify(trainer.model, given, packs)
     return given
+
+
+def wide_enough(collator: Any, packs: PackedDataset) -> Any:
+    """Evaluation's packs may be longer than the rows that were chosen for training."""
+    if type(collator) is not BertCollator:
+        return collator
+    longest = packs.max_length or int(packs.stored_pack_lengths().max())
+    return replace(collator, max_length=max(collator.max_length, longest))
+
+
+def verify_evaluation(trainer: Trainer, collator: Any, data: Any, trained: PackedDataset) -> None:
+    """Longer sequences than training has may reach past a window that the proof never met."""
+    for packs in data.values() if isinstance(data, dict) else [data]:
+        is_packed = isinstance(packs, PackedDataset)
+        if is_packed and packs.stored_lengths().max() > trained.stored_lengths().max():
+            verify(trainer.model, wide_enough(collator, packs), packs)
 
 
 def _is_default(collator: object) -> bool:

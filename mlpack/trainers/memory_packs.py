@@ -27,7 +27,7 @@ class MemoryPacks(PackedDataset):
         stored: Any = _MemorySet(rows, name)
         self._sets = [stored]
         self._stored = stored
-        self.max_length = stored.longest
+        self.max_length = int(stored.pack_lengths.max())
         self.max_per_pack = None
         self.checksum: int = stored.checksum  # of which sequences share each pack
 
@@ -49,9 +49,8 @@ class _MemorySet:
         self.lengths = index[SEQ_LENGTHS].values
         self._offsets = index[SEQ_LENGTHS].offsets
         self.ids = index[SAMPLE_IDS].values if SAMPLE_IDS in index else np.arange(len(self.lengths))
-        tokens = np.diff(index[TOKENS].offsets)
-        _require_whole(tokens, row_sums(self.lengths, self._offsets), name)
-        self.longest = int(tokens.max())
+        self.pack_lengths = np.diff(index[TOKENS].offsets)
+        _require_whole(self.pack_lengths, row_sums(self.lengths, self._offsets), name)
         self.checksum = zlib.crc32(np.concatenate([self._offsets, self.ids, self.lengths]).data)
 
     def __len__(self) -> int:

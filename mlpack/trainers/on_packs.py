@@ -13,6 +13,7 @@ from transformers import Trainer
 
 from mlpack.arrays import ceil_div
 from mlpack.errors import MlpackError
+from mlpack.trainers.collators import wide_enough
 from mlpack.trainers.conflicts import require_no_conflicts
 from mlpack.trainers.data import as_packs
 from mlpack.trainers.loaders import StepSampler, TrainingBatches, evaluation_batches, loader_of
@@ -143,7 +144,7 @@ class OnPacks(Trainer):
         packs = as_packs(data, name)
         if isinstance(packs, PackedDataset):
             batches = evaluation_batches(len(packs), self.args)
-            return loader_of(packs, batches, self.data_collator, self.args)
+            return loader_of(packs, batches, wide_enough(self.data_collator, packs), self.args)
         ours, self.data_collator = self.data_collator, self._given_collator
         try:
             return stock()

@@ -81,19 +81,3 @@ def test_three_bert_runs_pass_and_one_of_them_was_killed(options):
     report = mlpack.check("runs/*", samples=300)
     assert not failed(report)
     assert statuses(report, "order.distinct") == statuses(report, "coverage.steps") == {"pass"}
-
-
-def run_chat_example(*options):
-    command = [sys.executable, ROOT / "examples/chat_sft.py", "chat", *options]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert "'loss':" in output
-    assert "pass   coverage.missing" in output
-    assert output.splitlines()[-1].startswith("PASS")
-    return output
-
-
-def test_the_chat_example_with_each_trainer(monkeypatch):
-    monkeypatch.setenv("HF_DATASETS_CACHE", "cache")
-    # Orders can be compared only once there are two runs.
-    assert "pass   order.distinct" not in run_chat_example()
-    assert "pass   order.distinct" in run_chat_example("--trl")

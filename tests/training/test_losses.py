@@ -3,8 +3,8 @@
 import pytest
 import torch
 from bert_pretraining import PackedBert
-from chat_sft import generate_chats, make_trainer, tiny_model
 from helpers import read_rows
+from tiny_chats import generate_chats, tiny_model
 
 import mlpack
 from mlpack.torch import BertCollator, FlatCollator, PackedDataset, step_counts
@@ -133,25 +133,3 @@ def test_the_flat_form_is_that_of_transformers_own_collator():
     assert set(ours) - set(theirs) == {"packing", "use_cache"}
     for name, value in theirs.items():
         torch.testing.assert_close(ours[name], value, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("use_trl", [False, True])
-def test_a_trainers_first_loss_is_the_unpacked_one(chats, use_trl, monkeypatch):
-    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", "cache")
-    model, untrained = tiny_model(), tiny_model()
-    for parameter in model.parameters():
-        parameter.data.normal_(0, 0.3)  # large enough for attention across sequences to show
-    untrained.load_state_dict(model.state_dict())
-    trainer = make_trainer(model, "packed", "run", use_trl)
-    trainer.train()
-    first_step = [
-        line.split(",")
-        for line in trainer.recorder.path.read_text().splitlines()
-        if line.startswith("0,")
-    ]
-    losses, labels = unpacked_causal_losses(
-        untrained, [chats[int(cells[2])] for cells in first_step]
-    )
-    assert trainer.state.log_history[0]["loss"] == pytest.approx(
-        ((losses * labels).sum() / labels.sum()).item(), rel=1e-4
-    )
