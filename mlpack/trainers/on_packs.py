@@ -8,6 +8,7 @@ from itertools import compress
 from typing import Any
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 from transformers import Trainer
 
@@ -43,7 +44,17 @@ class OnPacks(Trainer):
         if not self._progress.has_begun:
             sampler.seed = self._progress.sampler.seed  # a look at the loader showed this order
         self._progress.sampler = sampler
+        self._forget_preparation()
         return super().train(*args, **kwargs)
+
+    def _forget_preparation(self) -> None:
+        """After `evaluate`, Accelerate takes the model as prepared, and no gradients are shared."""
+        if self.args.world_size == 1 or self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            return
+        modules = self.model_wrapped.modules()
+        if not any(isinstance(module, DistributedDataParallel) for module in modules):
+            vars(self.model).pop("_is_accelerate_prepared", None)
+            self.model_wrapped = self.model
 
     def get_train_dataloader(self) -> DataLoader:
         sampler = self._progress.sampler

@@ -121,7 +121,7 @@ def test_evaluation_data_that_is_not_packed_is_served_as_before():
 
 def test_a_blend_keeps_its_order_through_unequal_epochs_and_a_resume():
     blend = PackedDataset([stored(), stored(chat_rows(8, seed=1), "other")])
-    weights = [0.7, 0.3]
+    weights = [0.55, 0.45]
     sampler = PackSampler(blend, 1, seed=5, weights=weights)
     expected = []
     for epoch in range(3):

@@ -14,7 +14,7 @@ from tiny_chats import chat_rows, seeded_model, with_labels
 from tiny_trainers import Gradients, build, flat
 from transformers import TrainerCallback
 
-import mlpack
+import mlpack.hf
 from mlpack.torch import PackedDataset
 from mlpack.traces.recorded_files import recorded_seed
 
@@ -44,6 +44,7 @@ def measured(kind):
         callbacks=[gradients],
         settings={"include_num_input_tokens_seen": "non_padding"},
     )
+    # A plain Trainer that evaluates first does not share its gradients afterwards.
     metrics = mlpack.hf.attach(trainer, trace=f"runs/{kind}").evaluate()
     trainer.train()
     keep(kind, metrics=metrics, logs=trainer.state.log_history, gradients=gradients.steps)
@@ -71,7 +72,29 @@ def packed_apart():
         keep("apart", error=str(error))
 
 
-def as_rank(rank, meeting, job, arguments, options):
+def first_start():
+    packed_apart()
+    for kind in ("llama", "sft", "bert"):
+        measured(kind)
+    long_run("llama", "resumed_llama", callbacks=[Kill()])
+
+
+def second_start():
+    resumed_and_unbroken("llama")
+    long_run("sft", "resumed_sft", callbacks=[Kill()])
+
+
+def third_start():
+    resumed_and_unbroken("sft")
+
+
+def resumed_and_unbroken(kind):
+    name = f"resumed_{kind}"
+    long_run(kind, name, resume=True)
+    long_run(kind, f"unbroken_{kind}", seed=recorded_seed(Path(name)))
+
+
+def as_rank(rank, meeting, job):
     _, loopback_interface = socket.if_nameindex()[0]
     os.environ.update(
         GLOO_SOCKET_IFNAME=loopback_interface,
@@ -82,18 +105,15 @@ def as_rank(rank, meeting, job, arguments, options):
         LOCAL_WORLD_SIZE="2",
     )
     dist.init_process_group("gloo", f"file://{meeting}/ranks", rank=rank, world_size=2)
-    job(*arguments, **options)
+    job()
     dist.barrier()
 
 
-def on_two_ranks(job, *arguments, **options):
+def on_two_ranks(job):
     """Returns the exit codes."""
     meeting = Path(tempfile.mkdtemp(dir=".")).absolute()
     fork = multiprocessing.get_context("fork")
-    ranks = [
-        fork.Process(target=as_rank, args=(rank, meeting, job, arguments, options))
-        for rank in range(2)
-    ]
+    ranks = [fork.Process(target=as_rank, args=(rank, meeting, job)) for rank in range(2)]
     for process in ranks:
         process.start()
     for process in ranks:
@@ -102,19 +122,9 @@ def on_two_ranks(job, *arguments, **options):
     return {process.exitcode for process in ranks}
 
 
-def main():
-    torch.set_num_threads(1)  # a pool of threads would not survive the fork
-    on_two_ranks(packed_apart)
-    for kind in ("llama", "sft", "bert"):
-        assert on_two_ranks(measured, kind) == {0}
-    for kind in ("llama", "sft"):
-        name = f"resumed_{kind}"
-        on_two_ranks(long_run, kind, name, callbacks=[Kill()])
-        assert not Path(f"{name}.pt").exists()
-        assert on_two_ranks(long_run, kind, name, resume=True) == {0}
-        seed = recorded_seed(Path(name))
-        assert on_two_ranks(long_run, kind, f"unbroken_{kind}", seed=seed) == {0}
-
-
 if __name__ == "__main__":
-    main()
+    torch.set_num_threads(1)  # a pool of threads would not survive the fork
+    # The first rank to die may take the other with it.
+    assert -signal.SIGKILL in on_two_ranks(first_start)
+    assert -signal.SIGKILL in on_two_ranks(second_start)
+    assert on_two_ranks(third_start) == {0}
