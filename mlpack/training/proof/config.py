@@ -53,5 +53,8 @@ class Hints:
         return [span for span in spans if span is not None and 0 < span <= _LONGEST_SPAN]
 
     def _whole_number(self, name: str) -> int | None:
-        value = getattr(self._config, name, None)
+        try:
+            value = getattr(self._config, name)
+        except Exception:  # not only AttributeError: a setting that varies by layer raises its own
+            return None
         return value if type(value) is int else None

@@ -57,6 +57,7 @@ class Runner:
             with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.no_grad():
                 yield
         finally:
+            self.model.train(modes[0][1])  # for any module that a forward pass has made
             for module, was_training in modes:
                 module.training = was_training
             random.setstate(python_state)
@@ -79,9 +80,11 @@ class Runner:
         finally:
             self._wide_weights = {}
 
-    def takes(self, name: str) -> bool:
+    def accepted(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that the model has a parameter for."""
         parameters = inspect.signature(self.model.forward).parameters
-        return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        return {name: value for name, value in inputs.items() if takes_any or name in parameters}
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
         inputs = tree_map_only(Tensor, self._placed, dict(inputs))
@@ -105,7 +108,7 @@ class Runner:
         with self._embedding.register_forward_hook(hook):
             return _per_token(self.call(inputs), shape)
 
-    def inputs_alone(self, sequence: ProbeSequence) -> dict[str, Tensor]:
+    def inputs_alone(self, sequence: ProbeSequence) -> dict[str, Any]:
         """What an unpacked run would give the model."""
         columns = {TOKENS: sequence.per_token[TOKENS], "attention_mask": np.ones(len(sequence))}
         if self.hints.has_segments and (segments := sequence.column(Role.SEGMENT_IDS)) is not None:
@@ -113,11 +116,10 @@ class Runner:
         positions = sequence.column(Role.POSITIONS)
         if positions is not None and positions[0] != 0:  # from 0, they only say "the usual ones"
             columns[POSITION_IDS] = positions
-        return {
-            name: torch.from_numpy(values.astype(np.int64))[None]
-            for name, values in columns.items()
-            if self.takes(name)
-        }
+        inputs: dict[str, Any] = {"use_cache": False}
+        for name, values in columns.items():
+            inputs[name] = torch.from_numpy(values.astype(np.int64))[None]
+        return self.accepted(inputs)
 
     def is_causal(self, sequence: ProbeSequence) -> bool:
         """Whether the first token's output is independent of the later tokens."""

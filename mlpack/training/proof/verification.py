@@ -19,6 +19,7 @@ from mlpack.training.proof.runner import Disproof, Runner, influence
 Collator = Callable[[Any], Mapping[str, Any]]
 
 _LONG = 301  # tokens, where the configuration names no window: past the usual hidden ones
+_WIDE = 1100  # tokens in the long batch at least, since some layers pool blocks of a row
 _NOISE_FACTOR = 5  # how far a sound model may move, in units of its measured noise
 _LEAST_TOLERANCE = 2e-5  # sums in another order move float32 outputs by up to a tenth of this
 
@@ -67,10 +68,11 @@ class Proof:
         self._runner = runner
         self._sample = sample
         self.short = sample.short_probe()
-        windows = [span for span in runner.hints.windows() if span < sample.longest_sequence]
+        # An encoder's window reaches half its width to either side.
+        windows = [span for span in runner.hints.windows() if span // 2 < sample.longest_sequence]
         # Half as long again, so that many tokens have keys outside the window.
         length = max([_LONG, *(span + span // 2 for span in windows)])
-        self._long = sample.long_probe(length, tokens=max(runner.hints.row_spans(), default=0))
+        self._long = sample.long_probe(length, tokens=max([_WIDE, *runner.hints.row_spans()]))
         self._require_runs_alone(self.short.sequences[0])
         self._shifts_labels = runner.shifts_labels(self.short.sequences[0])
 
@@ -90,11 +92,8 @@ class Proof:
 
     def _batch(self, collator: Collator, probe: Probe) -> tuple[dict[str, Any], list[Place]]:
         batch = collate(collator, probe.rows())
-        inputs = {
-            name: value
-            for name, value in batch.items()
-            if name != "labels" and self._runner.takes(name)
-        }
+        batch.pop("labels", None)  # with them, some models give outputs only where a label is
+        inputs = self._runner.accepted(batch)
         return inputs, _places(probe, batch.get(TOKENS))
 
     def _require_apart(self, inputs: Mapping[str, Any], places: list[Place]) -> None:

@@ -1,0 +1,185 @@
+"""`verify` must raise where a plain comparison of logits differs, and only there."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from model_families import VOCABULARY, WINDOW, generated_packs, largest_difference, tiny
+
+import mlpack
+from mlpack import MlpackError
+from mlpack.torch import (
+    BertCollator,
+    CausalCollator,
+    FlatCollator,
+    PackedDataset,
+    collator_for,
+    verify,
+)
+
+pytestmark = pytest.mark.slow
+
+ROWS = BertCollator(max_length=64)
+WRONG = [
+    ("mpt", FlatCollator(), "changes the output of another"),
+    ("lfm2", FlatCollator(), "changes the output of another"),
+    ("roberta", ROWS, "in a short batch.* positions"),
+    ("modernbert", ROWS, "local window|the mask"),
+    ("mistral", CausalCollator(), "local window|the mask"),
+]
+
+
+@pytest.fixture(scope="module")
+def packs():
+    return generated_packs()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("family", "collator", "reason"), WRONG)
+def test_a_wrong_collator_is_refused(packs, family, collator, reason, dtype):
+    model = tiny(family, "eager")
+    assert largest_difference(model, collator, packs[:2]) > 1e-5
+    if hasattr(collator, "mask_dtype"):
+        collator = type(collator)(**vars(collator) | {"mask_dtype": dtype})
+    with pytest.raises(MlpackError, match=f"({reason}).*collator_for"):
+        verify(model.to(dtype), collator, packs)
+
+
+@pytest.mark.parametrize("family", ["mixtral", "modernbert", "roberta"])
+@pytest.mark.parametrize("is_small", [True, False])
+def test_half_precision_raises_no_false_alarm(packs, family, is_small, monkeypatch):
+    if not is_small:
+        monkeypatch.setattr("mlpack.training.proof.runner._MOST_WIDENED", 0)
+    model = tiny(family).to(torch.bfloat16)
+    collator = collator_for(model, packs)
+    assert largest_difference(model, collator, packs[:4]) < 0.01
+    assert (verify(model, collator, packs).tolerance < 1e-4) == is_small
+
+
+def test_a_window_counts_only_where_a_sequence_passes_it():
+    model = tiny("modernbert", local_attention=700, max_position_embeddings=1024)
+    collator = BertCollator(max_length=640)
+    assert verify(model, collator, generated_packs(300, 640)).longest > 250
+    with pytest.raises(MlpackError, match=r"a long batch.*local window"):
+        verify(model, collator, generated_packs(600, 640))
+
+
+def test_a_flat_row_is_tried_past_the_models_positions(packs):
+    """GPT-Neo's stored mask is as wide as its positions, and a flat row is wider."""
+    model = tiny("gpt_neo", "eager", attention_types=[[["global"], 2]], window_size=WINDOW)
+    assert isinstance(collator_for(model, packs), CausalCollator)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_model_and_the_random_state_are_left_alone(packs, dtype):
+    model = tiny("gpt2").to(dtype).train()
+    model.transformer.h[0].eval()
+    model.transformer.wte.requires_grad_(False)
+    before = copy.deepcopy(model)
+    states = torch.get_rng_state(), np.random.get_state()[1].tolist(), random.getstate()
+    with torch.inference_mode():
+        collator_for(model, packs)
+    assert [each.training for each in model.modules()] == [m.training for m in before.modules()]
+    for now, then in zip(model.parameters(), before.parameters(), strict=True):
+        assert torch.equal(now, then) and now.dtype == dtype
+        assert now.grad is None and now.requires_grad == then.requires_grad
+    assert torch.equal(torch.get_rng_state(), states[0])
+    assert (np.random.get_state()[1].tolist(), random.getstate()) == states[1:]
+    assert not model.transformer.wte._forward_hooks
+
+
+class Convolution(torch.nn.Module):
+    """A model of a user's own, whose convolution stops at the boundaries in `seq_idx`."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding = torch.nn.Embedding(VOCABULARY, 8)
+
+    def forward(self, input_ids, seq_idx=None, **_):
+        hidden = self.embedding(input_ids)
+        earlier = torch.nn.functional.pad(hidden, (0, 0, 1, -1))
+        if seq_idx is not None:
+            earlier = earlier * (seq_idx == seq_idx.roll(1, 1))[..., None]
+        return hidden + 1e-9 * earlier
+
+
+def test_a_leak_below_rounding_is_found_and_mended(packs):
+    with pytest.raises(MlpackError, match="changes the output of another"):
+        verify(Convolution(), FlatCollator(), packs)
+    assert collator_for(Convolution(), packs) == FlatCollator(seq_idx=True)
+
+
+def test_a_label_may_not_cross_a_boundary(packs):
+    def careless(rows):
+        batch = FlatCollator()(rows)
+        return batch | {"labels": batch["input_ids"]}
+
+    with pytest.raises(MlpackError, match=r"careless: .* predict the first token of the next"):
+        verify(tiny("llama"), careless, packs)
+
+
+def test_a_tagger_keeps_its_first_labels():
+    packs = generated_packs(labels=lambda tokens: [token % 2 for token in tokens])
+    model = tiny("bert", head=transformers.AutoModelForTokenClassification)
+    with pytest.raises(MlpackError, match="loses its first label"):
+        verify(model, FlatCollator(), packs)
+    batch = collator_for(model, packs)(packs[:1])
+    assert batch["labels"][0, : len(packs[0]["labels"])].tolist() == packs[0]["labels"]
+
+
+def test_stored_segments_must_reach_a_model_that_has_them():
+    packs = generated_packs(token_type_ids=lambda tokens: [token % 2 for token in tokens])
+    with pytest.raises(MlpackError, match="the segments"):
+        verify(tiny("bert"), FlatCollator(), packs)
+    assert isinstance(collator_for(tiny("bert"), packs), BertCollator)
+
+
+def test_stored_positions_from_zero_move_to_the_first_position():
+    packs = generated_packs(position_ids=lambda tokens: list(range(len(tokens))))
+    model = tiny("roberta")
+    assert largest_difference(model, collator_for(model, packs), packs[:4]) < 2e-6
+
+
+def test_berts_own_data(bert):
+    mlpack.pack(bert, "packed", seed=0)
+    dataset = PackedDataset("packed")
+    config = {"vocab_size": 30522, "hidden_size": 8, "max_position_embeddings": 512}
+    model = tiny("bert", head=transformers.AutoModelForPreTraining, **config)
+    assert collator_for(model, dataset) == BertCollator(max_length=dataset.max_length, pad_id=1)
+
+
+def test_a_hugging_face_data_set(packs):
+    import datasets
+
+    result = verify(tiny("llama"), FlatCollator(), datasets.Dataset.from_list(packs))
+    assert result.longest == max(max(pack["seq_lengths"]) for pack in packs)
+
+
+def test_what_no_collator_can_mend_says_why(packs):
+    classifier = tiny("bert", head=transformers.AutoModelForSequenceClassification)
+    with pytest.raises(MlpackError, match=r"one output for a whole row.*padded batches"):
+        collator_for(classifier, packs)
+    with pytest.raises(MlpackError, match=r"tokens alone.*vocabulary"):
+        collator_for(tiny("llama", vocab_size=8), packs)
+    with pytest.raises(MlpackError, match=r"changes the output of another.*padded batches"):
+        collator_for(tiny("mamba", "eager"), packs)
+    with pytest.raises(MlpackError, match="no packs"):
+        verify(tiny("llama"), FlatCollator(), [])
+    with pytest.raises(MlpackError, match="no seq_lengths"):
+        verify(tiny("llama"), FlatCollator(), [{"input_ids": [4, 5]}])
+
+
+def test_causal_rows_survive_empty_packs(packs):
+    empty = {name: [] for name in ("input_ids", "seq_lengths", "sample_ids")}
+    model = tiny("mpt", "eager")
+    pack = {name: packs[0][name] for name in empty}
+    losses = []
+    for rows in ([pack], [pack, empty]):
+        batch = CausalCollator()(rows)
+        del batch["packing"]
+        losses.append(model(**batch).loss)
+    assert torch.allclose(*losses)
+    assert CausalCollator()([empty])["labels"].tolist() == [[-100]]
