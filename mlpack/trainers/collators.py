@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from transformers import DataCollatorWithPadding, Trainer, default_data_collator
+from transformers import DataCollatorWithPadding, default_data_collator
 
 from mlpack.errors import MlpackError
 from mlpack.training.collate import BertCollator
@@ -16,7 +16,7 @@ from mlpack.training.proof.verification import verify
 _SFT_DEFAULT = ("trl.trainer.sft_trainer", "DataCollatorForLanguageModeling")
 
 
-def verified_collator(trainer: Trainer, packs: PackedDataset, options: dict[str, Any]) -> Any:
+def verified_collator(trainer: Any, packs: PackedDataset, options: dict[str, Any]) -> Any:
     """The user's own, if it is one of mlpack's, and else the one that the model needs."""
     given = trainer.data_collator
     if _is_default(given):
@@ -41,7 +41,7 @@ def wide_enough(collator: Any, packs: PackedDataset) -> Any:
     return replace(collator, max_length=max(collator.max_length, longest))
 
 
-def verify_evaluation(trainer: Trainer, collator: Any, data: Any, trained: PackedDataset) -> None:
+def verify_evaluation(trainer: Any, collator: Any, data: Any, trained: PackedDataset) -> None:
     """Longer sequences than training has may reach past a window that the proof never met."""
     for packs in data.values() if isinstance(data, dict) else [data]:
         is_packed = isinstance(packs, PackedDataset)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import compress
 from typing import Any
@@ -31,10 +30,11 @@ from mlpack.training.ranks import gather
 
 
 class OnPacks(Trainer):
+    model: Any
     _progress: Progress
     _new_sampler: Callable[[], StepSampler]
     _given_collator: Any  # it goes on serving evaluation data that is not packed
-    _evaluated: Counter | None = None  # this rank's totals, during an evaluation
+    _evaluated: torch.Tensor | None = None  # in an evaluation, this rank's summed loss and labels
 
     # Training
 
@@ -99,7 +99,7 @@ class OnPacks(Trainer):
         require_no_loss_weights(inputs)
         labels = count_labels(inputs)
         with as_a_whole_step(self):
-            result = super().compute_loss(
+            result: Any = super().compute_loss(
                 model,
                 self._model_inputs(inputs),
                 return_outputs=return_outputs,
@@ -108,8 +108,7 @@ class OnPacks(Trainer):
         mean, outputs = result if return_outputs else (result, None)
         weight = float(labels > 0)
         if self._evaluated is not None:
-            self._evaluated.update(loss=weighted(mean.detach(), weight).item() * labels)
-            self._evaluated.update(labels=labels)
+            self._evaluated += torch.tensor([weighted(mean, weight).item() * labels, labels])
         elif labels and num_items_in_batch is not None:
             # The ranks' gradients are averaged, and not summed.
             weight = labels / float(num_items_in_batch) * self.args.world_size
@@ -175,13 +174,12 @@ class OnPacks(Trainer):
         packs = dataloader.dataset
         if not isinstance(packs, PackedDataset):
             return super().evaluation_loop(*arguments)
-        totals = self._evaluated = Counter()
+        totals = self._evaluated = torch.zeros(2, dtype=torch.float64)
         try:
             output: Any = super().evaluation_loop(*arguments)
         finally:
             self._evaluated = None
-        own = torch.tensor([totals["loss"], totals["labels"]], dtype=torch.float32)
-        loss, labels = self.accelerator.reduce(own.to(self.args.device), "sum")
+        loss, labels = self.accelerator.reduce(totals.float().to(self.args.device), "sum")
         output.metrics[f"{metric_key_prefix}_loss"] = (loss / labels).item()
         output.metrics[f"{metric_key_prefix}_sequences"] = packs.sequences
         return output._replace(num_samples=packs.sequences)
