@@ -11,6 +11,7 @@ from mlpack.errors import MlpackError
 from mlpack.files import PathLike
 from mlpack.trainers.collators import verified_collator, verify_evaluation
 from mlpack.trainers.conflicts import (
+    require_loss_per_token,
     require_no_conflicts,
     require_sft_agrees,
     require_usual_loading,
@@ -47,6 +48,7 @@ def attach(
         cause = "this trainer is attached already"
         raise MlpackError(cause, "Call `attach` once, and build a new trainer for a new `trace`.")
     require_usual_loading(trainer)
+    require_loss_per_token(trainer)
     require_no_conflicts(trainer)
     _attach(trainer, trace, _order_seed(seed, trainer.args.data_seed), weights, collator_options)
     return trainer

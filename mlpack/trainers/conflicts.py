@@ -31,6 +31,7 @@ _SFT_SETTINGS = (
     ("padding_free", False, "would take a whole pack for one sequence"),
     ("shuffle_dataset", False, _ORDERS),
 )
+_PAIR_LABELS = ("next_sentence_label", "sentence_order_label")
 _REPLACED_METHODS = ("get_train_dataloader", "_get_train_sampler", "get_batch_samples")
 
 
@@ -57,6 +58,14 @@ def require_usual_loading(trainer: Trainer) -> None:
         if getattr(type(trainer), name) is not getattr(Trainer, name):
             cause = f"{type(trainer).__name__} has its own `{name}`, which would not be called"
             raise MlpackError(cause, "Remove it, or use a PackLoader in your own loop.")
+
+
+def require_loss_per_token(trainer: Trainer) -> None:
+    for name in _PAIR_LABELS:
+        if name in trainer.label_names:
+            cause = f"the model has a loss for `{name}`, which it reads at a row's first token only"
+            remedy = "Train a masked-LM model, or see examples/bert_pretraining.py for both losses."
+            raise MlpackError(cause, remedy)
 
 
 def require_sft_agrees(args: Any, packs: PackedDataset) -> None:

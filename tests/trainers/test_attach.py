@@ -11,9 +11,9 @@ import torch
 from datasets import Dataset
 from helpers import read_rows, write_rows
 from small_tokenizers import from_hub
-from tiny_chats import chat_rows, seeded_model, tiny_model, with_labels
+from tiny_chats import SIZES, chat_rows, seeded_model, tiny_model, with_labels
 from tiny_trainers import Gradients, assert_as_unpacked, build, flat, traced_steps, unpacked_loss
-from transformers import Trainer, TrainerCallback
+from transformers import BertConfig, BertForPreTraining, Trainer, TrainerCallback
 
 import mlpack
 from mlpack import MlpackError
@@ -228,6 +228,7 @@ def test_what_attach_would_silently_undo_is_refused():
         "its own `_get_train_sampler`": Sorted(plain.model, plain.args, train_dataset=packs),
         "`data_collator` is list": build("llama", packs, data_collator=list),
         "with BertCollator": build("llama", packs, data_collator=BertCollator(128)),
+        "next_sentence_label": build("bert", packs, BertForPreTraining(BertConfig(**SIZES))),
         "holds no packs": build("llama", Dataset.from_list(LABELLED)),
         "has loss weights": build("llama", weighted),
         "attached already": attach(plain),
