@@ -18,7 +18,7 @@ from mlpack.trainers.conflicts import (
 )
 from mlpack.trainers.data import as_packs, require_packs
 from mlpack.trainers.loaders import StepSampler
-from mlpack.trainers.losses import require_no_loss_weights
+from mlpack.trainers.losses import require_labels
 from mlpack.trainers.on_packs import OnPacks, OnPacksWithSft
 from mlpack.trainers.progress import Progress
 from mlpack.trainers.sft_constructor import is_sft_trainer, release_loaders
@@ -70,7 +70,7 @@ def _attach(
         require_sft_agrees(args, packs)
     collator = verified_collator(trainer, packs, collator_options)
     verify_evaluation(trainer, collator, evaluation_data, packs)
-    require_no_loss_weights(collator([packs[0]]))
+    require_labels(collator, packs)
     shares = None if weights is None else list(weights)
 
     def new_sampler() -> StepSampler:

@@ -8,6 +8,8 @@ from typing import Any
 from transformers import Trainer
 
 from mlpack.errors import MlpackError
+from mlpack.sequences.layout import TOKENS, Role
+from mlpack.trainers.memory_packs import MemoryPacks
 from mlpack.trainers.sft_constructor import is_sft_trainer
 from mlpack.training.dataset import PackedDataset
 
@@ -75,7 +77,12 @@ def require_sft_agrees(args: Any, packs: PackedDataset) -> None:
     if is_chosen and args.max_length < longest:
         cause = f"`max_length={args.max_length}` would cut packs of {longest:,} tokens"
         raise MlpackError(cause, "Set `max_length=None`, or pack to that length.")
-    if args.completion_only_loss is False and "completion_mask" in packs[0]:
+    row = packs[0]
+    labels = [name for name in Role.LABELS.find_all(row) if len(row[name]) == len(row[TOKENS])]
+    if len(labels) > 1 and isinstance(packs, MemoryPacks):
+        cause = f"TRL knows only `labels`, and makes them itself, but the packs have {labels[1]}"
+        raise MlpackError(cause, f"Rename {labels[1]} to labels.")
+    if args.completion_only_loss is False and "completion_mask" in row:
         cause = "`completion_only_loss=False` asks to train on prompts that the packs mask"
         raise MlpackError(cause, "Leave it out, or pack the data without completion_mask.")
 

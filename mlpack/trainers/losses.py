@@ -11,11 +11,26 @@ import torch
 
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import IGNORED_LABEL
+from mlpack.training.dataset import PackedDataset
 from mlpack.training.pack_info import INFO
+
+_PACKS_SEARCHED = 1000  # for a label, before training
 
 
 def count_labels(batch: Mapping[str, Any]) -> int:
     return int((batch["labels"] != IGNORED_LABEL).sum())
+
+
+def require_labels(collator: Any, packs: PackedDataset) -> None:
+    """Without any, every step would have a loss of 0. The first pack nearly always has some."""
+    numbers = np.linspace(0, len(packs) - 1, min(len(packs), _PACKS_SEARCHED), dtype=int)
+    for number in numbers.tolist():
+        batch = collator([packs[number]])
+        require_no_loss_weights(batch)
+        if count_labels(batch):
+            return
+    cause = f"no token is a target, in {len(numbers):,} packs from all over `train_dataset`"
+    raise MlpackError(cause, "Correct its labels or masks. An encoder needs stored labels.")
 
 
 def require_no_loss_weights(batch: Mapping[str, Any]) -> None:

@@ -229,6 +229,8 @@ def test_what_attach_would_silently_undo_is_refused():
         "`data_collator` is list": build("llama", packs, data_collator=list),
         "with BertCollator": build("llama", packs, data_collator=BertCollator(128)),
         "next_sentence_label": build("bert", packs, BertForPreTraining(BertConfig(**SIZES))),
+        "no token is a target": build("bert", in_memory([{"input_ids": [3, 4, 5]}] * 9)),
+        "Rename label_ids": build("sft", in_memory(LABELLED).rename_column("labels", "label_ids")),
         "holds no packs": build("llama", Dataset.from_list(LABELLED)),
         "has loss weights": build("llama", weighted),
         "attached already": attach(plain),
