@@ -129,6 +129,9 @@ class OrderSummary(_Summary):
     # For each set: path, weight, and this run's packs, sequences, tokens, token_share and passes.
     sets: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # With `balance`, the slowest rank's cost over the mean: dealt in turn, and as written.
+    imbalance_before: float | None = None
+    imbalance_after: float | None = None
 
 
 @dataclass(frozen=True)

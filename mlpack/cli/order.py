@@ -25,6 +25,10 @@ def order(
     epochs: Annotated[int | None, option(help="Default: 1, or as many as --steps needs.")] = None,
     steps: Annotated[int | None, option(help="Stop after this many steps.")] = None,
     weights: options.Weights = None,
+    balance: Annotated[
+        bool,
+        option("--balance", help="Deal each step's packs to the ranks by their cost."),
+    ] = False,
     overwrite: Annotated[
         bool,
         option("--overwrite", help="Replace a file that is not a planned order."),
@@ -42,5 +46,6 @@ def order(
         steps=steps,
         overwrite=overwrite,
         weights=options.numbers(weights),
+        balance=balance,
     )
     console.show(summary.to_dict(), order_lines(summary), as_json=as_json)

@@ -251,6 +251,7 @@ def order_lines(summary: OrderSummary) -> list[str]:
     rows = [
         ("Planned", f"{summary.steps:,} steps in {epochs}, {summary.sequences:,} sequences"),
         ("Batch size", f"{summary.batch_size:,.1f} sequences ({step})"),
+        *_balance_rows(summary),
         ("Seed", str(summary.seed)),
         ("Output", f"{summary.output} (a planned order, not a record of a run)"),
         ("Next", _check_command(summary)),
@@ -259,6 +260,14 @@ def order_lines(summary: OrderSummary) -> list[str]:
     if len(summary.sets) > 1:
         lines += ["", *table_lines([_SET_HEADER, *map(_set_row, summary.sets)], right_from=1)]
     return lines + note_lines(summary.notes)
+
+
+def _balance_rows(summary: OrderSummary) -> list[tuple[str, str]]:
+    if summary.imbalance_after is None:
+        return []
+    after = f"the slowest rank costs {summary.imbalance_after:.3f} times the mean"
+    before = f"{summary.imbalance_before:.3f} if dealt in turn"
+    return [("Balance", f"{after}; {before} (a model of cost)")]
 
 
 def _check_command(summary: OrderSummary) -> str:

@@ -38,6 +38,7 @@ def write_order(
     steps: int | None = None,
     overwrite: bool = False,
     weights: Iterable[float] | None = None,
+    balance: bool = False,
 ) -> OrderSummary:
     """Write the planned trace of a run, as `mlpack order` does.
 
@@ -46,6 +47,8 @@ def write_order(
 
     Several sets in `packed` are blended. `weights` are their shares of the packs, and by default
     each set counts by its size.
+
+    With `balance`, each step's packs are dealt to the ranks by their cost, and not in turn.
     """
     counts = {"ranks": ranks, "packs_per_rank": packs_per_rank, "epochs": epochs, "steps": steps}
     for name, count in counts.items():
@@ -68,6 +71,7 @@ def write_order(
             packs_per_step=ranks * packs_per_rank,
             epochs=epochs,
             steps=steps,
+            balance=balance,
         )
         _write(path, run.batches(), seed)
     return OrderSummary(
@@ -81,6 +85,8 @@ def write_order(
         output=str(path),
         sets=_describe_sets(sets, run),
         notes=notes_on_tokenizers(sets),
+        imbalance_before=None if run.imbalance is None else run.imbalance.before,
+        imbalance_after=None if run.imbalance is None else run.imbalance.after,
     )
 
 

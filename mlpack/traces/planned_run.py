@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array, ranges
+from mlpack.arrays import Array, ceil_div, offsets_from, ranges
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.packed import PackIndex
@@ -26,6 +26,23 @@ class Dealt:
     tokens: int = 0
 
 
+@dataclass
+class Imbalance:
+    """Costs, summed over a run's steps."""
+
+    of_mean_rank: float = 0.0
+    of_slowest_in_turn: float = 0.0
+    of_slowest_balanced: float = 0.0
+
+    @property
+    def before(self) -> float:
+        return self.of_slowest_in_turn / self.of_mean_rank if self.of_mean_rank else 1.0
+
+    @property
+    def after(self) -> float:
+        return self.of_slowest_balanced / self.of_mean_rank if self.of_mean_rank else 1.0
+
+
 class PlannedRun:
     """It ends at `epochs` or `steps`, whichever comes first; with neither, after one epoch."""
 
@@ -39,6 +56,7 @@ class PlannedRun:
         packs_per_step: int,
         epochs: int | None,
         steps: int | None,
+        balance: bool = False,
     ) -> None:
         self.order = order
         self._indexes = indexes
@@ -51,6 +69,7 @@ class PlannedRun:
         self.epochs = 0
         self.steps = 0
         self.dealt = [Dealt() for _ in indexes]
+        self.imbalance = Imbalance() if balance else None
 
     @property
     def batch_size(self) -> float:
@@ -60,24 +79,27 @@ class PlannedRun:
         return sum(packs * share * len(index.ids) / index.packs for share, index in shares)
 
     def batches(self) -> Iterator[Batch]:
+        block = _PACKS_PER_BATCH
+        if self.imbalance is not None:  # it takes whole steps
+            block = ceil_div(block, self._packs_per_step) * self._packs_per_step
         while self.epochs != self._max_epochs and self.steps != self._max_steps:
             packs = self.order.packs_in(self.epochs)
             if self._max_steps is not None:
                 packs = min(packs, (self._max_steps - self.steps) * self._packs_per_step)
-            for start in range(0, packs, _PACKS_PER_BATCH):
-                yield self._rows(start, min(start + _PACKS_PER_BATCH, packs))
+            for start in range(0, packs, block):
+                yield self._rows(start, min(start + block, packs))
             self.steps += steps_in_epoch(packs, self._packs_per_step)
             self.epochs += 1
 
     def _rows(self, start: int, stop: int) -> Batch:
         """A row for each sequence of the packs at these places of the current epoch."""
         packs = self.order.packs(self._seed, self.epochs, start, stop).astype(np.int64)
-        sources = self.order.sources_of(packs)
-        by_source = []
-        for source in np.unique(sources).tolist():
-            own = np.flatnonzero(sources == source)
-            own_packs = packs[own] - self.order.first_packs[source]
-            by_source.append(self._columns_of(source, own_packs, places=start + own))
+        if self.imbalance is not None:
+            packs = self._balanced(packs, self.imbalance)
+        by_source = [
+            self._columns_of(source, own_packs, places=start + own)
+            for source, own, own_packs in self._by_source(packs)
+        ]
         columns = {name: np.concatenate([own[name] for own in by_source]) for name in by_source[0]}
         if len(by_source) > 1:
             order = np.argsort(columns["place"], kind="stable")
@@ -87,10 +109,31 @@ class PlannedRun:
         when = {"step": self.steps + step, "epoch": np.full(len(step), self.epochs), "rank": rank}
         return ragged.batch_of(when | columns)
 
+    def _by_source(self, packs: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Each set, where its packs stand among these, and their numbers within it."""
+        sources = self.order.sources_of(packs)
+        for source in np.unique(sources).tolist():
+            own = np.flatnonzero(sources == source)
+            yield source, own, packs[own] - self.order.first_packs[source]
+
+    def _balanced(self, packs: Array, imbalance: Imbalance) -> Array:
+        from mlpack.traces import balance  # numba takes time to load
+
+        costs = np.empty(len(packs), np.int64)
+        for source, own, own_packs in self._by_source(packs):
+            index = self._indexes[source]
+            sizes, members = _members_of(own_packs, index)
+            costs[own] = balance.pack_costs(index.lengths[members], offsets_from(sizes))
+        step_shape = (self._ranks, self._packs_per_step)
+        deal = balance.balanced_deal(costs, *step_shape)
+        imbalance.of_mean_rank += float(costs.sum(dtype=np.float64)) / self._ranks
+        imbalance.of_slowest_in_turn += balance.slowest_ranks_cost(costs, *step_shape)
+        imbalance.of_slowest_balanced += balance.slowest_ranks_cost(costs[deal], *step_shape)
+        return packs[deal]
+
     def _columns_of(self, source: int, packs: Array, *, places: Array) -> dict[str, Array]:
         index = self._indexes[source]
-        sizes = index.offsets[packs + 1] - index.offsets[packs]
-        members = ranges(index.offsets[packs], sizes)
+        sizes, members = _members_of(packs, index)
         columns = {
             "place": np.repeat(places, sizes),
             "pack": np.repeat(packs, sizes),
@@ -109,3 +152,9 @@ class PlannedRun:
         dealt.sequences += len(members)
         dealt.tokens += int(columns["length"].sum())
         return columns
+
+
+def _members_of(packs: Array, index: PackIndex) -> tuple[Array, Array]:
+    """How many sequences each pack has, and their places in the index."""
+    sizes = index.offsets[packs + 1] - index.offsets[packs]
+    return sizes, ranges(index.offsets[packs], sizes)

@@ -29,14 +29,8 @@ class BlendedSets:
 
     def fetch(self, indices: Sequence[int]) -> PackBatch:
         """Each pack keeps its number within its own set. An empty row counts for the first."""
-        numbers = np.asarray(indices, np.int64)
-        sources = (np.searchsorted(self._first_packs, numbers, "right") - 1).clip(0)
-        packs = numbers - self._first_packs[sources]
-        batches = {
-            source: self._sets[source].fetch(packs[sources == source].tolist())
-            for source in np.unique(sources).tolist() or [0]
-        }
-        rows = np.argsort(np.argsort(sources, kind="stable"))  # of each pack, in those batches
+        packs, by_source, rows = self._split(indices)
+        batches = {source: self._sets[source].fetch(own) for source, own in by_source.items()}
         parts = {
             name: [self._column(name, batch) for batch in batches.values()]
             for name in self._is_per_token
@@ -45,6 +39,22 @@ class BlendedSets:
             _filled(batch.columns[SEQ_LENGTHS], source) for source, batch in batches.items()
         ]
         return PackBatch(packs, {name: _take(own, rows) for name, own in parts.items()})
+
+    def lengths_in(self, indices: Sequence[int]) -> Joined:
+        _, by_source, rows = self._split(indices)
+        parts = [self._sets[source].lengths_in(own) for source, own in by_source.items()]
+        return _take(parts, rows)
+
+    def _split(self, indices: Sequence[int]) -> tuple[Array, dict[int, list[int]], Array]:
+        """Each pack's number in its set, those numbers by set, and each pack's row among them."""
+        numbers = np.asarray(indices, np.int64)
+        sources = (np.searchsorted(self._first_packs, numbers, "right") - 1).clip(0)
+        packs = numbers - self._first_packs[sources]
+        by_source = {
+            source: packs[sources == source].tolist()
+            for source in np.unique(sources).tolist() or [0]
+        }
+        return packs, by_source, np.argsort(np.argsort(sources, kind="stable"))
 
     def _column(self, name: str, batch: PackBatch) -> Joined:
         columns = batch.columns

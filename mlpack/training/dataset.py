@@ -15,7 +15,7 @@ from mlpack.sequences.targets import target_columns
 from mlpack.sources.blend import as_paths, open_sets
 from mlpack.training.blended_sets import BlendedSets
 from mlpack.training.cache import cache_root
-from mlpack.training.pack_batch import EMPTY, PackBatch
+from mlpack.training.pack_batch import EMPTY, Joined, PackBatch
 from mlpack.training.stored_set import OnlinePack, StoredSet
 
 
@@ -76,6 +76,10 @@ class PackedDataset(Dataset):
     def stored_ids(self) -> Array:
         """Each sequence's sample id, in stored order."""
         return _joined([each.ids for each in self._sets])
+
+    def lengths_in(self, indices: Sequence[Any]) -> Joined:
+        """The lengths of these packs' sequences, and each pack's offset among them."""
+        return self._stored.lengths_in(indices)
 
     def __len__(self) -> int:
         return sum(self.packs_by_set)

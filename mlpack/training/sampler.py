@@ -9,6 +9,7 @@ import numpy as np
 import torch.distributed as dist
 from torch.utils.data import Sampler
 
+from mlpack.arrays import Array
 from mlpack.errors import MlpackError, require_range
 from mlpack.seeds import seed_or_fresh
 from mlpack.traces.order import permutation, places_of_rank, steps_in_epoch
@@ -30,6 +31,9 @@ class PackSampler(Sampler[list]):
 
     A data set of several sets is blended. `weights` are their shares of the packs, and by default
     each set counts by its size.
+
+    With `balance`, each step's packs are dealt to the ranks by their cost, and not in turn. A step
+    keeps its packs, so a state resumes with or without it.
     """
 
     def __init__(
@@ -44,12 +48,14 @@ class PackSampler(Sampler[list]):
         group: dist.ProcessGroup | None = None,
         seed_group: dist.ProcessGroup | None = None,
         weights: Iterable[float] | None = None,
+        balance: bool = False,
     ) -> None:
         require_range("`packs_per_batch`", packs_per_batch, 1)
         require_range("`accumulation`", accumulation, 1)
         self.dataset = dataset
         self.packs_per_batch = packs_per_batch
         self.accumulation = accumulation
+        self.balance = bool(balance)
         self.rank, self.ranks = rank_and_size(rank, ranks, group)
         self._given_seed = seed
         self._seed_group = seed_group
@@ -63,7 +69,8 @@ class PackSampler(Sampler[list]):
         self._ran_out = False  # the last pass gave out all its batches
         self._moves_on = False  # to the next epoch, without waiting for `set_epoch`
         self._last_order: dict[tuple[int, int], EpochOrder] = {}  # by seed and epoch
-        require_agreement({"seed": self.seed, **self._settings()}, seed_group)
+        facts = {"seed": self.seed, "balance": int(self.balance), **self._settings()}
+        require_agreement(facts, seed_group)
 
     @property
     def packs_per_step(self) -> int:
@@ -130,6 +137,8 @@ class PackSampler(Sampler[list]):
         self._ran_out = False
         for step in range(self._skipped, self._steps_in(self.epoch)):
             places = places_of_rank(step, self.rank, self.ranks, self.packs_per_step)
+            if self.balance:
+                places = self._balanced(order, step, places)
             for batch in places.reshape(self.accumulation, self.packs_per_batch):
                 yield order.at(batch)
         self._ran_out = True
@@ -166,6 +175,17 @@ class PackSampler(Sampler[list]):
         if self._checksum() != state["checksum"]:
             remedy = "Resume with the same packed data, and the same version of NumPy."
             raise MlpackError("this sampler would not continue the saved run's order", remedy)
+
+    def _balanced(self, order: EpochOrder, step: int, places: Array) -> Array:
+        """The places whose packs are dealt to these. Those past the epoch's end stay empty."""
+        from mlpack.traces.balance import balanced_deal, pack_costs  # numba takes time to load
+
+        start = step * self.packs_per_step
+        filled = np.arange(start, min(start + self.packs_per_step, len(order)))
+        costs = pack_costs(*self.dataset.lengths_in(order.at(filled)))
+        deal = np.arange(self.packs_per_step)
+        deal[: len(costs)] = balanced_deal(costs, self.ranks, self.packs_per_step)
+        return start + deal[places - start]
 
     def _go_to(self, epoch: int) -> None:
         if epoch > self.epoch:

@@ -96,6 +96,12 @@ class StoredSet:
             columns |= self._masked_columns(members, lengths)
         return PackBatch(numbers, columns)
 
+    def lengths_in(self, indices: Sequence[Any]) -> Joined:
+        """The lengths of each pack's sequences. No token is read."""
+        _, members = self._members(indices)
+        offsets = self._arrays[TOKEN_OFFSETS]
+        return Joined(offsets[members.values + 1] - offsets[members.values], members.offsets)
+
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker maps the files again instead of receiving their content."""
         return {name: value for name, value in vars(self).items() if name not in _MAPPED}
