@@ -37,7 +37,7 @@ def stored(rows=CHATS, name="packed", max_length=128):
 
 def train_as_unpacked(kind, data, rows, **options):
     gradients = Gradients()
-    trainer = attach(build(kind, data, callbacks=[gradients], **options), "trace")
+    trainer = attach(build(kind, data, callbacks=[gradients], **options), "trace", seed=0)
     trainer.train()
     model = seeded_model("bert" if kind == "bert" else "llama")
     assert_as_unpacked(model, rows, "trace", trainer.state.log_history, gradients.steps)
@@ -251,9 +251,8 @@ def test_the_chat_example_goes_from_real_chats_to_a_trace(data):
     lines = (data / "chat_and_text/messages.jsonl").read_bytes().splitlines()
     Path("chats.jsonl").write_bytes(b"\n".join(sorted(lines, key=len)[:8]))
     flags = "--chats chats.jsonl --model model --use_cpu --bf16 false --num_train_epochs 1"
-    for run in range(2):
-        chat_sft.main(f"{flags} --max_length 256 --output_dir runs/{run}".split())
-    trained = {row["sample"]: row["length"] for step in traced_steps("runs/1") for row in step}
+    chat_sft.main(f"{flags} --max_length 256 --output_dir run".split())
+    trained = {row["sample"]: row["length"] for step in traced_steps("run") for row in step}
     chats = [json.loads(line)["messages"] for line in Path("chats.jsonl").read_bytes().splitlines()]
     assert trained == dict(enumerate(map(len, tokenizer.apply_chat_template(chats)["input_ids"])))
     assert any(-100 in row["labels"][1:] for row in read_rows("tokens"))

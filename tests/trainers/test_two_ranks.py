@@ -12,6 +12,8 @@ from tiny_chats import chat_rows, seeded_model, with_labels
 from tiny_trainers import assert_as_unpacked, traced_steps, unpacked_loss
 
 import mlpack
+from mlpack.torch import PackedDataset, PackSampler
+from mlpack.traces.recorded_files import recorded_seed
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +47,8 @@ def test_all_that_two_ranks_must_do(runs, subtests):
     for kind in ("llama", "sft"):
         with subtests.test("killed and resumed", kind=kind):
             check_resumed(runs, kind)
+    with subtests.test("the ranks are balanced"):
+        check_balanced(runs)
     with subtests.test("three runs pass"):
         check_three_runs(runs)
     assert "the same `seed` on every rank" in torch.load(runs / "apart.pt")["error"]
@@ -73,6 +77,15 @@ def check_resumed(runs, kind):
     assert len(traced_steps(resumed)) == 9
     for name in ("rank_0.csv", "rank_1.csv"):
         assert (resumed / name).read_bytes() == (unbroken / name).read_bytes()
+
+
+def check_balanced(runs):
+    run = runs / "unbroken_llama"
+    options = {"accumulation": 2, "seed": recorded_seed(run), "rank": 0, "ranks": 2}
+    sampler = PackSampler(PackedDataset(runs / "packed"), 2, balance=True, **options)
+    rows = [row for step in traced_steps(run)[:3] for row in step if row["rank"] == 0]
+    expected = [pack for batch in sampler for pack in batch if pack >= 0]
+    assert list(dict.fromkeys(row["pack"] for row in rows)) == expected
 
 
 def check_three_runs(runs):

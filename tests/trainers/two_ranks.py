@@ -45,7 +45,7 @@ def measured(kind):
         settings={"include_num_input_tokens_seen": "non_padding"},
     )
     # A plain Trainer that evaluates first does not share its gradients afterwards.
-    metrics = mlpack.hf.attach(trainer, trace=f"runs/{kind}").evaluate()
+    metrics = mlpack.hf.attach(trainer, trace=f"runs/{kind}", seed=1).evaluate()
     trainer.train()
     keep(kind, metrics=metrics, logs=trainer.state.log_history, gradients=gradients.steps)
 
