@@ -11,7 +11,14 @@ from measure import ROOT, best_seconds, header, row
 from torch.utils.data import DataLoader
 
 import mlpack
-from mlpack.torch import BertCollator, FlatCollator, PackedDataset, PackLoader, PackSampler
+from mlpack.torch import (
+    BertCollator,
+    BertPreTrainingLoss,
+    FlatCollator,
+    PackedDataset,
+    PackLoader,
+    PackSampler,
+)
 
 ROWS_PER_STEP = 8
 PACKS_PER_FETCH = 48
@@ -26,14 +33,14 @@ def stock_loss(model, batch):
 
 def example_loss(model, batch):
     """As the example computes it: logits only at masked tokens, so the cost follows real tokens."""
-    return sum(model(batch))
+    return model(batch).loss
 
 
 def example_model(**sizes):
     sys.path.append(str(ROOT / "examples"))
-    from bert_pretraining import PackedBert
+    from bert_pretraining import tiny_bert
 
-    return PackedBert(**sizes)
+    return BertPreTrainingLoss(tiny_bert(**sizes))
 
 
 def packed_batches(dataset):

@@ -15,12 +15,12 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch.nn.functional import cross_entropy
 from transformers import BertConfig, BertForPreTraining
 
 import mlpack
 from mlpack.torch import (
     BertCollator,
+    BertPreTrainingLoss,
     OnlinePackSampler,
     PackedDataset,
     PackLoader,
@@ -28,44 +28,19 @@ from mlpack.torch import (
     step_counts,
 )
 
-NO_LOSS = -100
 LEARNING_RATE = 3e-3
 STEPS_PER_CHECKPOINT = 10
 
 
-class PackedBert(torch.nn.Module):
-    """Gives BERT's two losses, each summed over the batch."""
-
-    def __init__(self, hidden=32, layers=1, **other_settings):
-        super().__init__()
-        config = BertConfig(
-            hidden_size=hidden,
-            num_hidden_layers=layers,
-            num_attention_heads=2,
-            intermediate_size=4 * hidden,
-            **other_settings,
-        )
-        self.model = BertForPreTraining(config)
-
-    def forward(self, batch):
-        hidden = self.model.bert(
-            input_ids=batch["input_ids"],
-            token_type_ids=batch["token_type_ids"],
-            position_ids=batch["position_ids"],
-            attention_mask=batch["attention_mask"],
-        ).last_hidden_state
-
-        # The model pools only a row's first token, but a pack has a [CLS] for each sequence.
-        rows = torch.arange(len(hidden))[:, None]
-        cls_states = hidden[rows, batch["cls_positions"]].flatten(0, 1)  # (sequence, hidden)
-        pooled = self.model.bert.pooler(cls_states[:, None])
-
-        is_masked = batch["labels"] != NO_LOSS
-        word_logits, sentence_logits = self.model.cls(hidden[is_masked], pooled)
-        word_loss = cross_entropy(word_logits, batch["labels"][is_masked], reduction="sum")
-        sentence_labels = batch["next_sentence_labels"].flatten()
-        sentence_loss = cross_entropy(sentence_logits, sentence_labels, reduction="sum")
-        return word_loss, sentence_loss
+def tiny_bert(hidden=32, layers=1, **other_settings):
+    config = BertConfig(
+        hidden_size=hidden,
+        num_hidden_layers=layers,
+        num_attention_heads=2,
+        intermediate_size=4 * hidden,
+        **other_settings,
+    )
+    return BertForPreTraining(config)
 
 
 class Checkpoint:
@@ -96,9 +71,9 @@ def take_step(model, optimizer, batches):
     counts = step_counts(batches)
     total_loss = 0.0
     for batch in batches:
-        word_loss, sentence_loss = model(batch)
-        loss = word_loss / max(counts.labels, 1) + sentence_loss / counts.sequences
-        loss = loss * dist.get_world_size()  # DDP divides the gradients by this
+        loss = (
+            model(batch, counts).loss * dist.get_world_size()
+        )  # DDP divides the gradients by this
         loss.backward()
         total_loss += loss.item()
     optimizer.step()
@@ -122,7 +97,7 @@ def train(options):
     sampler_class = OnlinePackSampler if options.online else PackSampler
     sampler = sampler_class(dataset, packs_per_batch=2, accumulation=2)
     loader = PackLoader(sampler, BertCollator(dataset.max_length or 512), trace=options.run)
-    model = torch.nn.parallel.DistributedDataParallel(PackedBert())
+    model = torch.nn.parallel.DistributedDataParallel(BertPreTrainingLoss(tiny_bert()))
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE)
 
     path = options.run / "_checkpoint.pt"  # `mlpack check` passes over names that start with _

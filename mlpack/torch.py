@@ -13,6 +13,7 @@ from mlpack.sources.discovery import find_source
 from mlpack.training.cache import built_once, cache_root
 
 try:
+    from mlpack.training.bert_loss import BertPreTrainingLoss
     from mlpack.training.collate import BertCollator, FlatCollator
     from mlpack.training.dataset import PackedDataset
     from mlpack.training.loader import PackLoader
@@ -24,6 +25,7 @@ except ModuleNotFoundError as error:
 
 __all__ = [
     "BertCollator",
+    "BertPreTrainingLoss",
     "FlatCollator",
     "OnlinePackSampler",
     "PackInfo",

@@ -2,12 +2,13 @@
 
 import pytest
 import torch
-from bert_pretraining import PackedBert
+from bert_pretraining import tiny_bert
 from chat_sft import generate_chats, make_trainer, tiny_model
-from helpers import read_rows
+from helpers import bert_rows, read_rows, write_rows
+from unpacked_bert import unpacked_bert_batch
 
 import mlpack
-from mlpack.torch import BertCollator, FlatCollator, PackedDataset, step_counts
+from mlpack.torch import BertCollator, BertPreTrainingLoss, FlatCollator, PackedDataset, step_counts
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +76,7 @@ def test_berts_losses(bert_source, removed):
     dataset = PackedDataset("packed")
     source = source_rows("packed")
     torch.manual_seed(0)
-    model = PackedBert(hidden=16, initializer_range=0.2).eval()
+    model = BertPreTrainingLoss(tiny_bert(hidden=16, initializer_range=0.2)).eval()
     crowded = [index for index in range(40) if len(dataset[index]["seq_lengths"]) > 1][:2]
     batches = [BertCollator()([dataset[index], dataset[-1]]) for index in crowded]
     for batch in batches:
@@ -84,10 +85,44 @@ def test_berts_losses(bert_source, removed):
         elif removed == "positions":
             batch["position_ids"] = None
     counts = step_counts(batches)
-    words, next_sentence = map(sum, zip(*map(model, batches), strict=True))
+    _, *packed_losses = map(sum, zip(*(model(batch, counts) for batch in batches), strict=True))
     rows = [source[sample] for batch in batches for sample in batch["packing"].sample_ids]
-    packed_losses = [words / counts.labels, next_sentence / counts.sequences]
     assert same(model, packed_losses, unpacked_bert_losses(model.model, rows)) == (removed is None)
+
+
+@pytest.mark.parametrize("lacking", [0, 3], ids=["all pairs", "some without a pair's label"])
+def test_berts_loss_is_the_models_own(lacking):
+    rows = bert_rows(12, longest=20)
+    for row in rows[:lacking]:
+        row["next_sentence_labels"] = -100
+    mlpack.pack(write_rows("in.parquet", rows), "packed", max_length=32, seed=0)
+    dataset = PackedDataset("packed")
+    torch.manual_seed(0)
+    model = BertPreTrainingLoss(tiny_bert(hidden=16, initializer_range=0.2)).eval()
+
+    def own_loss():
+        return [model.model(**unpacked_bert_batch(rows)).loss]
+
+    packs = list(range(len(dataset)))
+    whole, *batches = [
+        BertCollator(32)(dataset.__getitems__(own)) for own in (packs, packs[:2], packs[2:], [-1])
+    ]
+    assert same(model, [model(whole).loss], own_loss())
+    counts = BertPreTrainingLoss.step_counts(batches)
+    assert same(model, [sum(model(batch, counts).loss for batch in batches)], own_loss())
+    assert not gradients(model, model(batches[-1]).loss).any()
+
+
+def test_berts_loss_refuses_other_models_and_batches():
+    model = tiny_bert(hidden=16)
+    for other in (model.bert, torch.nn.DataParallel(model)):
+        with pytest.raises(mlpack.MlpackError, match="not a plain BertForPreTraining"):
+            BertPreTrainingLoss(other)
+    pack = {"input_ids": [1, 2, 3, 4], "seq_lengths": [3, 1]}
+    with pytest.raises(mlpack.MlpackError, match="Make it with BertCollator"):
+        BertPreTrainingLoss(model)(FlatCollator()([pack]))
+    with pytest.raises(mlpack.MlpackError, match="without `class_labels`"):
+        BertPreTrainingLoss(model)(BertCollator(8, class_labels=True)([pack | {"label": [0, 1]}]))
 
 
 @pytest.fixture
