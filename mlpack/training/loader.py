@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike
+from mlpack.training.accelerate_guards import refuse_copy, require_same_steps
 from mlpack.training.pack_info import INFO, PackInfo
 from mlpack.training.sampler import PackSampler
 from mlpack.training.sampler_trace import SamplerTrace
@@ -20,6 +21,8 @@ class PackLoader(DataLoader):
 
     With `trace`, a folder for this run, it records them too. Where several processes share a
     data-parallel rank, give `trace` to one of them. Other options are `DataLoader`'s.
+
+    `Accelerator.prepare` returns it as it is, so its batches stay on the CPU.
     """
 
     def __init__(
@@ -75,6 +78,25 @@ class PackLoader(DataLoader):
         self.packs.load_state_dict(state)
         if self._trace is not None:
             self._trace.resume()
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Accelerate hands back a loader that has this mark, and would rebuild any other."""
+        require_same_steps(self.packs, is_traced=self._trace is not None)
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        """Accelerate marks all that it has prepared."""
+
+    @property
+    def collate_fn(self) -> Callable[[Any], Any]:
+        refuse_copy()
+        return self._collate_fn
+
+    @collate_fn.setter
+    def collate_fn(self, collate: Callable[[Any], Any]) -> None:
+        self._collate_fn = collate
 
 
 class _WithInfo:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch.distributed as dist
@@ -14,6 +14,7 @@ from mlpack.errors import MlpackError, require_range
 from mlpack.seeds import seed_or_fresh
 from mlpack.traces.order import permutation, places_of_rank, steps_in_epoch
 from mlpack.traces.pack_order import PackOrder
+from mlpack.training.accelerate_guards import refuse_rewind, refuse_second_sharding
 from mlpack.training.dataset import PackedDataset
 from mlpack.training.epoch_orders import EpochOrder, OnlineOrder, StoredOrder
 from mlpack.training.ranks import from_first_rank, is_distributed, rank_and_size, require_agreement
@@ -88,6 +89,7 @@ class PackSampler(Sampler[list]):
     @property
     def batch_size(self) -> float:
         """Sequences in a full optimizer step, on average: the batch size to report."""
+        refuse_second_sharding()
         return min(self.packs_per_step, self._packs_in(self.epoch)) * self.ratio
 
     @property
@@ -101,9 +103,11 @@ class PackSampler(Sampler[list]):
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. Setting the epoch of a loaded state keeps the place in it."""
         require_range("`epoch`", epoch, 0)
+        has_moved_on = self._moves_on and self._is_pass_over()
+        refuse_rewind(epoch, self.epoch + 1 if has_moved_on else self.epoch)
         if epoch != self.epoch:
             self._go_to(epoch)
-        elif self._moves_on and self._is_pass_over():  # it was served before it was asked for
+        elif has_moved_on:  # it was served before it was asked for
             self._skipped = self._steps_in(epoch)
             self.consumed = 0
         self._moves_on = False
@@ -124,6 +128,13 @@ class PackSampler(Sampler[list]):
             return []
         places = step_in_epoch * self.packs_per_step + np.arange(self.packs_per_step)
         return self._order(self.epoch).at(places)
+
+    if not TYPE_CHECKING:  # or any name would pass for an attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "sampler":  # Accelerate looks for one before it rebuilds a loader
+                refuse_second_sharding()
+            return object.__getattribute__(self, name)
 
     def __len__(self) -> int:
         if self._moves_on and not self._batches_in_pass():
