@@ -14,6 +14,7 @@ from mlpack.training.cache import built_once, cache_root
 
 try:
     from mlpack.trainers.sft_constructor import admit_packed_datasets
+    from mlpack.training.bert_loss import BertPreTrainingLoss
     from mlpack.training.collate import BertCollator, CausalCollator, FlatCollator
     from mlpack.training.dataset import PackedDataset
     from mlpack.training.loader import PackLoader
@@ -27,6 +28,7 @@ except ModuleNotFoundError as error:
 
 __all__ = [
     "BertCollator",
+    "BertPreTrainingLoss",
     "CausalCollator",
     "FlatCollator",
     "OnlinePackSampler",
