@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, scramble
 from mlpack.evidence.runs.storage import Storage
 from mlpack.traces.trace import Trace
 
@@ -27,6 +27,7 @@ class KeptRows:
     times: Array  # the middle of each row's step, from 0 to 1
     places: Array | None
     files: Array | None
+    packs: Array | None  # numbers that no two steps share
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,4 +49,5 @@ def keep_rows(trace: Trace, hashes: Array, steps: Array, storage: Storage) -> Ke
         times=(steps[step] + steps[step + 1]) / (2 * len(hashes)),
         places=storage.places(trace.sample[rows]),
         files=storage.files(trace, rows),
+        packs=None if trace.pack is None else scramble(trace.pack[rows]) + step.astype(np.uint64),
     )

@@ -126,6 +126,11 @@ def length_profile(
     )
 
 
+def inflation_by_packs(scores: Scores, offsets: Array) -> float:
+    """Of chance, where the scored rows are drawn in packs with these offsets."""
+    return max(_Table.of(scores, offsets).inflation(scores.class_shares))
+
+
 def _is_packed(steps: Array, packs: Array | None) -> bool:
     if packs is not None:
         sample = sample_packs(steps, packs)

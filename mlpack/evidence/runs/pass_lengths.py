@@ -12,6 +12,7 @@ from mlpack.evidence.runs.cut_off import CutOff
 from mlpack.evidence.runs.kept_rows import KeptRows
 from mlpack.evidence.runs.length_effects import LengthProfile, length_profile
 from mlpack.evidence.runs.likeness import Likeness, likeness_in_blocks, likeness_in_files
+from mlpack.evidence.runs.pack_sample import sample_packs, sample_stored_packs
 from mlpack.evidence.runs.reading_pattern import Groups, ReadingPattern
 from mlpack.evidence.runs.selection import DataScale
 from mlpack.evidence.runs.storage import Storage
@@ -114,7 +115,7 @@ class PassLengths:
         over_time = length.profile or LengthProfile(effects=())
         scale = DataScale(population.histogram, cut_off, len(lengths))
         profile = LengthProfile(
-            effects=scale.effects(lengths, over_time.inflation),
+            effects=scale.effects(lengths, self._inflation(scale, length.profile)),
             unseen_pack_size=over_time.unseen_pack_size,
         )
         groups = self._chosen_groups
@@ -128,6 +129,18 @@ class PassLengths:
             return replace(profile, likeness=likeness, unseen_files=files)
         in_data = scale.likeness(population.stored_lengths, self.kept.seen / files, files)
         return replace(profile, likeness=likeness + _as_tuple(in_data))
+
+    def _inflation(self, scale: DataScale, over_time: LengthProfile | None) -> float:
+        """A short run may miss the few packs that hold most samples, so the data set's count."""
+        inflation = 1.0 if over_time is None else over_time.inflation
+        if over_time is None and self.trace.pack is not None and self.trace.length is not None:
+            own = sample_packs(self.steps, self.trace.pack)
+            inflation = scale.inflation(self.trace.length, own)
+        population = self.storage.population
+        if population.packs is None or population.stored_lengths is None:
+            return inflation
+        stored = sample_stored_packs(population.packs.sizes, len(population.stored_lengths))
+        return max(inflation, scale.inflation(population.stored_lengths, stored))
 
     @property
     def _assumed_files(self) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mlpack.arrays import Array, run_offsets
+from mlpack.arrays import Array, run_offsets, scramble
 from mlpack.evidence.runs.file_use import FileUse, piece_of_row, stretch_of_row, use_of
 from mlpack.evidence.runs.kept_rows import KeptRows
 from mlpack.evidence.runs.storage import Storage
@@ -15,6 +15,7 @@ from mlpack.evidence.runs.storage import Storage
 MIN_DISPERSION = 1.5
 # Two random times lie a third of the pass apart. Neighbours in storage may be this much of that.
 _MIN_NEIGHBOUR_DISTANCE = 0.7
+_MIN_PACKS_IN_FILE = 3  # two packs may be neighbours by chance
 
 # Files that are open at once are counted in a short moment, a quarter into the pass.
 _FINE_CELLS = 4000  # eight for each of the reference's files
@@ -73,7 +74,8 @@ def measure_reading(
         return pattern, Groups(kept.files, pieces=None)
 
     # In data that is stored in order of length, what a cut-off leaves is a stretch, but no block.
-    stretches = stretch_of_row(kept.places, storage.extent * storage.population.share_kept)
+    in_use = storage.extent * storage.population.share_kept
+    stretches = _stretches(kept.places, kept.packs, in_use)
     pieces = piece_of_row(kept.places, storage.extent, stretches)
     neighbour_distance = _neighbour_distance(kept.places, kept.times)
     pattern = replace(
@@ -84,6 +86,19 @@ def measure_reading(
         many_files_at_once=pattern.many_files_at_once or _has_many_files_open(samples, storage),
     )
     return pattern, Groups(kept.files, pieces=None if stretches is None else pieces)
+
+
+def _stretches(places: Array, packs: Array | None, in_use: float) -> Array | None:
+    """In data that is stored by length, a pack holds neighbours. Such a stretch is no file."""
+    stretches = stretch_of_row(places, in_use)
+    if stretches is None or packs is None:
+        return stretches
+    # A pack's part of a stretch is one draw, however many samples it holds.
+    _, draws = np.unique(scramble(packs) + stretches.astype(np.uint64), return_index=True)
+    if stretch_of_row(places[draws], in_use) is None:
+        return None
+    packs_in_stretch = np.bincount(stretches[draws])
+    return stretches if np.median(packs_in_stretch) >= _MIN_PACKS_IN_FILE else None
 
 
 def _neighbour_distance(places: Array, times: Array) -> float:

@@ -8,8 +8,9 @@ import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.evidence.runs.cut_off import CutOff
-from mlpack.evidence.runs.length_effects import Effect, Selection
+from mlpack.evidence.runs.length_effects import Effect, Selection, inflation_by_packs
 from mlpack.evidence.runs.likeness import Likeness
+from mlpack.evidence.runs.pack_sample import PackSample
 from mlpack.evidence.runs.scores import Scores, scores_of_shares
 from mlpack.packing.problem import Histogram
 
@@ -56,6 +57,11 @@ class DataScale:
         pearson = float(((counts - expected) ** 2 / expected).sum())
         by_class = replace(on_ranks, by_class=True, squares=pearson, degrees=len(expected) - 1)
         return (on_ranks, by_class)
+
+    def inflation(self, lengths: Array, packs: PackSample) -> float:
+        """Of chance, by these packs of `lengths`."""
+        scores = self._score(lengths[packs.rows])
+        return 1.0 if scores is None else inflation_by_packs(scores, packs.offsets)
 
     def likeness(self, stored: Array, rows_per_file: float, files: float) -> Likeness | None:
         """Of the data set's own stretches, of the size that a run took from each of its files."""

@@ -6,10 +6,17 @@ import math
 from dataclasses import dataclass
 
 from mlpack.checks.rules.for_runs import across_runs
-from mlpack.checks.rules.order.baseline import Baseline, Tier, floor_factor, missing_evidence
+from mlpack.checks.rules.order.baseline import (
+    Baseline,
+    Tier,
+    draw_of_samples,
+    floor_factor,
+    missing_evidence,
+)
 from mlpack.checks.rules.order.excess import Measured, PairTest
 from mlpack.checks.rules.outcome import Outcome, Outcomes, skipped
 from mlpack.checks.rules.registry import MIN_DIVISOR, check
+from mlpack.evidence.runs.chance import Draw
 from mlpack.evidence.runs.experiment import Experiment
 from mlpack.evidence.runs.pairs import MIN_STEPS, Pair
 from mlpack.evidence.runs.units import Samples, Unknown
@@ -30,6 +37,12 @@ class _Limits:
         draw = self.baseline.draw(pair, tier)
         if isinstance(pair.unit, Samples):  # how many they share is for order.overlap
             draw = draw._replace(chance=max(draw.chance, pair.overlap))
+        measures = [self._against(draw, pair, level, tier)]
+        if pair.coverage is None:  # the runs may have shuffled all of a few large packs
+            measures.append(self._against(draw_of_samples(pair), pair, level, tier))
+        return min(measures, key=_excess)
+
+    def _against(self, draw: Draw, pair: Pair, level: float, tier: Tier) -> Measured:
         level /= 2  # for each measure
         by_open_files = self._by_open_files(pair)
         correlation = draw.correlation_limit(level) + by_open_files
@@ -42,7 +55,7 @@ class _Limits:
         return max(
             Measured(pair, pair.agreement.correlation, max(floor, min(correlation, ceiling))),
             Measured(pair, pair.agreement.wave, max(floor, min(wave, ceiling))),
-            key=lambda measured: measured.share / max(measured.limit, MIN_DIVISOR),
+            key=_excess,
         )
 
     def _by_open_files(self, pair: Pair) -> float:
@@ -96,6 +109,10 @@ def unpredictable(
     if unknown:
         success += f". To see more, give {missing_evidence(unknown[0])}"
     yield from across_runs(experiment, faults, success)
+
+
+def _excess(measured: Measured) -> float:
+    return measured.share / max(measured.limit, MIN_DIVISOR)
 
 
 def _describe(measured: Measured) -> str:
