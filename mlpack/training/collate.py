@@ -112,7 +112,8 @@ class FlatCollator:
     `shifted_labels=False` says that they only seem to.
 
     `seq_idx=True` adds the number of each token's sequence, by which some convolutions and
-    state-space layers find the boundaries.
+    state-space layers find the boundaries. `token_type_ids=True` adds the stored segment ids. With
+    `model_shifts=False`, as for a tagger, each sequence keeps its first label.
     """
 
     first_position: int = 0
@@ -121,6 +122,8 @@ class FlatCollator:
     shifted_labels: bool | None = None
     ignore: Collection[str] = ()
     seq_idx: bool = False
+    token_type_ids: bool = False
+    model_shifts: bool = True
 
     def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         batch = BatchColumns(packs, self.ignore)
@@ -128,11 +131,13 @@ class FlatCollator:
         classes = batch.take_class_labels(required=self.class_labels)
         labels = self._token_labels(batch)
         self._require_usual_positions(batch)
+        segments = batch.take_per_token(Role.SEGMENT_IDS) if self.token_type_ids else None
         info = batch.info(labels)
         if not len(tokens):  # a model needs some input, even where it adds nothing to the loss
             tokens = np.array([self.pad_id])
             labels = np.array([IGNORED_LABEL])
             lengths = np.array([1])
+            segments = None
         served_labels = labels[None]
         if self.class_labels and classes is not None:
             served_labels = classes if len(classes) else np.array([IGNORED_LABEL], classes.dtype)
@@ -153,6 +158,9 @@ class FlatCollator:
         if self.seq_idx:
             numbers = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
             inputs["seq_idx"] = torch.from_numpy(numbers)[None]
+        if self.token_type_ids:
+            segments = _or_else(segments, np.zeros_like(tokens))
+            inputs["token_type_ids"] = torch.from_numpy(segments.astype(np.int64))[None]
         return inputs
 
     def _token_labels(self, batch: BatchColumns) -> Array:
@@ -162,7 +170,7 @@ class FlatCollator:
             _require_no_token_labels(labels)
             batch.apply_loss_masks(labels)
             return labels
-        if stored is not None and self.shifted_labels is None:
+        if stored is not None and self.shifted_labels is None and self.model_shifts:
             _require_unshifted(stored, batch)
         labels = batch.tokens.copy() if stored is None else stored
         batch.apply_loss_masks(labels)
@@ -172,7 +180,8 @@ class FlatCollator:
             # One such batch may be chance. PackedDataset refuses data that has no other.
             warnings.warn("no token of this batch is a target", stacklevel=2)
         # Or each sequence would learn to predict the first token of the next.
-        labels[offsets_from(batch.lengths)[:-1]] = IGNORED_LABEL
+        if self.model_shifts or self.shifted_labels:
+            labels[offsets_from(batch.lengths)[:-1]] = IGNORED_LABEL
         return labels
 
     def _require_usual_positions(self, batch: BatchColumns) -> None:
@@ -199,11 +208,17 @@ class CausalCollator:
     mask_dtype: torch.dtype = torch.float32
     shifted_labels: bool | None = None
     ignore: Collection[str] = ()
+    token_type_ids: bool = False
+    model_shifts: bool = True
 
     def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         packs = PackBatch.of(packs)
         flatten = FlatCollator(
-            self.first_position, shifted_labels=self.shifted_labels, ignore=self.ignore
+            first_position=self.first_position,
+            shifted_labels=self.shifted_labels,
+            ignore=self.ignore,
+            token_type_ids=self.token_type_ids,
+            model_shifts=self.model_shifts,
         )
         flat = flatten(packs)
         batch = BatchColumns(packs, self.ignore)
@@ -215,7 +230,7 @@ class CausalCollator:
 
         numbers = in_rows(_sequence_numbers(batch), 0)
         allowed = masks.same_sequence(numbers) & masks.earlier(width)
-        return {
+        inputs = {
             "input_ids": in_rows(batch.tokens, self.pad_id),
             "labels": in_rows(flat["labels"][0].numpy(), IGNORED_LABEL),
             "position_ids": in_rows(flat["position_ids"][0].numpy(), self.first_position),
@@ -223,6 +238,9 @@ class CausalCollator:
             "use_cache": False,
             INFO: flat[INFO],
         }
+        if self.token_type_ids:
+            inputs["token_type_ids"] = in_rows(flat["token_type_ids"][0].numpy(), 0)
+        return inputs
 
 
 def _sequence_numbers(batch: BatchColumns) -> Array:

@@ -26,7 +26,7 @@ ROWS = BertCollator(max_length=64)
 WRONG = [
     ("mpt", FlatCollator(), "changes the output of another"),
     ("lfm2", FlatCollator(), "changes the output of another"),
-    ("roberta", ROWS, "in a short batch.* positions"),
+    ("roberta", ROWS, "the positions"),
     ("modernbert", ROWS, "local window|the mask"),
     ("mistral", CausalCollator(), "local window|the mask"),
 ]
@@ -63,7 +63,7 @@ def test_a_window_counts_only_where_a_sequence_passes_it():
     model = tiny("modernbert", local_attention=700, max_position_embeddings=1024)
     collator = BertCollator(max_length=640)
     assert verify(model, collator, generated_packs(300, 640)).longest > 250
-    with pytest.raises(MlpackError, match=r"a long batch.*local window"):
+    with pytest.raises(MlpackError, match=r"short batch was equal.*local window"):
         verify(model, collator, generated_packs(600, 640))
 
 
@@ -160,7 +160,7 @@ def test_a_hugging_face_data_set(packs):
 
 def test_what_no_collator_can_mend_says_why(packs):
     classifier = tiny("bert", head=transformers.AutoModelForSequenceClassification)
-    with pytest.raises(MlpackError, match=r"one output for a whole row.*padded batches"):
+    with pytest.raises(MlpackError, match=r"pools a row.*padded batches"):
         collator_for(classifier, packs)
     with pytest.raises(MlpackError, match=r"tokens alone.*vocabulary"):
         collator_for(tiny("llama", vocab_size=8), packs)
@@ -183,3 +183,66 @@ def test_causal_rows_survive_empty_packs(packs):
         losses.append(model(**batch).loss)
     assert torch.allclose(*losses)
     assert CausalCollator()([empty])["labels"].tolist() == [[-100]]
+
+
+def test_a_decoder_gets_the_segments_that_it_takes():
+    packs = generated_packs(token_type_ids=lambda tokens: [token % 2 for token in tokens])
+    model = tiny("gpt2")
+    with pytest.raises(MlpackError, match="the segments"):
+        verify(model, FlatCollator(), packs)
+    batch = collator_for(model, packs)(packs[:1])
+    assert batch["token_type_ids"].tolist() == [packs[0]["token_type_ids"]]
+    assert "token_type_ids" not in collator_for(model, packs, ignore="token_type_ids")(packs[:1])
+    assert "token_type_ids" not in collator_for(tiny("llama"), packs)(packs[:1])
+
+
+def test_a_causal_tagger_keeps_its_first_labels():
+    packs = generated_packs(labels=lambda tokens: [token % 2 for token in tokens])
+    model = tiny("llama", head=transformers.AutoModelForTokenClassification)
+    assert collator_for(model, packs)(packs[:1])["labels"].tolist() == [packs[0]["labels"]]
+
+
+def test_a_leak_behind_a_gate_that_starts_shut_is_found(packs):
+    class Gated(Convolution):
+        def __init__(self):
+            super().__init__()
+            self.gate = torch.nn.Parameter(torch.zeros(()))
+
+        def forward(self, input_ids, **_):
+            hidden = self.embedding(input_ids)
+            return hidden + self.gate * hidden.cumsum(1)
+
+    model = Gated()
+    with pytest.raises(MlpackError, match="changes the output of another"):
+        verify(model, FlatCollator(), packs)
+    assert model.gate == 0
+
+
+def test_positions_that_are_scaled_for_the_whole_batch():
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 100.0}
+    model = tiny("llama", max_position_embeddings=320, rope_parameters=rope, initializer_range=0.2)
+    assert verify(model, FlatCollator(), generated_packs(300, 640)).difference < 1e-5
+    with pytest.raises(MlpackError, match="length of the row"):
+        verify(model, FlatCollator(), generated_packs(600, 640))
+
+
+def test_a_collator_may_mask_tokens_at_random(packs):
+    def masking(rows):
+        batch = ROWS(rows)
+        is_masked = torch.rand(batch["input_ids"].shape) < 0.15
+        batch["labels"] = batch["input_ids"].where(is_masked, -100)
+        batch["input_ids"] = batch["input_ids"].masked_fill(is_masked, 0)
+        return batch
+
+    def reversing(rows):
+        batch = ROWS(rows)
+        return batch | {"input_ids": batch["input_ids"].flip(1)}
+
+    torch.manual_seed(0)
+    assert verify(tiny("bert"), masking, packs).difference < 1e-5
+    with pytest.raises(MlpackError, match="not the packs' tokens"):
+        verify(tiny("bert"), reversing, packs)
+
+
+def test_an_encoder_on_very_short_packs():
+    assert isinstance(collator_for(tiny("bert"), generated_packs(2, 4)), BertCollator)

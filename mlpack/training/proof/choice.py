@@ -9,13 +9,15 @@ from typing import Any
 from torch import nn
 
 from mlpack.errors import MlpackError
-from mlpack.sequences.layout import Role
+from mlpack.sequences.layout import TOKENS, Role
 from mlpack.training.collate import BertCollator, CausalCollator, FlatCollator
 from mlpack.training.proof.probes import DataSample
 from mlpack.training.proof.runner import Disproof, Runner
 from mlpack.training.proof.verification import Proof, collate
 
 OurCollator = BertCollator | CausalCollator | FlatCollator
+
+_TOKENS_FOR_DIRECTION = 8  # one token alone would not show which way a model attends
 
 
 def collator_for(
@@ -37,12 +39,19 @@ def collator_for(
             f"{runner.name} has an encoder and a decoder, and a pack feeds one", remedy
         )
     sample = DataSample(dataset)
-    flat = FlatCollator(pad_id=runner.hints.pad_id, shifted_labels=shifted_labels, ignore=ignore)
     reasons: dict[str, str] = {}
     with runner.borrowed():
         proof = Proof(runner, sample)
+        first = sample.sequences[0].as_served(sample.sequences[0].per_token[TOKENS], ignore)
+        flat = FlatCollator(
+            pad_id=runner.hints.pad_id,
+            shifted_labels=shifted_labels,
+            ignore=ignore,
+            token_type_ids=runner.takes_segments and first.column(Role.SEGMENT_IDS) is not None,
+            model_shifts=proof.shifts_labels is not False or not first.has_labels,
+        )
         try:
-            is_causal = runner.is_causal(proof.short.sequences[0])
+            is_causal = runner.is_causal(first.resized(_TOKENS_FOR_DIRECTION))
         except Disproof as reason:
             raise MlpackError(f"{runner.name}: {reason}", remedy) from reason
         kinds = _for_decoder(runner, flat) if is_causal else _for_encoder(runner, flat, sample)
@@ -55,6 +64,8 @@ def collator_for(
             else:
                 return collator
     tried = " ".join(f"With {name}, {reason.rstrip('.')}." for name, reason in reasons.items())
+    if (positions := runner.hints.positions) and positions < sample.longest_pack:
+        remedy += f" Or try packs of at most {positions:,} tokens, its number of positions."
     raise MlpackError(f"{runner.name} cannot be trained on packs unchanged. {tried}", remedy)
 
 
@@ -67,6 +78,8 @@ def _for_decoder(runner: Runner, flat: FlatCollator) -> Iterator[OurCollator]:
         mask_dtype=runner.dtype,
         shifted_labels=flat.shifted_labels,
         ignore=flat.ignore,
+        token_type_ids=flat.token_type_ids,
+        model_shifts=flat.model_shifts,
     )
 
 
@@ -81,8 +94,7 @@ def _for_encoder(runner: Runner, flat: FlatCollator, sample: DataSample) -> Iter
         yield replace(rows, window=runner.hints.sliding_window)
     yield rows
     # Flash-attention takes no mask. Without stored labels, a flat row's would be its tokens.
-    first = sample.sequences[0]
-    if first.masked_ids is not None or first.column(Role.LABELS) is not None:
+    if sample.sequences[0].has_labels:
         yield flat
 
 

@@ -38,6 +38,11 @@ class Hints:
     def sliding_window(self) -> int | None:
         return self._whole_number("sliding_window") or None
 
+    @property
+    def positions(self) -> int | None:
+        """Past so many, a model fails, or scales its positions for the whole batch."""
+        return min(self._spans(_ROW_LIMIT), default=None)
+
     def windows(self) -> list[int]:
         """Distances past which a layer may treat tokens differently."""
         return self._spans(_WINDOW)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, cycle
 from typing import Any
 
@@ -49,12 +49,22 @@ class ProbeSequence:
         return None if name is None else self.per_token[name]
 
     @property
+    def has_labels(self) -> bool:
+        return self.masked_ids is not None or self.column(Role.LABELS) is not None
+
+    @property
     def first_label(self) -> int:
         labels = self.column(Role.LABELS) if self.masked_ids is None else self.masked_ids
         weights = [self.column(Role.LOSS_MASK), self.column(Role.LOSS_WEIGHTS)]
         if labels is None or any(each is not None and each[0] == 0 for each in weights):
             return IGNORED_LABEL
         return int(labels[0])
+
+    def as_served(self, tokens: Array, ignore: Collection[str]) -> ProbeSequence:
+        """A collator may mask tokens at random, and may be told to leave columns out."""
+        ignored = [ignore] if isinstance(ignore, str) else ignore
+        kept = {name: values for name, values in self.per_token.items() if name not in ignored}
+        return replace(self, per_token=kept | {TOKENS: tokens})
 
     def resized(self, length: int) -> ProbeSequence:
         """Repeated, or cut to its first token and its end, where a chat's labels are."""

@@ -22,6 +22,8 @@ from mlpack.training.proof.probes import ProbeSequence
 Change = Callable[[Tensor], Tensor]
 
 _MOST_WIDENED = 1 << 30  # weights; their copy in float32 takes 4 GiB
+_MOST_OUTPUTS = 2048  # of each token; a large vocabulary's logits are thinned to so many
+_WOKEN_SCALE = 0.02  # the usual deviation of fresh weights
 
 
 class Disproof(Exception):
@@ -44,7 +46,8 @@ class Runner:
         weight = next(self._embedding.parameters())
         self.dtype = weight.dtype
         self._device = weight.device
-        self._wide_weights: dict[str, Tensor] = {}
+        self._stand_ins: dict[str, Tensor] = {}  # for some of the weights
+        self._is_widened = False
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -55,8 +58,10 @@ class Runner:
         try:
             self.model.eval()
             with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.no_grad():
+                self._stand_ins = _woken_weights(self.model)
                 yield
         finally:
+            self._stand_ins = {}
             self.model.train(modes[0][1])  # for any module that a forward pass has made
             for module, was_training in modes:
                 module.training = was_training
@@ -67,18 +72,28 @@ class Runner:
     def widened(self) -> Iterator[None]:
         """On a copy of the weights in float32, where one fits: half precision hides much."""
         weights = dict(self.model.named_parameters())
-        are_plain = all(
-            type(each) is nn.Parameter and not each.is_meta for each in weights.values()
-        )
+        are_plain = all(map(_is_plain, weights.values()))
         fits = sum(each.numel() for each in weights.values()) <= _MOST_WIDENED
-        if are_plain and fits and not self.hints.needs_half_precision:
-            self._wide_weights = {
-                name: each.detach().float() for name, each in weights.items() if _is_half(each)
+        before = self._stand_ins
+        self._is_widened = are_plain and fits and not self.hints.needs_half_precision
+        if self._is_widened:
+            halves = {name: each for name, each in (weights | before).items() if _is_half(each)}
+            self._stand_ins = before | {
+                name: each.detach().float() for name, each in halves.items()
             }
         try:
             yield
         finally:
-            self._wide_weights = {}
+            self._stand_ins = before
+            self._is_widened = False
+
+    @property
+    def takes_segments(self) -> bool:
+        """GPT-2 has no setting for them, and adds them to its embeddings all the same."""
+        model: Any = self.model
+        unadapted = model.get_base_model() if hasattr(model, "get_base_model") else model
+        is_named = "token_type_ids" in inspect.signature(unadapted.forward).parameters
+        return is_named or self.hints.has_segments
 
     def accepted(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Those that the model has a parameter for."""
@@ -89,8 +104,8 @@ class Runner:
     def call(self, inputs: Mapping[str, Any]) -> Any:
         inputs = tree_map_only(Tensor, self._placed, dict(inputs))
         try:
-            if self._wide_weights:
-                return functional_call(self.model, self._wide_weights, (), inputs)
+            if self._stand_ins:
+                return functional_call(self.model, self._stand_ins, (), inputs)
             return self.model(**inputs)
         except torch.OutOfMemoryError:
             raise
@@ -111,7 +126,7 @@ class Runner:
     def inputs_alone(self, sequence: ProbeSequence) -> dict[str, Any]:
         """What an unpacked run would give the model."""
         columns = {TOKENS: sequence.per_token[TOKENS], "attention_mask": np.ones(len(sequence))}
-        if self.hints.has_segments and (segments := sequence.column(Role.SEGMENT_IDS)) is not None:
+        if self.takes_segments and (segments := sequence.column(Role.SEGMENT_IDS)) is not None:
             columns["token_type_ids"] = segments
         positions = sequence.column(Role.POSITIONS)
         if positions is not None and positions[0] != 0:  # from 0, they only say "the usual ones"
@@ -153,7 +168,7 @@ class Runner:
 
     def _placed(self, tensor: Tensor) -> Tensor:
         tensor = tensor.to(self._device)
-        return tensor.float() if self._wide_weights and _is_half(tensor) else tensor
+        return tensor.float() if self._is_widened and _is_half(tensor) else tensor
 
 
 def influence(outputs: Tensor, embeddings: Tensor) -> Tensor:
@@ -164,6 +179,21 @@ def influence(outputs: Tensor, embeddings: Tensor) -> Tensor:
     except RuntimeError as error:
         raise Disproof(f"the model's backward pass raises RuntimeError: {brief(error)}") from error
     return gradient.float().abs().amax(-1)
+
+
+def _woken_weights(model: nn.Module) -> dict[str, Tensor]:
+    """An adapter or a gate that starts at zero hides its branch, until training moves it."""
+    generator = torch.Generator().manual_seed(0)
+    return {
+        name: (_WOKEN_SCALE * torch.randn(each.shape, generator=generator)).to(each)
+        for name, each in model.named_parameters()
+        if _is_plain(each) and each.requires_grad and each.numel() and not each.any()
+    }
+
+
+def _is_plain(weight: Tensor) -> bool:
+    """As opposed to sharded, quantised or offloaded."""
+    return type(weight) is nn.Parameter and not weight.is_meta
 
 
 def _is_half(tensor: Tensor) -> bool:
@@ -186,5 +216,6 @@ def _per_token(output: Any, shape: torch.Size) -> Tensor:
         output = list(output.values())
     for each in output if isinstance(output, list | tuple) else [output]:
         if isinstance(each, Tensor) and each.is_floating_point() and each.shape[:2] == shape:
-            return each.reshape(*shape, -1)
-    raise Disproof("the model gives one output for a whole row, and none for each token")
+            outputs = each.reshape(*shape, -1)
+            return outputs[..., :: 1 + outputs.shape[-1] // _MOST_OUTPUTS].contiguous()
+    raise Disproof("the model has no output for each token: it pools a row, or adds its own tokens")

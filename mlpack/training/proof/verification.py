@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +21,7 @@ Collator = Callable[[Any], Mapping[str, Any]]
 
 _LONG = 301  # tokens, where the configuration names no window: past the usual hidden ones
 _WIDE = 1100  # tokens in the long batch at least, since some layers pool blocks of a row
+_LEAST_UNMASKED = 0.3  # of the tokens, under a collator that masks them at random
 _NOISE_FACTOR = 5  # how far a sound model may move, in units of its measured noise
 _LEAST_TOLERANCE = 2e-5  # sums in another order move float32 outputs by up to a tenth of this
 
@@ -39,6 +41,13 @@ class Place(NamedTuple):
 
     row: int
     tokens: slice
+
+
+class _Batch(NamedTuple):
+    inputs: dict[str, Any]
+    labels: Tensor | None
+    sequences: list[ProbeSequence]
+    places: list[Place]  # of the sequences
 
 
 def verify(model: nn.Module, collator: Collator, dataset: Any) -> Verification:
@@ -72,15 +81,17 @@ class Proof:
         windows = [span for span in runner.hints.windows() if span // 2 < sample.longest_sequence]
         # Half as long again, so that many tokens have keys outside the window.
         length = max([_LONG, *(span + span // 2 for span in windows)])
+        if (positions := runner.hints.positions) and positions < sample.longest_sequence:
+            length = max(length, positions + positions // 2)
         self._long = sample.long_probe(length, tokens=max([_WIDE, *runner.hints.row_spans()]))
         self._require_runs_alone(self.short.sequences[0])
-        self._shifts_labels = runner.shifts_labels(self.short.sequences[0])
+        self.shifts_labels = runner.shifts_labels(self.short.sequences[0])
 
     def run(self, collator: Collator) -> Verification:
         collate(collator, self._sample.rows[:1])  # it may refuse what the probes leave out
-        inputs, places = self._batch(collator, self.short)
-        self._require_apart(inputs, places)
-        self._require_labels_inside(collate(collator, self.short.rows()), places)
+        short = self._batch(collator, self.short)
+        self._require_apart(short.inputs, short.places)
+        self._require_labels_inside(short)
         with self._runner.widened():
             results = [self._compare(collator, probe) for probe in (self.short, self._long)]
         return Verification(
@@ -90,11 +101,16 @@ class Proof:
             tolerance=max(each.tolerance for each in results),
         )
 
-    def _batch(self, collator: Collator, probe: Probe) -> tuple[dict[str, Any], list[Place]]:
-        batch = collate(collator, probe.rows())
-        batch.pop("labels", None)  # with them, some models give outputs only where a label is
-        inputs = self._runner.accepted(batch)
-        return inputs, _places(probe, batch.get(TOKENS))
+    def _batch(self, collator: Collator, probe: Probe) -> _Batch:
+        inputs = collate(collator, probe.rows())
+        labels = inputs.pop("labels", None)  # with them, some models give outputs only at labels
+        places = _places(probe, inputs.get(TOKENS))
+        ignore = getattr(collator, "ignore", ())
+        sequences = [
+            sequence.as_served(inputs[TOKENS][place].cpu().numpy(), ignore)
+            for sequence, place in zip(probe.sequences, places, strict=True)
+        ]
+        return _Batch(self._runner.accepted(inputs), labels, sequences, places)
 
     def _require_apart(self, inputs: Mapping[str, Any], places: list[Place]) -> None:
         """A gradient shows a leak of any size, in any precision: without one it is exactly zero."""
@@ -113,34 +129,34 @@ class Proof:
                         f"(its gradient there is {share:.1e} of that sequence's own)"
                     )
 
-    def _require_labels_inside(self, batch: Mapping[str, Any], places: list[Place]) -> None:
+    def _require_labels_inside(self, batch: _Batch) -> None:
         """Whether a sequence's first label may count depends on the model's loss."""
-        labels = batch.get("labels")
-        if self._shifts_labels is None or labels is None or labels.shape != batch[TOKENS].shape:
+        labels = batch.labels
+        if self.shifts_labels is None or labels is None:
             return
-        for sequence, place in zip(self.short.sequences, places, strict=True):
+        if labels.shape != batch.inputs[TOKENS].shape:  # they are classes
+            return
+        for sequence, place in zip(batch.sequences, batch.places, strict=True):
             is_served = int(labels[place][0]) != IGNORED_LABEL
-            if self._shifts_labels and is_served and place.tokens.start > 0:
+            if self.shifts_labels and is_served and place.tokens.start > 0:
                 raise Disproof("one sequence would learn to predict the first token of the next")
             is_stored = sequence.first_label != IGNORED_LABEL
-            if not self._shifts_labels and is_stored and not is_served:
+            if not self.shifts_labels and is_stored and not is_served:
                 raise Disproof("each sequence loses its first label, which this model would learn")
 
     def _compare(self, collator: Collator, probe: Probe) -> Verification:
-        sequences = probe.sequences
+        inputs, _, sequences, places = self._batch(collator, probe)
         longest = max(sequences, key=len)
         tolerance = max(_NOISE_FACTOR * self._noise(longest), _LEAST_TOLERANCE)
-        inputs, places = self._batch(collator, probe)
         packed = self._runner.outputs(inputs)
         largest = 0.0
         for sequence, place in zip(sequences, places, strict=True):
             difference = _difference(packed[place], self._require_runs_alone(sequence))
             if not difference <= tolerance:  # also when it is not a number
-                where = "a short batch" if probe is self.short else "a long batch, but not a short"
                 raise Disproof(
-                    f"in {where}, the outputs of a sequence of {len(sequence):,} tokens differ by "
+                    f"the outputs of a sequence of {len(sequence):,} tokens differ by "
                     f"{difference:.1e} from those that it has alone, where rounding explains "
-                    f"{tolerance:.1e}; " + self._likely_cause(probe)
+                    f"{tolerance:.1e}; {self._likely_cause(probe)}"
                 )
             largest = max(largest, difference)
         return Verification(len(sequences), len(longest), largest, tolerance)
@@ -148,7 +164,10 @@ class Proof:
     def _likely_cause(self, probe: Probe) -> str:
         if probe is self.short:
             return "the positions, the segments or the mask are not what the model would use"
-        return "the model has a local window, or counts from the start of the row"
+        return (
+            "a short batch was equal, so the model has a local window, "
+            "or depends on the length of the row"
+        )
 
     def _noise(self, sequence: ProbeSequence) -> float:
         """How far the outputs move when each embedding moves by one step of rounding."""
@@ -200,11 +219,12 @@ def _places(probe: Probe, tokens: Tensor | None) -> list[Place]:
     for row, sequences in enumerate(rows):
         start = 0
         for sequence in sequences:
-            place = Place(row, slice(start, start + len(sequence)))
-            if tokens[place].tolist() != sequence.per_token[TOKENS].tolist():
-                raise Disproof(f"the batch's {TOKENS} are not the packs' tokens, in their order")
-            places.append(place)
+            places.append(Place(row, slice(start, start + len(sequence))))
             start += len(sequence)
+    served = torch.cat([tokens[place] for place in places]).cpu().numpy()
+    stored = np.concatenate([sequence.per_token[TOKENS] for sequence in probe.sequences])
+    if len(served) != len(stored) or np.mean(served == stored) < _LEAST_UNMASKED:
+        raise Disproof(f"the batch's {TOKENS} are not the packs' tokens, in their order")
     return places
 
 
