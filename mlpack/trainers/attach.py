@@ -9,7 +9,7 @@ from transformers import Trainer
 
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike
-from mlpack.trainers.collators import verified_collator, verify_evaluation
+from mlpack.trainers.collators import longest_in, verified_collator, verify_longer
 from mlpack.trainers.conflicts import (
     require_loss_per_token,
     require_no_conflicts,
@@ -69,7 +69,7 @@ def _attach(
     if is_sft:
         require_sft_agrees(args, packs)
     collator = verified_collator(trainer, packs, collator_options)
-    verify_evaluation(trainer, collator, evaluation_data, packs)
+    longest_proved = verify_longer(trainer.model, collator, evaluation_data, longest_in(packs))
     require_labels(collator, packs)
     shares = None if weights is None else list(weights)
 
@@ -88,6 +88,7 @@ def _attach(
     trainer.train_dataset = packs
     trainer.eval_dataset = evaluation_data
     trainer._progress = Progress(new_sampler(), trace)
+    trainer._longest_proved = longest_proved
     trainer._new_sampler = new_sampler
     trainer._given_collator = trainer.data_collator
     trainer.data_collator = collator

@@ -41,12 +41,17 @@ def wide_enough(collator: Any, packs: PackedDataset) -> Any:
     return replace(collator, max_length=max(collator.max_length, longest))
 
 
-def verify_evaluation(trainer: Any, collator: Any, data: Any, trained: PackedDataset) -> None:
-    """Longer sequences than training has may reach past a window that the proof never met."""
+def verify_longer(model: Any, collator: Any, data: Any, longest_proved: int) -> int:
+    """Longer sequences may reach past a window that the proof never met. Returns the longest."""
     for packs in data.values() if isinstance(data, dict) else [data]:
-        is_packed = isinstance(packs, PackedDataset)
-        if is_packed and packs.stored_lengths().max() > trained.stored_lengths().max():
-            verify(trainer.model, wide_enough(collator, packs), packs)
+        if isinstance(packs, PackedDataset) and longest_in(packs) > longest_proved:
+            verify(model, wide_enough(collator, packs), packs)
+            longest_proved = longest_in(packs)
+    return longest_proved
+
+
+def longest_in(packs: PackedDataset) -> int:
+    return int(packs.stored_lengths().max())
 
 
 def _is_default(collator: object) -> bool:

@@ -24,6 +24,7 @@ _TRAINER_SETTINGS = (
     ("ignore_data_skip", False, "would repeat samples after a resume"),
     ("auto_find_batch_size", False, "would change the batch size in the middle of a trace"),
     ("average_tokens_across_devices", True, "would weigh the ranks alike, and not the tokens"),
+    ("neftune_noise_alpha", None, "scales its noise by the row's length, which packing changes"),
     ("batch_eval_metrics", False, "needs Accelerate's loader to find the last batch"),
 )
 _ACCELERATOR_SETTINGS = (("split_batches", False, _DEALS), ("dispatch_batches", False, _DEALS))

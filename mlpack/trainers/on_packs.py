@@ -13,7 +13,7 @@ from transformers import Trainer
 
 from mlpack.arrays import ceil_div
 from mlpack.errors import MlpackError
-from mlpack.trainers.collators import wide_enough
+from mlpack.trainers.collators import verify_longer, wide_enough
 from mlpack.trainers.conflicts import require_no_conflicts
 from mlpack.trainers.data import as_packs
 from mlpack.trainers.loaders import StepSampler, TrainingBatches, evaluation_batches, loader_of
@@ -33,6 +33,8 @@ class OnPacks(Trainer):
     model: Any
     _progress: Progress
     _new_sampler: Callable[[], StepSampler]
+    _longest_proved: int  # the longest sequence of any data that the proof has seen
+    _has_unknown_weights = False  # in the checkpoint that was loaded last
     _given_collator: Any  # it goes on serving evaluation data that is not packed
     _evaluated: torch.Tensor | None = None  # in an evaluation, this rank's summed loss and labels
 
@@ -41,11 +43,17 @@ class OnPacks(Trainer):
     def train(self, *args: Any, **kwargs: Any) -> Any:
         require_no_conflicts(self)  # the settings may have changed since `attach`
         sampler = self._new_sampler()
+        self._verify(sampler.dataset)
         if not self._progress.has_begun:
             sampler.seed = self._progress.sampler.seed  # a look at the loader showed this order
         self._progress.sampler = sampler
         self._forget_preparation()
         return super().train(*args, **kwargs)
+
+    def _verify(self, packs: PackedDataset) -> None:
+        """Data may be given or replaced after `attach`."""
+        proved = self._longest_proved
+        self._longest_proved = verify_longer(self.model, self.data_collator, packs, proved)
 
     def _forget_preparation(self) -> None:
         """After `evaluate`, Accelerate takes the model as prepared, and no gradients are shared."""
@@ -130,6 +138,30 @@ class OnPacks(Trainer):
             inputs = {"input_ids": real, "attention_mask": real}
         super()._track_num_input_tokens(inputs)
 
+    # Checkpoints
+
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        """The trainer would take one more step when it resumes a run that had ended."""
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*args, **kwargs)
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        self._has_unknown_weights = bool(load_result.unexpected_keys)
+        super()._issue_warnings_after_load(load_result)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        """Some weights, such as Mixtral's experts, are saved under other names than they have.
+
+        The trainer would pass them over, and go on with untrained ones.
+        """
+        self._has_unknown_weights = False
+        super()._load_from_checkpoint(resume_from_checkpoint, model)
+        if self._has_unknown_weights:
+            saved = type(self.model).from_pretrained(
+                resume_from_checkpoint, config=self.model.config, dtype=self.model.dtype
+            )
+            self.model.load_state_dict(saved.state_dict())
+
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         """No checkpoint may be ahead of any rank's trace."""
         self._progress.sync()
@@ -153,6 +185,7 @@ class OnPacks(Trainer):
     def _evaluation_loader(self, data: Any, name: str, stock: Callable[[], Any]) -> DataLoader:
         packs = as_packs(data, name)
         if isinstance(packs, PackedDataset):
+            self._verify(packs)
             batches = evaluation_batches(len(packs), self.args)
             return loader_of(packs, batches, wide_enough(self.data_collator, packs), self.args)
         ours, self.data_collator = self.data_collator, self._given_collator

@@ -10,6 +10,7 @@ import pytest
 import torch
 from datasets import Dataset
 from helpers import read_rows, write_rows
+from model_families import generated_packs, tiny
 from small_tokenizers import from_hub
 from tiny_chats import SIZES, chat_rows, seeded_model, tiny_model, with_labels
 from tiny_trainers import Gradients, assert_as_unpacked, build, flat, traced_steps, unpacked_loss
@@ -55,6 +56,36 @@ def test_the_result_of_pack_dataset_trains_as_unpacked(kind):
 def test_a_pack_that_trl_drops_for_having_no_target_is_put_back():
     rows = [*CHATS, {"input_ids": [5] * 128, "assistant_masks": [0] * 128}]
     train_as_unpacked("sft", in_memory(rows), [with_labels(row) for row in rows])
+
+
+def test_a_selection_made_after_trl_prepared_the_packs_stays():
+    trainer = build("sft", in_memory())
+    trainer.eval_dataset = trainer.train_dataset.select([2])
+    trainer.train_dataset = trainer.train_dataset.select([0, 1])
+    expected = [sample for pack in trainer.train_dataset for sample in pack["sample_ids"]]
+    attach(trainer)
+    assert trainer.train_dataset.stored_ids().tolist() == expected
+    assert len(trainer.eval_dataset) == 1
+
+
+def test_longer_data_that_comes_after_attach_is_proved_too():
+    short, long = (Dataset.from_list(generated_packs(longest)) for longest in (8, 49))
+    trainer = attach(build("llama", short, tiny("mistral"), data_collator=CausalCollator()))
+    with pytest.raises(MlpackError, match="differ by"):
+        trainer.evaluate(long)
+
+
+def test_experts_resume_with_their_trained_weights_and_an_ended_run_stays_ended():
+    def run(resume=None):
+        model = tiny("mixtral")
+        settings = {"max_steps": 3, "save_strategy": "steps", "save_steps": 1}
+        trainer = build("llama", Dataset.from_list(generated_packs()), model, settings)
+        assert attach(trainer).train(resume).global_step == 3
+        return flat(model.parameters())
+
+    unbroken = run()
+    assert torch.equal(run("out/checkpoint-2"), unbroken)
+    assert torch.equal(run("out/checkpoint-3"), unbroken)
 
 
 def test_a_collator_of_ones_own_is_kept_and_trl_logs_real_tokens():
@@ -204,6 +235,7 @@ def test_a_resume_at_an_epochs_end_is_exact_and_a_wrong_one_is_refused():
         ("sft", {"shuffle_dataset": True}, "shuffle_dataset=False"),
         ("sft", {"max_length": 64}, "max_length=None"),
         ("llama", {"train_sampling_strategy": "group_by_length"}, "strategy='random'"),
+        ("llama", {"neftune_noise_alpha": 5.0}, "neftune_noise_alpha=None"),
         ("llama", {"ignore_data_skip": True}, "ignore_data_skip=False"),
         ("llama", {"dataloader_drop_last": True}, "dataloader_drop_last=False"),
         ("llama", {"average_tokens_across_devices": False}, "across_devices=True"),
