@@ -10,6 +10,7 @@ from hypothesis import given, strategies as st
 import mlpack
 from mlpack.choices import AlgorithmName
 from mlpack.packing.algorithms.nnlshp import all_recipes, least_squares_problem
+from mlpack.packing.fair_share import fair_share
 from mlpack.packing.nnls import solve_nnls
 from mlpack.packing.planner import algorithm_named, choose_algorithm, count_packs
 from mlpack.packing.problem import Histogram, Problem
@@ -239,3 +240,31 @@ def test_faults_that_other_packers_shipped(algorithm):
 def test_bad_lengths_are_refused(lengths):
     with pytest.raises(mlpack.MlpackError):
         mlpack.pack_lengths(lengths, 8)
+
+
+@given(cases())
+def test_fair_shares_hold_each_sequence_once_within_the_limits(case):
+    recipes = fair_share(case.problem)
+    slots = np.repeat(recipes.lengths, np.repeat(recipes.counts, recipes.sizes))
+    assert sorted(slots) == sorted(case.lengths)
+    assert np.add.reduceat(recipes.lengths, recipes.offsets[:-1]).max() <= case.width
+    assert recipes.sizes.max() <= (case.cap or case.width)
+
+
+@pytest.mark.parametrize("width", [2048, 131_072])
+@pytest.mark.parametrize("cap", [22, 25, 26, 32])
+def test_optimal_is_tight_where_the_row_and_the_cap_both_bind(width, cap):
+    lengths = np.random.default_rng(0).lognormal(np.log(width / 40), 1, 100_000)
+    case = Case(lengths.clip(1, width).astype(int), width, cap)
+    packs = case.pack()
+    assert_valid(packs, case)
+    count = len(packs.offsets) - 1
+    assert count <= 1.001 * case.count().lower_bound
+    assert count <= min(case.count(name).packs for name in ("first-fit", "lpfhp", "spfhp"))
+
+
+def test_long_contexts_under_a_cap_of_41(data):
+    table = data.parent / "faults" / "long_context_cap_41.csv"
+    lengths, counts = np.loadtxt(table, np.int64, delimiter=",", skiprows=1).T.copy()
+    count = count_packs(Problem(Histogram(lengths, counts), 8192, 41), "optimal", seed=0)
+    assert 263_339 <= count.lower_bound <= count.packs <= 1.001 * 263_339

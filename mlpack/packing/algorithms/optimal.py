@@ -2,6 +2,7 @@
 
 Diving fixes the whole packs of the LP's answer, and solves again for the sequences that are left.
 Where the LP would be too large, it works in a narrower row, with the lengths scaled to that grid.
+Under a cap, best fit can be far off, so packing by fair shares is tried too.
 """
 
 from __future__ import annotations
@@ -15,8 +16,10 @@ from mlpack.arrays import Array, ceil_div
 from mlpack.packing.algorithm import Algorithm, HistogramSolver
 from mlpack.packing.algorithms.lpfhp import lpfhp
 from mlpack.packing.algorithms.nnlshp import nnlshp
+from mlpack.packing.algorithms.spfhp import spfhp
 from mlpack.packing.bounds import quick_bound
 from mlpack.packing.decreasing import best_fit
+from mlpack.packing.fair_share import fair_share
 from mlpack.packing.problem import Histogram, Problem, Recipes, Solution
 from mlpack.packing.slots import SOLVER_TOLERANCE, fill_slots, round_down
 
@@ -40,14 +43,33 @@ _TIGHT_CAPS = range(3, 9)
 
 def optimal(problem: Problem) -> Solution:
     greedy = Solution(lpfhp(problem).recipes, quick_bound(problem))
-    width = _grid_width(problem)
-    expected_loss = 0.0
-    if width < problem.max_length:
-        expected_loss = _COARSE_LOSS_PACKS + _COARSE_LOSS_SHARE * greedy.lower_bound
-    gap = greedy.recipes.packs - greedy.lower_bound
-    if gap <= expected_loss // problem.effort:
-        return greedy
-    return _dive(problem, _Grid(problem, width), greedy)
+    grid = _Grid(problem, _grid_width(problem))
+    if grid.is_exact:
+        dived = greedy if _gap(greedy) == 0 else _dive(problem, grid, greedy)
+        return _or_by_shares(problem, dived)
+
+    quick = _or_by_shares(problem, greedy)
+    expected_loss = _COARSE_LOSS_PACKS + _COARSE_LOSS_SHARE * quick.lower_bound
+    if _gap(quick) <= expected_loss // problem.effort:
+        return quick
+    dived = _dive(problem, grid, greedy)
+    return (
+        dived
+        if dived.recipes.packs <= quick.recipes.packs
+        else quick._replace(lower_bound=dived.lower_bound)
+    )
+
+
+def _gap(solution: Solution) -> int:
+    return solution.recipes.packs - solution.lower_bound
+
+
+def _or_by_shares(problem: Problem, solution: Solution) -> Solution:
+    """`solution`, unless there is a cap and a packer that spreads the sequences beats it."""
+    if not problem.max_per_pack or _gap(solution) == 0:
+        return solution
+    candidates = (solution.recipes, fair_share(problem), spfhp(problem).recipes)
+    return solution._replace(recipes=min(candidates, key=lambda recipes: recipes.packs))
 
 
 def _grid_width(problem: Problem) -> int:
