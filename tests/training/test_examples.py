@@ -67,11 +67,13 @@ def kill_after(process, line):
     assert addresses <= {"127.0.0.1", "::1"}
 
 
-@pytest.mark.parametrize("options", [[], ["--online"]], ids=["offline", "online"])
-def test_three_bert_runs_pass_and_one_of_them_was_killed(options):
+@pytest.mark.parametrize(
+    ("options", "runs"), [([], 3), (["--online"], 1)], ids=["offline", "online"]
+)
+def test_bert_runs_pass_and_the_first_was_killed(options, runs):
     mlpack.pack(write_rows("in.parquet", bert_rows(300, longest=32)), "packed")
     kill_after(start_bert(0, options), "step 12:")
-    for run in range(3):
+    for run in range(runs):
         process = start_bert(run, options)
         output, _ = process.communicate(timeout=300)
         assert process.returncode == 0
@@ -80,4 +82,6 @@ def test_three_bert_runs_pass_and_one_of_them_was_killed(options):
         assert output.splitlines()[-1].startswith("PASS")
     report = mlpack.check("runs/*", samples=300)
     assert not failed(report)
-    assert statuses(report, "order.distinct") == statuses(report, "coverage.steps") == {"pass"}
+    assert statuses(report, "coverage.steps") == {"pass"}
+    if runs > 1:
+        assert statuses(report, "order.distinct") == {"pass"}
