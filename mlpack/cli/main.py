@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -12,6 +13,7 @@ import mlpack
 from mlpack.cli import audit, check, order, pack, plan, prepare, rules, unpack
 from mlpack.cli.console import ExitCode
 from mlpack.cli.flags import FlagNamingCommand
+from mlpack.cli.progress import note_when_compiling
 from mlpack.errors import MlpackError, brief
 from mlpack.optional import hide_torch
 from mlpack.report.escaping import terminal_json, terminal_line
@@ -27,6 +29,8 @@ _COMMANDS = (
     rules.rules,
 )
 _CRASH_WIDTH_SHOWN = 400
+# Importing and compiling make millions of objects, which Python would search every 700.
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -54,9 +58,12 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
-    if arguments is None:
+    if arguments is None:  # this process is ours alone
         arguments = sys.argv[1:]
-        if arguments[:1] == ["prepare"]:  # and this process is ours alone
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        if "--json" not in arguments:
+            note_when_compiling()
+        if arguments[:1] == ["prepare"]:
             hide_torch()
     as_json = "--json" in arguments  # the command line may be one that cannot be parsed
     try:

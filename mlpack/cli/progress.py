@@ -1,7 +1,8 @@
-"""Progress bars, on stderr and only on a terminal."""
+"""Progress bars and the note on compiling, on stderr and only on a terminal."""
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -50,3 +51,16 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None] | None]:
 
     with bars:
         yield update
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # While bars are shown, `sys.stderr` is replaced by a stream that prints above them.
+        print(record.getMessage(), file=sys.stderr)
+
+
+def note_when_compiling() -> None:
+    if sys.stderr.isatty():
+        logger = logging.getLogger("mlpack.compiled")  # importing that module would load numba
+        logger.setLevel(logging.INFO)
+        logger.addHandler(_StderrHandler())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mlpack.arrays import Array, offsets_from
-from mlpack.compiled import compiled
+from mlpack.compiled import compiled, interpreted_if_small
 from mlpack.packing.problem import Histogram, Packs, Recipes
 
 
@@ -16,12 +16,15 @@ def assign(
     group_offsets = offsets_from(histogram.counts)
     first_of_length = np.zeros(int(histogram.lengths[-1]) + 1, np.int32)
     first_of_length[histogram.lengths] = group_offsets[:-1]
-    by_length = _ids_by_length(lengths, first_of_length.copy(), histogram.sequences)
-    _shuffle_groups(by_length, group_offsets, generator)
+    ids_by_length = interpreted_if_small(_ids_by_length, steps=len(lengths))
+    by_length = ids_by_length(lengths, first_of_length.copy(), histogram.sequences)
+    shuffle_groups = interpreted_if_small(_shuffle_groups, steps=len(by_length))
+    shuffle_groups(by_length, group_offsets, generator)
 
     recipe_of_pack = np.repeat(np.arange(len(recipes.counts), dtype=np.int32), recipes.counts)
     generator.shuffle(recipe_of_pack)
-    ids, offsets = _fill(
+    fill = interpreted_if_small(_fill, steps=len(by_length))
+    ids, offsets = fill(
         recipe_of_pack=recipe_of_pack,
         slot_lengths=recipes.lengths,
         slot_offsets=recipes.offsets,

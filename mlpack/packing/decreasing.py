@@ -13,7 +13,7 @@ from __future__ import annotations
 import numpy as np
 
 from mlpack.arrays import Array, row_sums
-from mlpack.compiled import compiled
+from mlpack.compiled import compiled, helper, interpreted_if_small
 from mlpack.packing.problem import Problem, Recipes
 
 # The columns of the table of groups.
@@ -47,7 +47,8 @@ def _pack(problem: Problem, remaining: Array, started: Recipes, *, tightest: boo
     groups = np.full((expected_groups, _COLUMNS), _NONE, np.int64)
     groups[:started_groups, _PACKS] = started.counts
     groups[:started_groups, _MEMBERS] = started.sizes
-    groups = _place(
+    place = interpreted_if_small(_place, steps=started_groups + int(remaining.sum()))
+    groups = place(
         groups=groups,
         started_rooms=problem.max_length - row_sums(started.lengths, started.offsets),
         lengths=problem.histogram.lengths,
@@ -56,11 +57,13 @@ def _pack(problem: Problem, remaining: Array, started: Recipes, *, tightest: boo
         cap=problem.cap,
         tightest=tightest,
     )
-    lengths, offsets, counts = _spell_out(groups, started.lengths, started.offsets)
+    slots = int(groups[:, _MEMBERS].sum(where=groups[:, _PACKS] > 0))
+    spell_out = interpreted_if_small(_spell_out, steps=slots)
+    lengths, offsets, counts = spell_out(groups, started.lengths, started.offsets)
     return Recipes(lengths, offsets, counts)
 
 
-@compiled
+@helper
 def _update_tree(tree: Array, top: Array, room: int) -> None:
     """Make the tree say whether the stack for `room` holds a group."""
     occupied = top[room] != _NONE
@@ -73,7 +76,7 @@ def _update_tree(tree: Array, top: Array, room: int) -> None:
         node >>= 1
 
 
-@compiled
+@helper
 def _find_room(tree: Array, length: int, tightest: bool) -> int:
     """The smallest, or else the largest, room that can take `length`, if there is one."""
     leaves = len(tree) // 2
@@ -93,7 +96,7 @@ def _find_room(tree: Array, length: int, tightest: bool) -> int:
     return room if room >= length else _NONE
 
 
-@compiled
+@helper
 def _push(groups: Array, top: Array, tree: Array, group: int, room: int, cap: int) -> None:
     """Put a group on the stack for its room, unless it is full."""
     if room > 0 and groups[group, _MEMBERS] < cap:
@@ -102,7 +105,7 @@ def _push(groups: Array, top: Array, tree: Array, group: int, room: int, cap: in
         _update_tree(tree, top, room)
 
 
-@compiled
+@helper
 def _take_packs(groups: Array, top: Array, tree: Array, room: int, packs: int) -> None:
     """Take packs out of the top group for `room`, and pop the group once it has none."""
     group = top[room]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlpack.arrays import Array
-from mlpack.compiled import compiled
+from mlpack.compiled import compiled_leaf
 
 _NONE = -1
 
@@ -25,19 +25,27 @@ def best_packs(
 
     `lengths` ascend and `values` are integers. A `cap` of 0 sets no limit on a pack's sequences.
     """
-    best, last = _fill_tables(lengths, values, max_length, cap)
-    top_value, members, offsets = _read_packs(lengths, values, best, last, worth)
-    return BestPacks(top_value, members, offsets)
+    best = np.zeros((max(cap, 1), max_length + 1), np.int64)
+    last = np.full(best.shape, _NONE, np.int32)
+    _fill_tables(lengths, values, cap, best, last)
+
+    pack_values = values + best[-1, max_length - lengths]
+    beats_shorter = np.append(True, values[1:] > values[:-1])
+    items = np.flatnonzero((pack_values > worth) & beats_shorter)
+    offsets = np.zeros(len(items) + 1, np.int64)
+    _read_packs(lengths, last, items, np.empty(0, np.int64), offsets)
+    members = np.empty(offsets[-1], np.int64)
+    _read_packs(lengths, last, items, members, offsets)
+    return BestPacks(int(pack_values.max(initial=0)), members, offsets)
 
 
-@compiled
-def _fill_tables(lengths: Array, values: Array, max_length: int, cap: int) -> tuple[Array, Array]:
+@compiled_leaf
+def _fill_tables(lengths: Array, values: Array, cap: int, best: Array, last: Array) -> None:
     """`best[d, r]` is the top value of at most `d` sequences in room `r`. `last` names one of them.
 
     With no cap there is one row, which feeds itself.
     """
-    best = np.zeros((max(cap, 1), max_length + 1), np.int64)
-    last = np.full(best.shape, _NONE, np.int32)
+    max_length = best.shape[1] - 1
     first_depth = 1 if cap else 0
     for depth in range(first_depth, len(best)):
         with_one_fewer = best[max(depth - 1, 0)]
@@ -54,28 +62,21 @@ def _fill_tables(lengths: Array, values: Array, max_length: int, cap: int) -> tu
                 if with_item >= best_here[room]:
                     best_here[room] = with_item
                     last_here[room] = item
-    return best, last
 
 
-@compiled
-def _read_packs(
-    lengths: Array, values: Array, best: Array, last: Array, worth: int
-) -> tuple[int, Array, Array]:
-    max_length = best.shape[1] - 1
-    top_value = 0
-    members = [0]  # the first only tells numba the type
-    offsets = [0]
-    for item in range(len(lengths)):
-        depth = len(best) - 1
-        room = max_length - lengths[item]
-        value = values[item] + best[depth, room]
-        top_value = max(top_value, value)
-        beats_shorter = item == 0 or values[item] > values[item - 1]
-        if value > worth and beats_shorter:
-            members.append(item)
-            while last[depth, room] != _NONE:
-                members.append(last[depth, room])
-                room -= lengths[members[-1]]
-                depth = max(depth - 1, 0)
-            offsets.append(len(members) - 1)
-    return top_value, np.array(members)[1:], np.array(offsets)
+@compiled_leaf
+def _read_packs(lengths: Array, last: Array, items: Array, members: Array, offsets: Array) -> None:
+    """The best pack that holds each of `items`: its offset, and its members if there is room."""
+    count = 0
+    for pack in range(len(items)):
+        member = items[pack]
+        room = last.shape[1] - 1
+        depth = len(last) - 1
+        while member != _NONE:
+            if count < len(members):
+                members[count] = member
+            count += 1
+            room -= lengths[member]
+            member = last[depth, room]
+            depth = max(depth - 1, 0)
+        offsets[pack + 1] = count

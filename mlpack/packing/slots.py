@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlpack.arrays import Array
-from mlpack.compiled import compiled
+from mlpack.compiled import compiled, helper, interpreted_if_small
 from mlpack.packing.problem import Recipes
 
 SOLVER_TOLERANCE = 1e-6  # a solver's 2.9999999 packs are 3
@@ -37,7 +37,10 @@ def fill_slots(wanted: Recipes, lengths: Array, counts: Array, *, exact: bool) -
     else:
         next_choice = np.arange(len(lengths)) - 1
     remaining = counts.copy()
-    chosen, offsets, packs = _fill(
+    # A recipe is filled again only when a length has run out.
+    refills = int(np.count_nonzero(counts)) * int(wanted.sizes.max(initial=0))
+    fill = interpreted_if_small(_fill, steps=len(wanted.lengths) + refills)
+    chosen, offsets, packs = fill(
         first_choice=first_choice,
         next_choice=next_choice,
         offsets=wanted.offsets,
@@ -47,7 +50,7 @@ def fill_slots(wanted: Recipes, lengths: Array, counts: Array, *, exact: bool) -
     return Filled(Recipes(lengths[chosen], offsets, packs), remaining)
 
 
-@compiled
+@helper
 def _longest_left(choice: int, next_choice: Array, remaining: Array, taken: Array) -> int:
     """The first length from `choice` on that this pack has not used up."""
     while choice != _NONE and remaining[choice] == taken[choice]:

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from mlpack.arrays import Array
-from mlpack.compiled import compiled
+from mlpack.compiled import compiled, interpreted_if_small
 from mlpack.errors import MlpackError
 from mlpack.files import crc32, written_whole
 from mlpack.formats.packed.format import Contents, Totals
@@ -105,7 +105,8 @@ def load_or_make(work: Path, survey: Survey, options: PackOptions, seed: int) ->
     placement, assignment = make_placement(survey, options, seed)
     checksums = {}
     if survey.layout.has_tokens:
-        places = _places_of(assignment.ids, len(assignment.lengths))
+        places_of = interpreted_if_small(_places_of, steps=len(assignment.ids))
+        places = places_of(assignment.ids, len(assignment.lengths))
         checksums["places"] = _save_array(work, "places", places)
     if assignment.first_pieces is not None:
         checksums["first_pieces"] = _save_array(work, "first_pieces", assignment.first_pieces)
@@ -165,7 +166,8 @@ def make_placement(survey: Survey, options: PackOptions, seed: int) -> tuple[Pla
             generator=generator,
         )
     if survey.layout.has_tokens:
-        _sort_shortest_first(packs.ids, packs.offsets, lengths)
+        sort = interpreted_if_small(_sort_shortest_first, steps=len(packs.ids))
+        sort(packs.ids, packs.offsets, lengths)
 
     shards, packs_per_block = _shards_and_block_size(survey, options, packs, changes.max_length)
     placement = Placement(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mlpack.arrays import Array
-from mlpack.compiled import compiled, compiled_leaf
+from mlpack.compiled import compiled_leaf
 
 # Stored digests depend on these, so they can never change.
 _KEY_STEP = np.uint64(0x9E3779B97F4A7C15)
@@ -24,14 +24,19 @@ def copy_rows(source: Array, starts: Array, offsets: Array, copied: Array) -> No
             target[index] = origin[index]
 
 
-@compiled
 def mask_extents(mask: Array, offsets: Array) -> tuple[Array, Array, bool]:
     """Each row's leading zeros and its length without outer zeros, and whether all else is ones."""
     rows = len(offsets) - 1
     leading = np.zeros(rows, np.int64)
     lengths = np.zeros(rows, np.int64)
+    all_ones = _mask_extents(mask, offsets, leading, lengths)
+    return leading, lengths, all_ones
+
+
+@compiled_leaf
+def _mask_extents(mask: Array, offsets: Array, leading: Array, lengths: Array) -> bool:
     all_ones = True
-    for row in range(rows):
+    for row in range(len(lengths)):
         values = mask[offsets[row] : offsets[row + 1]]
         # Counting runs in SIMD lanes, which looking for the last 1 would not.
         ones = 0
@@ -55,13 +60,18 @@ def mask_extents(mask: Array, offsets: Array) -> tuple[Array, Array, bool]:
                 stop -= 1
         leading[row] = start
         lengths[row] = stop - start
-    return leading, lengths, all_ones
+    return all_ones
 
 
-@compiled
 def hash_rows(values: Array, offsets: Array) -> Array:
     """A hash of each row that depends on the values and their order, and not on their type."""
     hashes = np.empty(len(offsets) - 1, np.uint64)
+    _hash_rows(values, offsets, hashes)
+    return hashes
+
+
+@compiled_leaf
+def _hash_rows(values: Array, offsets: Array, hashes: Array) -> None:
     for row in range(len(hashes)):
         members = values[offsets[row] : offsets[row + 1]]
         total = np.uint64(len(members))
@@ -72,4 +82,3 @@ def hash_rows(values: Array, offsets: Array) -> Array:
             total += mixed ^ (mixed >> _HALF_WORD)
             key += _KEY_STEP
         hashes[row] = total
-    return hashes

@@ -146,33 +146,47 @@ def _read_integers(name: str, data: Array, starts: Array, ends: Array) -> Column
     """In the narrowest type that holds them, of those worth trying."""
     from mlpack.formats.containers import wire_decode as wire
 
-    dtypes = (np.int8, np.int32, np.int64) if name in _USUALLY_ONE_BYTE else (np.int32, np.int64)
-    for dtype in dtypes:
+    fields = wire.find_fields(data, starts, ends, wire.INTEGERS)
+    may_be_narrow = name in _USUALLY_ONE_BYTE
+    if may_be_narrow and fields.broken < 0:
+        content, byte_offsets = _contents(data, fields.starts, fields.ends)
+        values = content.view(np.int8)
+        if values.min(initial=0) >= 0:  # no byte says that more follow, so each is a value
+            return ragged.join(values, byte_offsets[fields.offsets])
+    for dtype in (np.int32, np.int64):
         values = ragged.empty(int((ends - starts).sum()), dtype)
-        offsets, status, record = wire.read_integers(data, starts, ends, values)
-        if status == wire.SOUND:
-            return ragged.join(values[: offsets[-1]], offsets)
-    raise _malformed(name, record)
+        offsets, broken = wire.read_integers(data, fields, values)
+        if broken < 0:
+            values = values[: offsets[-1]]
+            if may_be_narrow and not (values >> 7).any():  # written in more bytes than it needs
+                values = values.astype(np.int8)
+            return ragged.join(values, offsets)
+    raise _malformed(name, broken)
+
+
+def _contents(data: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
+    """The bytes of the fields, one after another, and each field's offset in them."""
+    return ragged.split_numbers(ragged.cut(ragged.to_arrow(data), starts, ends - starts))
 
 
 def _read_sized(name: str, data: Array, starts: Array, ends: Array, *, list_type: str) -> Column:
     """Lists of floats or of bytes. A record may spread its list over several fields."""
     from mlpack.formats.containers import wire_decode as wire
 
-    field_starts, field_sizes, offsets, broken = wire.find_fields(data, starts, ends)
-    if broken >= 0:
-        raise _malformed(name, broken)
-    fields = ragged.cut(ragged.to_arrow(data), field_starts, field_sizes)
-    content, byte_offsets = ragged.split_numbers(fields)
+    fields = wire.find_fields(data, starts, ends, wire.FLOATS_OR_BYTES)
+    if fields.broken >= 0:
+        raise _malformed(name, fields.broken)
+    content, byte_offsets = _contents(data, fields.starts, fields.ends)
     if list_type == BYTES:
         buffers = [None, pa.py_buffer(byte_offsets), pa.py_buffer(content)]
-        return ragged.join(pa.Array.from_buffers(pa.large_binary(), len(fields), buffers), offsets)
+        strings = pa.Array.from_buffers(pa.large_binary(), len(fields.starts), buffers)
+        return ragged.join(strings, fields.offsets)
 
     itemsize = np.dtype(list_type).itemsize
-    partial = field_sizes % itemsize != 0
+    partial = np.diff(byte_offsets) % itemsize != 0
     if partial.any():
-        raise _malformed(name, int(np.searchsorted(offsets, np.argmax(partial), "right")) - 1)
-    return ragged.join(content.view(list_type), byte_offsets[offsets] // itemsize)
+        raise _malformed(name, fields.message_of(int(np.argmax(partial))))
+    return ragged.join(content.view(list_type), byte_offsets[fields.offsets] // itemsize)
 
 
 def _malformed(name: str, record: int) -> BadRecord:
