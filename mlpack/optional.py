@@ -14,3 +14,8 @@ def hide_torch() -> None:
     """
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # that it is missing
+
+
+def hide_linear_algebra() -> None:
+    """For a command that needs none. Numba would spend a quarter of a second importing SciPy's."""
+    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]

@@ -6,9 +6,11 @@ import secrets
 
 import numpy as np
 
+from mlpack.arrays import Array
 from mlpack.errors import require_range
 
 SEED_BITS = 32
+_MIN_WORTH_COMPILING = 1 << 22  # values, which NumPy shuffles in a fifth of a second
 
 
 def require_seed(seed: int) -> None:
@@ -38,3 +40,13 @@ def epoch_generator(seed: int, epoch: int) -> np.random.Generator:
 def pass_generator(seed: int, source: int, number: int) -> np.random.Generator:
     """The stream that decides the order of one pass through one set of a blend."""
     return np.random.default_rng(np.random.SeedSequence((seed, number), spawn_key=(2, source)))
+
+
+def shuffle(values: Array, generator: np.random.Generator) -> None:
+    """In place, and the same as `generator.shuffle`."""
+    if len(values) < _MIN_WORTH_COMPILING:
+        generator.shuffle(values)
+        return
+    from mlpack.shuffling import shuffle_large  # numba takes time to load
+
+    shuffle_large(values, generator)

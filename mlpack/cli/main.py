@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import sys
@@ -15,7 +16,7 @@ from mlpack.cli.console import ExitCode
 from mlpack.cli.flags import FlagNamingCommand
 from mlpack.cli.progress import note_when_compiling
 from mlpack.errors import MlpackError, brief
-from mlpack.optional import hide_torch
+from mlpack.optional import hide_linear_algebra, hide_torch
 from mlpack.report.escaping import terminal_json, terminal_line
 
 _COMMANDS = (
@@ -61,10 +62,13 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     if arguments is None:  # this process is ours alone
         arguments = sys.argv[1:]
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        atexit.register(gc.freeze)  # or Python would search them all again as it ends
         if "--json" not in arguments:
             note_when_compiling()
         if arguments[:1] == ["prepare"]:
             hide_torch()
+        if arguments[:1] in (["pack"], ["plan"], ["unpack"]):
+            hide_linear_algebra()
     as_json = "--json" in arguments  # the command line may be one that cannot be parsed
     try:
         code = app(arguments, prog_name="mlpack", standalone_mode=False)

@@ -13,6 +13,7 @@ from typing import IO, Any, cast
 import pyarrow as pa
 
 from mlpack.formats.input_file import InputFile
+from mlpack.formats.part import Part
 from mlpack.places import PathLike
 
 HEAD_BYTES = 1 << 16
@@ -45,6 +46,18 @@ def open_decompressed(path: PathLike) -> Iterator[IO[bytes]]:
     """Joined streams are all read. One that is cut, or followed by other bytes, is an error."""
     with InputFile(path) as file, _decompressed(file, _codec_of(file)) as stream:
         yield stream
+
+
+@contextmanager
+def open_range(part: Part) -> Iterator[IO[bytes]]:
+    """The content of a whole file, or the bytes that were cut from a plain one."""
+    if not part.is_cut:
+        with open_decompressed(part.path) as stream:
+            yield stream
+        return
+    with InputFile(part.path, stop=part.stop) as file:
+        file.seek(part.start)
+        yield cast(IO[bytes], file)
 
 
 def _decompressed(file: InputFile, codec: str | None) -> IO[bytes]:

@@ -21,11 +21,12 @@ from mlpack.sequences import ragged
 class InputFile(io.RawIOBase):
     """A read that ends early is an error, so no library can take that for the end of the file."""
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, stop: int | None = None) -> None:
+        """With `stop`, the file seems to end at that byte."""
         self.path = str(path)
         self._file: Any = io.BytesIO()  # for `close`, which runs even if opening fails
         self._file = open_input(path)
-        self.size: int = self._file.seek(0, os.SEEK_END)
+        self.size: int = self._file.seek(0, os.SEEK_END) if stop is None else stop
         self._file.seek(0)
 
     def readable(self) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +13,7 @@ from mlpack.places import size_of
 from mlpack.sequences.ragged import BATCH_VALUES
 
 PART_BYTES = 64 << 20  # small enough to share a large file among workers
+BOUNDARY_SEARCH_BYTES = 1 << 20  # a cut that falls into a longer row may be left out
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Part:
     first_row: int = 0
     # The number of its file's first document, if the rows are to say which they belong to.
     first_document: int | None = None
+    # Whether it was cut from its file by bytes, without reading what stands before. Then its rows
+    # count from its own start, and only reading all the file's parts proves the cuts right.
+    is_cut: bool = False
 
 
 def even_ranges(units: int, file_bytes: int) -> list[tuple[int, int]]:
@@ -44,6 +48,31 @@ def parts_by_rows(path: str, container: str, *, rows: int, file_bytes: int) -> l
         Part(path, container, size=size, start=start, stop=stop, first_row=start)
         for start, stop in row_ranges
     ]
+
+
+def cut_by_bytes(
+    whole: Part, count: int, boundary_after: Callable[[int], int | None]
+) -> list[Part]:
+    """At most `count` parts of like size. `boundary_after` finds where a row starts, if it can."""
+    found = (boundary_after(whole.size * index // count) for index in range(1, count))
+    bounds = sorted({0, *filter(None, found), whole.size})
+    if len(bounds) <= 2:
+        return [whole]
+    return [
+        replace(whole, size=stop - start, start=start, stop=stop, is_cut=True)
+        for start, stop in pairwise(bounds)
+    ]
+
+
+def uncut(parts: list[Part]) -> list[Part]:
+    """With the parts of each file that was cut by bytes joined again."""
+    joined: list[Part] = []
+    for part in parts:
+        if not part.is_cut:
+            joined.append(part)
+        elif part.start == 0:
+            joined += whole_file(part.path, part.container)
+    return joined
 
 
 def batch_bounds(offsets: Array, values: int = BATCH_VALUES) -> Iterator[tuple[int, int]]:

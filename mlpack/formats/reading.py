@@ -87,6 +87,15 @@ def parts(path: str, container: Container) -> list[Part]:
         return container.parts(path)
 
 
+def cut(part: Part, count: int) -> list[Part]:
+    """About `count` parts, if this is a whole file that can be cut by bytes. See `Part.is_cut`."""
+    container = container_of(part)
+    if count < 2 or container.cut is None:
+        return [part]
+    with explaining_damage(part.path):
+        return [part] if is_compressed(part.path) else container.cut(part, count)
+
+
 def read(
     part: Part, columns: Sequence[str] | None = None, *, outline: bool = False
 ) -> Iterator[tuple[int, Batch]]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import webencodings
 
 from mlpack.errors import MlpackError
-from mlpack.formats.compression import open_decompressed
+from mlpack.formats.compression import open_decompressed, open_range
+from mlpack.formats.part import Part
 
 MAX_LINE_BYTES = 64 << 20  # so that a file with no line ends cannot fill the memory
 _BLOCK_BYTES = 4 << 20
@@ -29,8 +31,19 @@ def line_blocks(path: str, stop: int | None = None) -> Iterator[tuple[int, bytes
     return whole_lines(utf8_pieces(path, stop), path, "line")
 
 
+def lines_in(part: Part) -> Iterator[tuple[int, bytes]]:
+    """Like `line_blocks`, for a part that was cut from a file."""
+    with open_range(part) as stream:
+        blocks = iter(partial(stream.read, _BLOCK_BYTES), b"")
+        yield from whole_lines(_as_utf8(blocks), part.path, "line")
+
+
 def utf8_pieces(path: str, stop: int | None = None) -> Iterator[bytes]:
-    pieces, _ = webencodings.iter_decode(_byte_blocks(path, stop), "utf-8", _KEEP_BAD_BYTES)
+    return _as_utf8(_byte_blocks(path, stop))
+
+
+def _as_utf8(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    pieces, _ = webencodings.iter_decode(blocks, "utf-8", _KEEP_BAD_BYTES)
     for piece in pieces:
         yield piece.encode(errors=_KEEP_BAD_BYTES)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
-from mlpack.packing.assign import assign
+from mlpack.packing.assign import assign, shuffle_by_length
 from mlpack.packing.bounds import quick_bound
 from mlpack.packing.problem import Packs, Problem, Solution
 
@@ -81,6 +82,8 @@ class HistogramSolver:
         return PackCount(recipes.packs, max(proved, quick_bound(problem)))
 
     def pack(self, lengths: Array, problem: Problem, generator: np.random.Generator) -> Packing:
-        recipes, proved = self.solve(problem)
-        packs = assign(lengths, problem.histogram, recipes, generator)
+        with ThreadPoolExecutor(1) as pool:  # the two do not depend on each other
+            decks = pool.submit(shuffle_by_length, lengths, problem.histogram, generator)
+            recipes, proved = self.solve(problem)
+        packs = assign(decks.result(), recipes, generator)
         return Packing(packs, max(proved, quick_bound(problem)))

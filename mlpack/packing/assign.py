@@ -2,48 +2,61 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mlpack.arrays import Array, offsets_from
-from mlpack.compiled import compiled, interpreted_if_small
+from mlpack.compiled import compiled, compiled_leaf, interpreted_if_small
 from mlpack.packing.problem import Histogram, Packs, Recipes
+from mlpack.seeds import shuffle
 
 
-def assign(
-    lengths: Array, histogram: Histogram, recipes: Recipes, generator: np.random.Generator
-) -> Packs:
-    """Both the sequence that fills a slot and the order of the packs are uniformly random."""
+class Decks(NamedTuple):
+    """The sequences of each length, shuffled."""
+
+    ids: Array  # by length
+    first_of_length: Array
+
+
+def shuffle_by_length(
+    lengths: Array, histogram: Histogram, generator: np.random.Generator
+) -> Decks:
     group_offsets = offsets_from(histogram.counts)
     first_of_length = np.zeros(int(histogram.lengths[-1]) + 1, np.int32)
     first_of_length[histogram.lengths] = group_offsets[:-1]
-    ids_by_length = interpreted_if_small(_ids_by_length, steps=len(lengths))
-    by_length = ids_by_length(lengths, first_of_length.copy(), histogram.sequences)
-    shuffle_groups = interpreted_if_small(_shuffle_groups, steps=len(by_length))
-    shuffle_groups(by_length, group_offsets, generator)
+    ids = np.empty(histogram.sequences, np.int32)
+    interpreted_if_small(_ids_by_length, steps=len(lengths))(lengths, first_of_length.copy(), ids)
+    interpreted_if_small(_shuffle_groups, steps=len(ids))(ids, group_offsets, generator)
+    return Decks(ids, first_of_length)
 
+
+def assign(decks: Decks, recipes: Recipes, generator: np.random.Generator) -> Packs:
+    """Both the sequence that fills a slot and the order of the packs are uniformly random."""
     recipe_of_pack = np.repeat(np.arange(len(recipes.counts), dtype=np.int32), recipes.counts)
-    generator.shuffle(recipe_of_pack)
-    fill = interpreted_if_small(_fill, steps=len(by_length))
-    ids, offsets = fill(
+    shuffle(recipe_of_pack, generator)
+    packs = Packs(np.empty(len(decks.ids), np.int32), np.zeros(len(recipe_of_pack) + 1, np.int64))
+    fill = interpreted_if_small(_fill, steps=len(decks.ids))
+    fill(
         recipe_of_pack=recipe_of_pack,
         slot_lengths=recipes.lengths,
         slot_offsets=recipes.offsets,
-        by_length=by_length,
-        next_of_length=first_of_length,
+        by_length=decks.ids,
+        next_of_length=decks.first_of_length.copy(),
+        ids=packs.ids,
+        offsets=packs.offsets,
     )
-    return Packs(ids, offsets)
+    return packs
 
 
-@compiled
-def _ids_by_length(lengths: Array, next_of_length: Array, sequences: int) -> Array:
+@compiled_leaf
+def _ids_by_length(lengths: Array, next_of_length: Array, ids: Array) -> None:
     """A counting sort that leaves out length 0."""
-    ids = np.empty(sequences, np.int32)
     for sequence in range(len(lengths)):
         length = lengths[sequence]
         if length > 0:
             ids[next_of_length[length]] = sequence
             next_of_length[length] += 1
-    return ids
 
 
 @compiled
@@ -56,24 +69,23 @@ def _shuffle_groups(ids: Array, offsets: Array, generator: np.random.Generator) 
             members[last], members[other] = members[other], members[last]
 
 
-@compiled
+@compiled_leaf
 def _fill(
     recipe_of_pack: Array,
     slot_lengths: Array,
     slot_offsets: Array,
     by_length: Array,
     next_of_length: Array,
-) -> tuple[Array, Array]:
+    ids: Array,
+    offsets: Array,
+) -> None:
     """Give each slot of each pack the next unused sequence of its length."""
-    ids = np.empty(len(by_length), np.int32)
-    offsets = np.zeros(len(recipe_of_pack) + 1, np.int64)
     filled = 0
     for pack in range(len(recipe_of_pack)):
-        recipe = recipe_of_pack[pack]
-        for slot in range(slot_offsets[recipe], slot_offsets[recipe + 1]):
-            length = slot_lengths[slot]
-            ids[filled] = by_length[next_of_length[length]]
-            next_of_length[length] += 1
+        # Unsigned indices spare numba's check for negative ones.
+        recipe = np.uint64(recipe_of_pack[pack])
+        for length in slot_lengths[slot_offsets[recipe] : slot_offsets[1:][recipe]]:
+            ids[np.uint64(filled)] = by_length[np.uint64(next_of_length[np.uint64(length)])]
+            next_of_length[np.uint64(length)] += 1
             filled += 1
         offsets[pack + 1] = filled
-    return ids, offsets

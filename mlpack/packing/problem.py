@@ -11,7 +11,7 @@ from mlpack.arrays import Array, offsets_from, ranges
 
 MAX_LENGTH = 2**24  # the algorithms keep tables with an entry for each length
 MAX_SEQUENCES = 2**31 - 1  # so that an id takes four bytes
-_COUNTING_CHUNK = 1 << 20  # bincount copies its input to int64, so it gets a piece at a time
+_COUNTING_CHUNK = 1 << 16  # bincount copies its input to int64, so it gets a piece at a time
 
 
 @dataclass(frozen=True)

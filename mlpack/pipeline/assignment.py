@@ -31,16 +31,18 @@ class Assignment:
         """In our Parquet columns. Without their `members`, packs have only ids and lengths."""
         places = self.places(packs)
         ids = self.ids[places].astype(np.int64)
-        offsets = self.offsets[packs.start : packs.stop + 1] - places.start
+        offsets = self.offsets[packs.start : packs.stop + 1].astype(np.int64) - places.start
         origins = {SAMPLE_IDS: ids}
         if self.first_pieces is not None:
-            sequences = np.searchsorted(self.first_pieces, ids, "right") - 1
+            # With keys of another type, NumPy would convert the whole array.
+            keys = ids.astype(self.first_pieces.dtype)
+            sequences = np.searchsorted(self.first_pieces, keys, "right") - 1
             earlier_pieces = ids - self.first_pieces[sequences]
             origins = {SAMPLE_IDS: sequences, PIECE_OFFSETS: earlier_pieces * self.max_length}
         return ragged.batch_of(
             {
                 PACK: np.arange(packs.start, packs.stop),
                 **{name: ragged.join(values, offsets) for name, values in origins.items()},
-                **join_packs(members, layout, self.lengths[ids], offsets),
+                **join_packs(members, layout, self.lengths.take(ids).astype(np.int32), offsets),
             }
         )

@@ -15,10 +15,10 @@ from mlpack.sequences import ragged
 from mlpack.sequences.boundaries import possible_marks
 from mlpack.sequences.column_facts import ColumnFacts, widened_range
 from mlpack.sequences.column_types import merge_schemas
-from mlpack.sequences.layout import Role, has_masked_lm
+from mlpack.sequences.layout import Layout, Role, has_masked_lm
 from mlpack.sequences.ragged import Column
 from mlpack.sequences.targets import Shift
-from mlpack.sequences.unpad import StoredRows
+from mlpack.sequences.unpad import StoredRows, Trimmed
 
 _OFFSET_BYTES = 8
 _NOT_INTEGERS = [-(2**63), 2**63]  # a range that no format can hold
@@ -45,11 +45,22 @@ class PartFacts:
     votes: dict[str, list[int]] = field(default_factory=dict)  # the Votes on each mark
     shifts: dict[str, list[int]] = field(default_factory=dict)  # the Shift of each kind of labels
     encoded_schema: str = ""
+    # How the rows in the cache differ from the stored ones.
+    cut_in_cache: list[str] = field(default_factory=list)
+    left_out_of_cache: list[str] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> PartFacts:
         columns = {name: ColumnFacts(**facts) for name, facts in entry["columns"].items()}
         return replace(cls(**entry), columns=columns)
+
+    def is_cached_as(self, layout: Layout) -> bool:
+        """Whether the cached rows still hold all that this layout takes from them."""
+        wanted = set(layout.columns)
+        wanted_whole = wanted - set(layout.per_token)
+        return wanted.isdisjoint(self.left_out_of_cache) and wanted_whole.isdisjoint(
+            self.cut_in_cache
+        )
 
     @property
     def schema(self) -> pa.Schema:
@@ -78,6 +89,11 @@ class FactCollector:
         self._widen_schema(rows)
         facts.rows += len(rows.lengths)
 
+    def note_cached(self, rows: Trimmed) -> None:
+        facts = self._facts
+        facts.cut_in_cache = sorted(rows.cut.union(facts.cut_in_cache))
+        facts.left_out_of_cache = sorted(rows.left_out.union(facts.left_out_of_cache))
+
     def finish(self) -> PartFacts:
         if self._schema is not None:
             self._facts.encoded_schema = self._schema.serialize().to_pybytes().hex()
@@ -90,7 +106,7 @@ class FactCollector:
         own.add(name, rows, first_row=facts.rows)
         is_aligned = own.first_odd_row is None
 
-        if name != rows.mask or not rows.mask_is_ones:  # a mask of ones is left out
+        if not rows.is_redundant(name):
             kept_share = 1.0
             if is_aligned and not own.has_content_in_padding(name):
                 kept_share = rows.lengths.sum() / max(rows.widths.sum(), 1)

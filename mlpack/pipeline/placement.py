@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +25,7 @@ from mlpack.pipeline.receipts import damaged_work, load_receipt, require_receipt
 from mlpack.pipeline.survey import Survey
 from mlpack.seeds import packing_generator
 from mlpack.sequences import bert
+from mlpack.sequences.ragged import BATCH_VALUES
 from mlpack.sources.options import PackOptions
 
 _RECEIPT = "placement.json"
@@ -103,16 +106,19 @@ def load_or_make(work: Path, survey: Survey, options: PackOptions, seed: int) ->
     for receipt in [work / _RECEIPT, *work.glob("scatter-*.json"), *work.glob("write-*.json")]:
         receipt.unlink(missing_ok=True)
     placement, assignment = make_placement(survey, options, seed)
-    checksums = {}
+    arrays: dict[ArrayName, Array] = {
+        "ids": assignment.ids,
+        "offsets": assignment.offsets,
+        "lengths": assignment.lengths,
+    }
+    if assignment.first_pieces is not None:
+        arrays["first_pieces"] = assignment.first_pieces
     if survey.layout.has_tokens:
         places_of = interpreted_if_small(_places_of, steps=len(assignment.ids))
-        places = places_of(assignment.ids, len(assignment.lengths))
-        checksums["places"] = _save_array(work, "places", places)
-    if assignment.first_pieces is not None:
-        checksums["first_pieces"] = _save_array(work, "first_pieces", assignment.first_pieces)
-    checksums["ids"] = _save_array(work, "ids", assignment.ids)
-    checksums["offsets"] = _save_array(work, "offsets", assignment.offsets)
-    checksums["lengths"] = _save_array(work, "lengths", assignment.lengths)
+        arrays["places"] = places_of(assignment.ids, len(assignment.lengths))
+    with ThreadPoolExecutor() as pool:  # each spends part of its time waiting for the disk
+        written = pool.map(partial(_save_array, work), arrays, arrays.values())
+    checksums = dict(zip(arrays, written, strict=True))
     save_receipt(work / _RECEIPT, {"placement": asdict(placement), "arrays": checksums})
     return placement
 
@@ -242,10 +248,14 @@ def _shards_and_block_size(
 
 def _save_array(work: Path, name: ArrayName, array: Array) -> int:
     """Returns the file's checksum."""
-    header = np.lib.format.header_data_from_array_1_0(array)
+    small = name == "lengths" and array.max(initial=0) <= np.iinfo(np.int16).max
+    dtype = np.dtype(np.int16 if small else np.int32)
+    header = {"descr": dtype.str, "fortran_order": False, "shape": array.shape}
     with written_whole(work / f"{name}.npy") as temporary, temporary.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-        file.write(array.data)  # np.save would hide a full disk behind a count of bytes
+        for start in range(0, len(array), BATCH_VALUES):
+            # np.save would hide a full disk behind a count of bytes.
+            file.write(array[start : start + BATCH_VALUES].astype(dtype).data)
     return crc32(work / f"{name}.npy")
 
 

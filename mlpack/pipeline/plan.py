@@ -23,8 +23,9 @@ from mlpack.pipeline.limits import (
     require_valid_options,
 )
 from mlpack.pipeline.resources import usable_cores
-from mlpack.pipeline.scan import Scan, group_into_tasks
+from mlpack.pipeline.scan import Scan, run_scan
 from mlpack.pipeline.survey import Survey, survey_rows, survey_source
+from mlpack.pipeline.tasks import cut_into_tasks
 from mlpack.results import Plan, PlanSummary, efficiency
 from mlpack.seeds import seed_or_fresh
 from mlpack.sources import in_memory
@@ -179,8 +180,10 @@ def _measure(source: Source, options: PackOptions, progress: Progress | None) ->
             table = read_table(path)
         if table is not None:
             return replace(_measure_table(table, path, options), notes=tuple(source.notes))
-    scan = Scan(tasks=group_into_tasks(source.parts()), tokens=options.tokens)
-    survey = survey_source(source, options, scan, LocalExecutor(usable_cores(), progress))
+    scan = Scan(tasks=cut_into_tasks(source.parts()), tokens=options.tokens)
+    if source.has_tokens:
+        scan = run_scan(scan, LocalExecutor(usable_cores(), progress))
+    survey = survey_source(source, options, scan)
     return _measure_survey(replace(survey, notes=(*source.notes, *survey.notes)), options)
 
 

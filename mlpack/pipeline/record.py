@@ -16,6 +16,7 @@ from mlpack.formats.containers import generated
 from mlpack.formats.packed.format import Totals
 from mlpack.formats.packed.registry import format_named
 from mlpack.formats.part import Part
+from mlpack.packing.problem import Histogram
 from mlpack.pipeline.placement import Placement
 from mlpack.pipeline.resume import StartedJob
 from mlpack.pipeline.scatter import ContentTally
@@ -30,7 +31,6 @@ from mlpack.sources.options import PackOptions
 from mlpack.sources.source import Source, copies_among
 
 _LIBRARIES = ("numpy", "numba", "pyarrow", "highspy", "h5py")  # those that can change the output
-_LENGTHS_COUNTED_AT_ONCE = 1 << 23  # bincount copies its input to int64
 
 
 def build_manifest(
@@ -170,14 +170,13 @@ def _notes_on_copies(
     ]
 
 
-def tally_of_lengths(lengths: Array, max_length: int) -> ContentTally:
+def tally_of_lengths(lengths: Array) -> ContentTally:
     """For data without tokens, whose only content is how often each length occurs."""
-    counts = np.zeros(max_length + 1, np.int64)
-    for start in range(0, len(lengths), _LENGTHS_COUNTED_AT_ONCE):
-        chunk = lengths[start : start + _LENGTHS_COUNTED_AT_ONCE]
-        counts += np.bincount(chunk, minlength=len(counts))
-    used = np.flatnonzero(counts)
-    digest = digest_of(scramble(used) * counts[used].astype(np.uint64))
+    histogram = Histogram.of(lengths)
+    dropped = len(lengths) - histogram.sequences
+    used = np.append(histogram.lengths, 0) if dropped else histogram.lengths
+    counts = np.append(histogram.counts, dropped) if dropped else histogram.counts
+    digest = digest_of(scramble(used) * counts.astype(np.uint64))
     return ContentTally(source_digest=digest, packed_digest=digest)
 
 

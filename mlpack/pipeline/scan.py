@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import json
-import threading
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import BadZipFile
@@ -16,17 +17,15 @@ import numpy as np
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
 from mlpack.files import write_whole
-from mlpack.formats.part import PART_BYTES, Part
-from mlpack.pipeline.executors import Tick
+from mlpack.formats.part import Part, uncut
+from mlpack.pipeline.executors import Executor, Tick
 from mlpack.pipeline.part_facts import FactCollector, PartFacts
+from mlpack.pipeline.row_cache import Keeper, RowCache, keeping
+from mlpack.pipeline.tasks import group_into_tasks
 from mlpack.places import locate, refresh, size_of, version_of
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import MASKED_POSITIONS, has_masked_lm
-from mlpack.sequences.unpad import StoredRows
 from mlpack.sources.source import read_unpacked
-
-_MIN_TASKS = 8  # so that small data still keeps a few workers busy
-_MAX_TASKS = 256  # each task leaves one spill file, which every bucket then opens
 
 
 class SourceChanged(MlpackError):
@@ -72,27 +71,6 @@ class ScanResult:
             return cls(facts, stored["lengths"], stored["masked_counts"])
 
 
-class RowCache:
-    """Keeps what the first pass read if all of it fits, so that small data is read only once."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._bytes_left = max_bytes
-        self._lock = threading.Lock()
-        self._parts: dict[Part, list[StoredRows]] = {}
-
-    def keep(self, part: Part, rows: StoredRows) -> None:
-        arrays = (*rows.columns.values(), rows.widths, rows.leading, rows.lengths)
-        with self._lock:
-            self._bytes_left -= sum(array.nbytes for array in arrays)
-            if self._bytes_left < 0:
-                self._parts.clear()
-            else:
-                self._parts.setdefault(part, []).append(rows)
-
-    def take(self, part: Part) -> list[StoredRows] | None:
-        return self._parts.pop(part, None)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Scan:
     tasks: list[list[Part]]
@@ -103,46 +81,61 @@ class Scan:
     cache: RowCache | None = None
     # Of each file that a task reads, as the job found it when it started.
     versions: Mapping[str, Mapping[str, FileVersion]] = field(default_factory=dict)
-    _results: dict[int, ScanResult] = field(default_factory=dict)
+    _results: dict[int, ScanResult] = field(default_factory=dict, init=False)
 
     @property
     def parts(self) -> list[Part]:
         return [part for task in self.tasks for part in task]
 
+    @cached_property
+    def name(self) -> str:
+        """In the names of work files, which fit only tasks that were cut in the same places."""
+        extents = [[(part.start, part.stop, part.size) for part in task] for task in self.tasks]
+        return hashlib.sha256(repr(extents).encode()).hexdigest()[:12]
+
+    def task_name(self, task: int) -> str:
+        return f"{self.name}-{task}"
+
     def pending_bytes(self) -> dict[int, int]:
         """The size of each task that has no result yet."""
         pending = {}
         for task, parts in enumerate(self.tasks):
-            if self.folder is None or not _is_intact(_result_path(self.folder, task)):
+            if self.folder is None or not _is_intact(self._result_path(self.folder, task)):
                 pending[task] = sum(part.size for part in parts)
         return pending
 
     def run(self, task: int, tick: Tick) -> None:
+        parts = self.tasks[task]
+        with keeping(self.cache, self.task_name(task), parts) as keeper:
+            result = self._scan(parts, keeper, tick)
+            self.require_unchanged(task)
+        if self.folder is None:
+            self._results[task] = result
+        else:
+            result.save(self._result_path(self.folder, task))
+
+    def _scan(self, parts: list[Part], keeper: Keeper, tick: Tick) -> ScanResult:
         facts = []
         lengths = [np.zeros(0, np.int32)]
         masked_counts = [np.zeros(0, np.int32)]
-        for part in self.tasks[task]:
+        for number, part in enumerate(parts):
             collector = FactCollector(part.path, self.ranged_columns)
-            # Without a cache, the second pass reads the token ids anyway.
-            outline = self.cache is None and not self.ranged_columns
+            # Of rows that are not kept, the second pass reads the token ids anyway.
+            outline = not keeper.is_keeping and not self.ranged_columns
             for _, rows in read_unpacked(part, self.tokens, outline=outline):
                 collector.add(rows)
                 lengths.append(rows.lengths.astype(np.int32))
                 if MASKED_POSITIONS in self.ranged_columns and has_masked_lm(rows.columns):
                     counts = ragged.sizes(rows.columns[MASKED_POSITIONS])
                     masked_counts.append(counts.astype(np.int32))
-                if self.cache is not None:
-                    self.cache.keep(part, rows)
+                if keeper.is_keeping:
+                    trimmed = rows.trimmed()
+                    collector.note_cached(trimmed)
+                    keeper.add(number, trimmed.batch)
                 tick(0)  # stops here if another task has failed
             facts.append(collector.finish())
             tick(part.size)
-
-        self.require_unchanged(task)
-        result = ScanResult(facts, np.concatenate(lengths), np.concatenate(masked_counts))
-        if self.folder is None:
-            self._results[task] = result
-        else:
-            result.save(_result_path(self.folder, task))
+        return ScanResult(facts, np.concatenate(lengths), np.concatenate(masked_counts))
 
     def require_unchanged(self, task: int) -> None:
         """Before a task's work is kept, so that none is from a file that was changed back."""
@@ -154,26 +147,27 @@ class Scan:
     def take_result(self, task: int) -> ScanResult:
         if self.folder is None:
             return self._results.pop(task)
-        return ScanResult.load(_result_path(self.folder, task))
+        return ScanResult.load(self._result_path(self.folder, task))
+
+    def _result_path(self, folder: Path, task: int) -> Path:
+        return folder / f"scan-{self.task_name(task)}.npz"
 
 
-def group_into_tasks(parts: list[Part]) -> list[list[Part]]:
-    """Depends on the data alone, so that a job can resume with other resources."""
-    total = sum(part.size for part in parts)
-    target = max(min(PART_BYTES, total // _MIN_TASKS), total // _MAX_TASKS)
-    tasks: list[list[Part]] = []
-    filled = 0
-    for part in parts:
-        if not tasks or filled >= target:
-            tasks.append([])
-            filled = 0
-        tasks[-1].append(part)
-        filled += part.size
-    return tasks
-
-
-def _result_path(folder: Path, task: int) -> Path:
-    return folder / f"scan-{task}.npz"
+def run_scan(scan: Scan, executor: Executor) -> Scan:
+    """Returns the scan that has the results. That is another if a cut missed a row's start."""
+    try:
+        executor.run("scan", scan.run, scan.pending_bytes())
+        return scan
+    except MlpackError as error:
+        failed = [part for part in scan.parts if part.is_cut and part.path == error.path]
+        if not failed or isinstance(error, SourceChanged):
+            raise
+    # Read whole, the file either shows where its fault is, or that the fault was in the cut.
+    probe = replace(scan, tasks=[uncut(failed)], folder=None, cache=None)
+    executor.run("scan", probe.run, probe.pending_bytes())
+    if scan.cache is not None:
+        scan.cache.clear()
+    return run_scan(replace(scan, tasks=group_into_tasks(uncut(scan.parts))), executor)
 
 
 def _is_intact(path: Path) -> bool:

@@ -1,8 +1,9 @@
-"""The second pass: read the source again, and send each sequence to its place in the output."""
+"""The second pass: send each sequence, from the cache or the source, to its place in the output."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -10,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from mlpack.errors import MlpackError, brief
-from mlpack.formats.part import Part
 from mlpack.pipeline.executors import Tick
 from mlpack.pipeline.placement import load_array
 from mlpack.pipeline.receipts import load_receipt, require_receipt, save_receipt
 from mlpack.pipeline.scan import Scan, SourceChanged
 from mlpack.pipeline.shuffle import PlacedRows, Shuffle
+from mlpack.pipeline.spill_file import DamagedSpill
 from mlpack.sequences import ragged
 from mlpack.sequences.casting import cast_column
 from mlpack.sequences.hashing import digest_of, hash_sequences
@@ -25,6 +26,8 @@ from mlpack.sequences.targets import count_targets
 from mlpack.sequences.too_long import Fitted, TooLongPolicy
 from mlpack.sequences.unpad import StoredRows
 from mlpack.sources.source import read_unpacked
+
+RowsByPart = Sequence[Iterable[StoredRows]]
 
 
 @dataclass
@@ -78,9 +81,23 @@ class Scatter:
         return all(load_receipt(self._receipt(task)) for task in range(len(self.task_ids)))
 
     def run(self, task: int, tick: Tick) -> None:
-        tally = ContentTally()
-        self.shuffle.scatter(task, self._placed_rows(task, tally, tick))
+        parts = self.scan.tasks[task]
+        tokens = self.scan.tokens
+        cache = self.scan.cache
+        cached = None if cache is None else cache.take(self.scan.task_name(task), len(parts))
+        tally = None
+        if cached is not None:
+            with suppress(DamagedSpill):
+                trimmed = [
+                    (StoredRows.of_trimmed(batch, tokens) for batch in own) for own in cached
+                ]
+                tally = self._scatter(task, trimmed, tick)
+        if tally is None:
+            stored = [(rows for _, rows in read_unpacked(part, tokens)) for part in parts]
+            tally = self._scatter(task, stored, tick)
         save_receipt(self._receipt(task), asdict(tally))
+        if cache is not None:
+            cache.discard(self.scan.task_name(task))
 
     def total(self) -> ContentTally:
         """Over all tasks, once they are done."""
@@ -97,16 +114,23 @@ class Scatter:
         )
 
     def _receipt(self, task: int) -> Path:
-        return self.work / f"scatter-{task}.json"
+        return self.work / f"scatter-{self.scan.task_name(task)}.json"
 
-    def _placed_rows(self, task: int, tally: ContentTally, tick: Tick) -> Iterator[PlacedRows]:
+    def _scatter(self, task: int, rows_by_part: RowsByPart, tick: Tick) -> ContentTally:
+        tally = ContentTally()
+        self.shuffle.scatter(task, self._placed_rows(task, rows_by_part, tally, tick))
+        return tally
+
+    def _placed_rows(
+        self, task: int, rows_by_part: RowsByPart, tally: ContentTally, tick: Tick
+    ) -> Iterator[PlacedRows]:
         ids = self.task_ids[task]
         places = load_array(self.work, "places")[ids.start : ids.stop]
         planned_lengths = load_array(self.work, "lengths")[ids.start : ids.stop]
         done = 0
-        for part in self.scan.tasks[task]:
+        for part, batches in zip(self.scan.tasks[task], rows_by_part, strict=True):
             tally.part_digests.append(0)
-            for rows in self._read(part):
+            for rows in batches:
                 sequences = conform(rows.unpad(self.layout), self.schema, part.path)
                 lengths = self.policy.planned_lengths(rows.lengths)
                 own = slice(done, done + len(lengths))
@@ -120,12 +144,6 @@ class Scatter:
         if done != len(ids):
             raise SourceChanged.at(self.scan.tasks[task][-1].path)
         self.scan.require_unchanged(task)  # before the spill file is kept
-
-    def _read(self, part: Part) -> Iterable[StoredRows]:
-        cached = None if self.scan.cache is None else self.scan.cache.take(part)
-        if cached is not None:
-            return cached
-        return (rows for _, rows in read_unpacked(part, self.scan.tokens))
 
 
 def conform(sequences: Batch, schema: pa.Schema, path: str) -> Batch:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
-import threading
-from collections.abc import Iterable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -36,9 +35,9 @@ class PlacedRows(NamedTuple):
     places: Array
 
 
-def fits_in_memory(content_bytes: int, memory: int) -> bool:
-    usable = max(memory - _BYTES_IN_FLIGHT, memory // 4)
-    return content_bytes * _COPIES_OF_A_BUFFER <= usable
+def room_for_rows(memory: int) -> int:
+    """The bytes of unpadded rows that may stay in memory. The rest is for buffers and batches."""
+    return max((memory - _BYTES_IN_FLIGHT) // 2, memory // 16)
 
 
 def buffer_size(content_bytes: int, memory_per_worker: int) -> int:
@@ -76,56 +75,90 @@ class Stretch:
         return ragged.take(self.batch, self.row_at[start - self.start : stop - self.start])
 
 
-class MemoryShuffle:
-    def __init__(self) -> None:
-        self._pieces: list[Batch] = []
-        self._whole: Stretch | None = None
-        self._lock = threading.Lock()
+@dataclass(frozen=True, kw_only=True)
+class Shuffle(ABC):
+    """Each task sorts its rows into buckets, and a bucket is gathered from all tasks."""
 
+    bounds: Array  # bucket `b` has the places from `bounds[b]` to `bounds[b + 1]`
+    buffer_bytes: int
+
+    @abstractmethod
     def has(self, task: int) -> bool:
-        """Whether an earlier run left this task's rows. Memory does not outlive a run."""
-        return False
+        """Whether an earlier run left this task's rows, whole and in the same buckets."""
 
+    @abstractmethod
     def scatter(self, task: int, placed: Iterable[PlacedRows]) -> None:
-        self._pieces.extend(map(_with_places, placed))
+        """Keep all of the task's rows, or none."""
+
+    @abstractmethod
+    def _take_bucket(self, bucket: int) -> list[Batch]: ...
 
     def stretch_at(self, place: int) -> Stretch:
-        with self._lock:
-            if self._whole is None:
-                self._whole = Stretch.of(self._pieces, start=0)
-            return self._whole
+        bucket = int(np.searchsorted(self.bounds, place, "right")) - 1
+        return Stretch.of(self._take_bucket(bucket), start=int(self.bounds[bucket]))
+
+    @property
+    def _buckets(self) -> int:
+        return len(self.bounds) - 1
+
+    def _chunks(self, placed: Iterable[PlacedRows]) -> Iterator[tuple[int, Batch]]:
+        """For each buffer of rows, those of each bucket."""
+        buffer: list[Batch] = []
+        buffered_bytes = 0
+        for rows in placed:
+            buffer.append(_with_places(rows))
+            buffered_bytes += buffer[-1].nbytes
+            if buffered_bytes >= self.buffer_bytes:
+                yield from self._by_bucket(_drain(buffer))
+                buffered_bytes = 0
+        if buffer:
+            yield from self._by_bucket(_drain(buffer))
+
+    def _by_bucket(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
+        places = ragged.to_numpy(batch.column(_PLACE))
+        order = np.argsort(places)
+        cuts = np.searchsorted(places[order], self.bounds).tolist()
+        for bucket, (start, stop) in enumerate(pairwise(cuts)):
+            if start < stop:
+                yield bucket, ragged.take(batch, order[start:stop])
 
 
 @dataclass(frozen=True, kw_only=True)
-class DiskShuffle:
-    """Each task writes one spill file, and a bucket is gathered from all of them."""
+class MemoryShuffle(Shuffle):
+    """A bucket is freed as it is read, so it can be read only once."""
 
-    folder: Path
-    bounds: Array  # bucket `b` has the places from `bounds[b]` to `bounds[b + 1]`
-    tasks: int
-    buffer_bytes: int
+    _pieces: dict[int, list[Batch]] = field(default_factory=dict, init=False)
 
     def has(self, task: int) -> bool:
-        """Whether an earlier run left this task's rows, whole and in the same buckets."""
+        return False
+
+    def scatter(self, task: int, placed: Iterable[PlacedRows]) -> None:
+        for bucket, rows in list(self._chunks(placed)):
+            self._pieces.setdefault(bucket, []).append(rows)
+
+    def _take_bucket(self, bucket: int) -> list[Batch]:
+        return self._pieces.pop(bucket)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiskShuffle(Shuffle):
+    """Each task writes one spill file."""
+
+    folder: Path
+    tasks: int
+    tasks_name: str = "all"  # if a rerun might share the rows among other tasks
+
+    def has(self, task: int) -> bool:
         return spill_file.is_intact(self._path(task), self._buckets)
 
     def scatter(self, task: int, placed: Iterable[PlacedRows]) -> None:
         with written_whole(self._path(task)) as temporary, temporary.open("wb") as file:
             writer = spill_file.SpillWriter(file, self._buckets)
-            buffer: list[Batch] = []
-            buffered_bytes = 0
-            for rows in placed:
-                buffer.append(_with_places(rows))
-                buffered_bytes += buffer[-1].nbytes
-                if buffered_bytes >= self.buffer_bytes:
-                    self._write_chunks(_drain(buffer), writer)
-                    buffered_bytes = 0
-            if buffer:
-                self._write_chunks(_drain(buffer), writer)
+            for bucket, rows in self._chunks(placed):
+                writer.add(bucket, rows)
             writer.finish()
 
-    def stretch_at(self, place: int) -> Stretch:
-        bucket = int(np.searchsorted(self.bounds, place, "right")) - 1
+    def _take_bucket(self, bucket: int) -> list[Batch]:
         pieces: list[Batch] = []
         for task in range(self.tasks):
             try:
@@ -135,38 +168,25 @@ class DiskShuffle:
         start, stop = self.bounds[bucket : bucket + 2].tolist()
         if sum(piece.num_rows for piece in pieces) != stop - start:
             raise damaged_work(self.folder)
-        return Stretch.of(pieces, start=start)
+        return pieces
 
     def remove_stale(self) -> None:
         """Files that a killed task, or a run with other buckets, left behind."""
         current = {self._path(task).name for task in range(self.tasks)}
-        for name in set(os.listdir(self.folder)) - current:
-            (self.folder / name).unlink(missing_ok=True)
+        for path in self.folder.iterdir():
+            if path.name not in current and not path.is_dir():
+                path.unlink(missing_ok=True)
 
     def spilled_bytes(self) -> int:
-        return sum(path.stat().st_size for path in self.folder.iterdir())
+        """With the cached rows below the folder, which go as the spill grows."""
+        return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
 
     @cached_property
     def _buckets_digest(self) -> str:
         return hashlib.sha256(self.bounds.tobytes()).hexdigest()[:12]
 
     def _path(self, task: int) -> Path:
-        return self.folder / f"{self._buckets_digest}-{task}.spill"
-
-    @property
-    def _buckets(self) -> int:
-        return len(self.bounds) - 1
-
-    def _write_chunks(self, batch: Batch, writer: spill_file.SpillWriter) -> None:
-        places = ragged.to_numpy(batch.column(_PLACE))
-        order = np.argsort(places)
-        cuts = np.searchsorted(places[order], self.bounds).tolist()
-        for bucket, (start, stop) in enumerate(pairwise(cuts)):
-            if start < stop:
-                writer.add(bucket, ragged.take(batch, order[start:stop]))
-
-
-Shuffle = MemoryShuffle | DiskShuffle
+        return self.folder / f"{self.tasks_name}-{self._buckets_digest}-{task}.spill"
 
 
 class Cursor:

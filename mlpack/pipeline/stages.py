@@ -23,17 +23,17 @@ from mlpack.pipeline.executors import Executor
 from mlpack.pipeline.limits import policy_for
 from mlpack.pipeline.output import OutputFolder
 from mlpack.pipeline.placement import Placement, load_array, load_or_make, require_intact_plan
-from mlpack.pipeline.scan import FileVersion, RowCache, Scan, SourceChanged, group_into_tasks
+from mlpack.pipeline.row_cache import MemoryCache, RowCache
+from mlpack.pipeline.scan import FileVersion, Scan, SourceChanged, run_scan
 from mlpack.pipeline.scatter import Scatter
-from mlpack.pipeline.shuffle import DiskShuffle, MemoryShuffle, Shuffle, buffer_size, fits_in_memory
+from mlpack.pipeline.shuffle import DiskShuffle, MemoryShuffle, Shuffle, buffer_size, room_for_rows
 from mlpack.pipeline.space import require_space
 from mlpack.pipeline.survey import Survey, survey_source
+from mlpack.pipeline.tasks import cut_into_tasks
 from mlpack.pipeline.write import ShardWriter
 from mlpack.places import absolute_name, is_url
 from mlpack.sources.manifest import Manifest
 from mlpack.sources.source import Source
-
-_CACHE_SHARE = 8  # the rows of the first pass may take this fraction of the memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +49,7 @@ class PackJob:
         self.executor.require_visible([*on_disk, self.output.work])
         scan = self._new_scan()
         started = resume.begin(self.output, self.request)
+        scan = replace(scan, cache=self._new_cache(scan, Path(started.spill)))
         try:
             manifest = self._build(scan, started)
         except SourceChanged:
@@ -62,7 +63,7 @@ class PackJob:
 
     def _build(self, scan: Scan, started: resume.StartedJob) -> Manifest:
         spill = Path(started.spill)
-        survey, placement = self._scan_and_plan(scan, started.seed)
+        scan, survey, placement = self._scan_and_plan(scan, started)
 
         scatter = None
         if survey.layout.has_tokens:
@@ -86,7 +87,7 @@ class PackJob:
 
         if scatter is None:
             lengths = load_array(self.output.work, "lengths")
-            content = record.tally_of_lengths(lengths, placement.max_length)
+            content = record.tally_of_lengths(lengths)
         else:
             content = scatter.total()
         shards, sidecars = writer.finish()
@@ -102,19 +103,21 @@ class PackJob:
 
     def _new_scan(self) -> Scan:
         parts = self.source.parts()
-        cache = None
-        if self.executor.shares_memory:
-            cache = RowCache(self.memory // _CACHE_SHARE)
-        else:  # a cluster's workers may have another current folder
+        if not self.executor.shares_memory:  # a cluster's workers may have another current folder
             parts = [replace(part, path=absolute_name(part.path)) for part in parts]
         return Scan(
-            tasks=group_into_tasks(parts),
+            tasks=cut_into_tasks(parts),
             tokens=self.request.options.tokens,
             ranged_columns=tuple(format_named(self.request.options.format).value_limits),
             folder=self.output.work,
-            cache=cache,
             versions=self._versions(),
         )
+
+    def _new_cache(self, scan: Scan, spill: Path) -> RowCache:
+        max_bytes = room_for_rows(self.memory)
+        may_fit = sum(part.size for part in scan.parts) <= max_bytes
+        in_memory = self.executor.shares_memory and may_fit
+        return RowCache(folder=spill / "rows", memory=MemoryCache(max_bytes) if in_memory else None)
 
     def _versions(self) -> dict[str, dict[str, FileVersion]]:
         if self.source.is_generated:
@@ -126,20 +129,27 @@ class PackJob:
             versions[names[0]] = {name: FileVersion.of(name) for name in names}
         return versions
 
-    def _scan_and_plan(self, scan: Scan, seed: int) -> tuple[Survey, Placement]:
+    def _scan_and_plan(
+        self, scan: Scan, started: resume.StartedJob
+    ) -> tuple[Scan, Survey, Placement]:
         options = self.request.options
         try:
-            survey = survey_source(self.source, options, scan, self.executor)
+            if self.source.has_tokens:
+                scan = run_scan(scan, self.executor)
+            survey = survey_source(self.source, options, scan)
             self.executor.progress("plan", 0, 1)
-            placement = load_or_make(self.output.work, survey, options, seed)
+            placement = load_or_make(self.output.work, survey, options, started.seed)
             self.executor.progress("plan", 1, 1)
         except ClusterError:
             raise
         except MlpackError:
             self.output.clear_work()  # bad input leaves nothing to resume
+            shutil.rmtree(started.spill, ignore_errors=True)
             raise
+        if scan.cache is not None and not survey.is_cache_usable:
+            scan.cache.clear()
         # The large arrays are let go, since the tasks map the saved copies.
-        return replace(survey, lengths=np.zeros(0), masked_counts=np.zeros(0)), placement
+        return scan, replace(survey, lengths=np.zeros(0), masked_counts=np.zeros(0)), placement
 
     def _new_scatter(
         self, scan: Scan, survey: Survey, placement: Placement, spill: Path
@@ -155,15 +165,17 @@ class PackJob:
             layout=survey.layout,
             schema=survey.schema,
             policy=policy_for(self.request.options, placement.max_length),
-            shuffle=self._new_shuffle(survey.content_bytes, placement, spill, len(scan.tasks)),
+            shuffle=self._new_shuffle(survey.content_bytes, placement, spill, scan),
         )
 
     def _new_shuffle(
-        self, content_bytes: int, placement: Placement, spill: Path, tasks: int
+        self, content_bytes: int, placement: Placement, spill: Path, scan: Scan
     ) -> Shuffle:
-        if self.executor.shares_memory and fits_in_memory(content_bytes, self.memory):
-            return MemoryShuffle()
-        buffer_bytes = buffer_size(content_bytes, self.memory // self.executor.workers)
+        room = room_for_rows(self.memory)
+        in_memory = self.executor.shares_memory and content_bytes <= room
+        holds_rows = in_memory or (scan.cache is not None and scan.cache.memory is not None)
+        for_buffers = self.memory - min(content_bytes, room) if holds_rows else self.memory
+        buffer_bytes = buffer_size(content_bytes, for_buffers // self.executor.workers)
         bytes_per_block = content_bytes * placement.packs_per_block / placement.packs
         blocks_per_bucket = max(1, math.floor(buffer_bytes / bytes_per_block))
         # A bucket never spans two shards, so each shard can be written on its own.
@@ -173,10 +185,18 @@ class PackJob:
             for block in placement.blocks(shard)[::blocks_per_bucket]
         ]
         bounds = load_array(self.output.work, "offsets")[[*first_packs, placement.packs]]
+        if in_memory:
+            return MemoryShuffle(bounds=bounds, buffer_bytes=buffer_bytes)
 
         spill.mkdir(parents=True, exist_ok=True)
         self.executor.require_visible([spill])
-        shuffle = DiskShuffle(folder=spill, bounds=bounds, tasks=tasks, buffer_bytes=buffer_bytes)
+        shuffle = DiskShuffle(
+            folder=spill,
+            bounds=bounds,
+            tasks=len(scan.tasks),
+            tasks_name=scan.name,
+            buffer_bytes=buffer_bytes,
+        )
         shuffle.remove_stale()
         return shuffle
 

@@ -15,7 +15,6 @@ from mlpack.errors import MlpackError
 from mlpack.formats import reading
 from mlpack.formats.containers.lengths import read_lengths
 from mlpack.formats.part import Part
-from mlpack.pipeline.executors import Executor
 from mlpack.pipeline.part_facts import FactCollector, PartFacts, add_counts
 from mlpack.pipeline.scan import Scan, ScanResult
 from mlpack.sequences import ragged
@@ -59,6 +58,7 @@ class Survey:
     notes: tuple[str, ...] = ()
     # The signs of a wrong boundary that the source's own sequences show.
     inherited_faults: tuple[PackFault, ...] = ()
+    is_cache_usable: bool = False  # whether the scan trimmed its rows as the layout wants them
 
     def locate(self, sequence: int) -> tuple[str, str]:
         """The file and the place of a sequence, for an error."""
@@ -68,9 +68,9 @@ class Survey:
         return part.path, f"row {row} (sequence {sequence})"
 
 
-def survey_source(source: Source, options: PackOptions, scan: Scan, executor: Executor) -> Survey:
+def survey_source(source: Source, options: PackOptions, scan: Scan) -> Survey:
+    """The scan must have run, unless the source has only lengths."""
     if source.has_tokens:
-        executor.run("scan", scan.run, scan.pending_bytes())
         results = [scan.take_result(task) for task in range(len(scan.tasks))]
         survey = _merge(results, scan.parts, options)
     else:
@@ -113,6 +113,7 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
     all_facts = [facts for result in results for facts in result.facts]
     lengths = np.concatenate([result.lengths for result in results])
     first_ids = offsets_from(np.array([facts.rows for facts in all_facts]))
+    parts = _with_first_rows(parts, all_facts)
     scanned = [(part, facts) for part, facts in zip(parts, all_facts, strict=True) if facts.rows]
     if not scanned:
         return Survey(lengths=lengths, parts=parts, first_ids=first_ids)
@@ -149,7 +150,20 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
             *_notes_on_places(all_facts, layout, columns.schema),
         ),
         inherited_faults=_inherited_faults(all_facts),
+        is_cache_usable=all(facts.is_cached_as(layout) for facts in all_facts),
     )
+
+
+def _with_first_rows(parts: list[Part], all_facts: list[PartFacts]) -> list[Part]:
+    """Only now are the rows known that stand before a cut."""
+    numbered: list[Part] = []
+    for index, part in enumerate(parts):
+        if part.is_cut and part.start:
+            first_row = numbered[-1].first_row + all_facts[index - 1].rows
+            numbered.append(replace(part, first_row=first_row))
+        else:
+            numbered.append(part)
+    return numbered
 
 
 def _require_unpacked(scanned: ScannedParts) -> None:

@@ -21,7 +21,7 @@ from mlpack.pipeline.shuffle import (
     PlacedRows,
     Shuffle,
     buffer_size,
-    fits_in_memory,
+    room_for_rows,
 )
 from mlpack.pipeline.space import require_space
 from mlpack.pipeline.upload import open_output
@@ -139,19 +139,23 @@ class _UnpackJob:
             raise MlpackError(cause, REPACK, self._data.name)
 
     def _new_shuffle(self, content_bytes: int, memory: int) -> Shuffle:
-        if fits_in_memory(content_bytes, memory):
-            return MemoryShuffle()
+        in_memory = content_bytes <= room_for_rows(memory)
+        buffer_bytes = buffer_size(content_bytes, memory - content_bytes if in_memory else memory)
+        blocks_per_bucket = max(1, buffer_bytes * len(self._blocks) // max(content_bytes, 1))
+        # A bucket never spans two files, so it is read only once.
+        starts = [
+            self._first_row(start)
+            for first in range(0, len(self._blocks), _BLOCKS_PER_FILE)
+            for start, _ in self._blocks[first : first + _BLOCKS_PER_FILE : blocks_per_bucket]
+        ]
+        bounds = np.array([*starts, len(self._places)])
+        if in_memory:
+            return MemoryShuffle(bounds=bounds, buffer_bytes=buffer_bytes)
         stored_bytes = sum(file.stat().st_size for file in self._data.files)
         remedy = "Free some, or choose another disk with `output`."
         require_space({self._target.work: content_bytes + stored_bytes}, remedy)
-        buffer_bytes = buffer_size(content_bytes, memory)
-        blocks_per_bucket = max(1, buffer_bytes * len(self._blocks) // content_bytes)
-        starts = [self._first_row(start) for start, _ in self._blocks[::blocks_per_bucket]]
         return DiskShuffle(
-            folder=self._target.work,
-            bounds=np.array([*starts, len(self._places)]),
-            tasks=1,
-            buffer_bytes=buffer_bytes,
+            folder=self._target.work, bounds=bounds, tasks=1, buffer_bytes=buffer_bytes
         )
 
     def _scatter(self, task: int, tick: Tick) -> None:

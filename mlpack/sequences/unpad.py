@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +45,12 @@ class Origin:
         return MlpackError(cause, remedy, self.path, f"{unit} {self.first_row + row}")
 
 
+class Trimmed(NamedTuple):
+    batch: Batch
+    cut: set[str]  # the columns that lost their padding
+    left_out: set[str]
+
+
 @dataclass(frozen=True)
 class StoredRows:
     """One stored batch, checked, with the place of the real tokens in each row."""
@@ -56,6 +63,37 @@ class StoredRows:
     mask: str | None  # the column that marks the padding
     mask_is_ones: bool  # between the first token and the last
     masked_slots: int  # the padded width of the masked positions; 0 if they were ragged
+
+    @classmethod
+    def of_trimmed(cls, batch: Batch, tokens: str) -> StoredRows:
+        lengths = ragged.sizes(batch.column(tokens))
+        return cls(
+            columns=ragged.columns_of(batch),
+            tokens=tokens,
+            widths=lengths,
+            leading=np.zeros_like(lengths),
+            lengths=lengths,
+            mask=None,
+            mask_is_ones=True,
+            masked_slots=0,
+        )
+
+    def is_redundant(self, name: str) -> bool:
+        """Whether the column only marks padding, as far as these rows show."""
+        if name == MASKED_WEIGHTS:
+            return has_masked_lm(self.columns)
+        return name == self.mask and self.mask_is_ones
+
+    def trimmed(self) -> Trimmed:
+        """What `unpad` will most likely want, before the layout is known."""
+        columns = {}
+        cut = set()
+        for name, column in self.columns.items():
+            if not self.is_redundant(name):
+                columns[name] = self.without_padding(column) if self.is_padded else column
+                if columns[name] is not column:
+                    cut.add(name)
+        return Trimmed(ragged.batch_of(columns), cut=cut, left_out=set(self.columns) - set(columns))
 
     def unpad(self, layout: Layout) -> Batch:
         """One bare sequence per row, with the layout's columns."""

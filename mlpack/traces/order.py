@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from mlpack.arrays import Array, ceil_div
-from mlpack.seeds import epoch_generator
+from mlpack.seeds import epoch_generator, shuffle
 
 
 def permutation(size: int, seed: int, epoch: int) -> Array:
     """The order in which one epoch takes the packs."""
     order = np.arange(size, dtype=np.int32)
-    epoch_generator(seed, epoch).shuffle(order)
+    shuffle(order, epoch_generator(seed, epoch))
     return order
 
 

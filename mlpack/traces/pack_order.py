@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlpack.arrays import Array, offsets_from, ranges, run_offsets
-from mlpack.seeds import pass_generator
+from mlpack.seeds import pass_generator, shuffle
 from mlpack.sources.blend import shares_of
 from mlpack.traces.order import permutation
 
@@ -107,5 +107,5 @@ class PackOrder:
         if not self.is_blend:
             return permutation(size, wanted.seed, wanted.number)
         order = np.arange(size, dtype=np.int32)
-        pass_generator(wanted.seed, wanted.source, wanted.number).shuffle(order)
+        shuffle(order, pass_generator(wanted.seed, wanted.source, wanted.number))
         return order

@@ -58,11 +58,11 @@ def change_a_byte(path):
 WORK_FILES = [
     "staged/part-00000.parquet",
     "*spill*/*-1.spill",
-    "scan-0.npz",
+    "scan-*-0.npz",
     "ids.npy",
     "places.npy",
     "placement.json",
-    "scatter-0.json",
+    "scatter-*-0.json",
     "write-0.json",
     "job.json",
 ]

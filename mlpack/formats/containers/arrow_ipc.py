@@ -9,16 +9,26 @@ import pyarrow as pa
 
 from mlpack.formats.batches import BATCH_BYTES
 from mlpack.formats.containers import arrow_messages, arrow_slices
-from mlpack.formats.containers.arrow_messages import Columns, Kind, Message
+from mlpack.formats.containers.arrow_messages import Body, Columns, Kind, Message
 from mlpack.formats.containers.container import Container
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
-from mlpack.formats.part import Part
+from mlpack.formats.part import Part, cut_by_bytes
+from mlpack.places import is_url
 from mlpack.sequences.ragged import Batch, Column
+
+_MAX_PARTS = 32
 
 
 def recognises(head: bytes) -> bool:
     return head.startswith((arrow_messages.FILE_MAGIC, arrow_messages.CONTINUATION))
+
+
+def cut(whole: Part, count: int) -> list[Part]:
+    """Anywhere, since each part walks all headers to find its rows. In a store that is too slow."""
+    if is_url(whole.path):
+        return [whole]
+    return cut_by_bytes(whole, min(count, _MAX_PARTS), lambda byte: byte)
 
 
 def read(part: Part) -> Iterator[Batch]:
@@ -28,8 +38,8 @@ def read(part: Part) -> Iterator[Batch]:
                 decoder = _Decoder(file, found)
             elif found.kind is Kind.DICTIONARY:
                 decoder.add_dictionary(found)
-            else:
-                for batch in decoder.batches(found):
+            elif found.end > part.start and (part.stop is None or found.start < part.stop):
+                for batch in decoder.batches(found, part):
                     batch.validate(full=True)  # offsets come straight from the file
                     yield batch
 
@@ -66,18 +76,29 @@ class _Decoder:
             values = pa.concat_arrays([self._dictionaries[key], values])
         self._dictionaries[key] = values
 
-    def batches(self, message: Message) -> Iterator[Batch]:
+    def batches(self, message: Message, part: Part) -> Iterator[Batch]:
+        """Parts share a large batch by its rows. Any other goes to the part that it starts in."""
         body = message.body()
         is_large = arrow_slices.decoded_bytes(self._file, body) > 2 * BATCH_BYTES
+        rows = range(body.rows)
+        if part.stop is not None and self._can_slice and is_large:
+            rows = rows[_row_at(part.start, message, body) : _row_at(part.stop, message, body)]
+        elif message.start < part.start:
+            return
         # Arrow's function for a single message cannot be given dictionaries.
         if self._can_slice and (is_large or self._ids):
             dictionaries = [self._dictionaries[key] for key in self._ids]
-            yield from arrow_slices.read_slices(self._file, body, self._schema, dictionaries)
+            yield from arrow_slices.read_slices(self._file, body, rows, self._schema, dictionaries)
         else:
             content = self._file.array_at(message.start, message.end - message.start)
             yield pa.ipc.read_record_batch(pa.py_buffer(content), self._schema)
 
 
+def _row_at(byte: int, message: Message, body: Body) -> int:
+    """As far into the batch's rows as the byte is into its message."""
+    return max(0, byte - message.start) * body.rows // (message.end - message.start)
+
+
 CONTAINER = Container(
-    name="arrow_ipc", title="Arrow", has_signature=recognises, read=read, notes=notes
+    name="arrow_ipc", title="Arrow", has_signature=recognises, cut=cut, read=read, notes=notes
 )

@@ -59,16 +59,16 @@ def read_dictionary(file: InputFile, body: Body, kind: pa.DataType) -> Column:
 
 
 def read_slices(
-    file: InputFile, body: Body, schema: pa.Schema, dictionaries: list[Column]
+    file: InputFile, body: Body, wanted: range, schema: pa.Schema, dictionaries: list[Column]
 ) -> Iterator[Batch]:
     pieces = _Pieces.of(file, body, dictionaries)
     arrays = [_Array(kind, pieces) for kind in schema.types]
     if any(array.length != body.rows for array in arrays):
         raise ValueError("a column does not have the rows that its batch states")
-    start = 0
+    start = wanted.start
     rows = BATCH_VALUES
-    while start < body.rows:
-        rows = min(2 * rows, BATCH_VALUES, body.rows - start)
+    while start < wanted.stop:
+        rows = min(2 * rows, BATCH_VALUES, wanted.stop - start)
         while rows > 1 and sum(array.cost(start, start + rows) for array in arrays) > BATCH_BYTES:
             rows //= 2
         columns = [array.take(start, start + rows) for array in arrays]

@@ -36,6 +36,8 @@ class Container:
     companions: Callable[[Path], list[Path]] = _nothing
     # Cuts a file into parts for several workers. Without it, a file is one part.
     split: Callable[[str], list[Part]] | None = None
+    # For files that do not say where their rows are: cuts a whole one into about so many parts.
+    cut: Callable[[Part, int], list[Part]] | None = None
     # Reads only some columns, where that is cheaper than reading all.
     read_columns: Callable[[Part, Sequence[str]], Iterator[Batch]] | None = None
     # Reads the same batches with meaningless token ids, where lengths alone are cheaper to find.
@@ -46,6 +48,7 @@ class Container:
     by_document: Container | None = None
     may_be_empty: bool = False  # whether a shard without rows is a file without bytes
     may_be_compressed: bool = False  # as a whole, which suits only what is read front to back
+    decodes_slowly: bool = False  # so slowly that a decoded copy on disk is quicker to read again
     has_tokens: bool = True
     is_records: bool = False  # its rows are called records, and BERT's are always padded
     has_schema: bool = True  # without one, a column may first appear in any row

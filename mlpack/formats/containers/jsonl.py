@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,15 +18,19 @@ from mlpack.formats.compression import open_decompressed, read_head
 from mlpack.formats.containers.container import Container
 from mlpack.formats.containers.json_values import BadLine, parse_lines
 from mlpack.formats.damage import explaining_damage
-from mlpack.formats.part import Part
-from mlpack.formats.text import decode_head, line_blocks, utf8_pieces, whole_lines
+from mlpack.formats.input_file import InputFile
+from mlpack.formats.part import BOUNDARY_SEARCH_BYTES, Part, cut_by_bytes
+from mlpack.formats.text import decode_head, line_blocks, lines_in, utf8_pieces, whole_lines
 from mlpack.sequences.ragged import Batch
 
 MAX_DEPTH = 32
-MAX_KEYS = 1000  # in a file, at all depths; each becomes a column that every row has
+MAX_KEYS = (
+    1000  # in a file or a part of one, at all depths; each becomes a column that every row has
+)
 # An array of lists of numbers is data too, although it is refused for having no keys.
 _ARRAY_OF_ROWS = re.compile(r"\s*\[\s*(\{|\]\s*$|\[\s*-?[0-9])")
 _INDENTED_OBJECT = re.compile(r"\s*\{[ \t]*[\r\n]")
+_UTF8_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 _AFTER_PREAMBLE = re.compile(r'\s*(#|//|/\*|```).*\n\s*\[?\s*\{\s*"')
 _JSON_NAME = re.compile(r".*\.json(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
 _MAX_SETTING_BYTES = 16 << 20  # a vocabulary fits
@@ -89,10 +94,24 @@ def _may_hold_tokens(value: object) -> bool:
     return are_numbers or any(map(_may_hold_tokens, value))
 
 
+def cut(whole: Part, count: int) -> list[Part]:
+    """Only between the lines of UTF-8 text. Nothing shows where an object of an array starts."""
+    head, _ = read_head(whole.path)
+    if not _UTF8_OBJECT.match(head) or _INDENTED_OBJECT.match(decode_head(head)):
+        return [whole]
+    with InputFile(whole.path) as file:
+        return cut_by_bytes(whole, count, partial(_line_after, file=file))
+
+
+def _line_after(byte: int, file: InputFile) -> int | None:
+    found = file.bytes_at(byte, min(BOUNDARY_SEARCH_BYTES, file.size - byte)).find(b"\n{")
+    return None if found < 0 else byte + found + 1
+
+
 def read(part: Part) -> Iterator[Batch]:
     from mlpack.formats.containers import json_scan
 
-    blocks, unit = lines_of(part.path)
+    blocks, unit = _Lines(lines_in(part), "line") if part.is_cut else lines_of(part.path)
     keys = json_scan.key_table(MAX_KEYS)
     for line, block in blocks:
         while block:
@@ -183,8 +202,10 @@ CONTAINER = Container(
     title="JSON Lines or a JSON array",
     resembles=recognises,
     is_metadata=is_metadata,
+    cut=cut,
     read=read,
     may_be_empty=True,
     may_be_compressed=True,
+    decodes_slowly=True,
     has_schema=False,
 )

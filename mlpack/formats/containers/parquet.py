@@ -37,7 +37,7 @@ _START_OF_FILE = re.compile(rb"PAR1\x15[\x00\x04\x06]\x15")
 _START_BYTES = 7
 # Arrow follows the last page with a page index, a Bloom filter or a column's description.
 _FIRST_BYTES_AFTER_PAGES = b"\x15\x19\x26"
-# A dictionary only slows down columns in which nothing repeats. A trace calls its ids `sample`.
+# Nothing repeats in these, so they are packed as differences. A trace calls its ids `sample`.
 _ID_COLUMNS = (PACK, SAMPLE_IDS, "sample")
 
 
@@ -172,6 +172,7 @@ def write(path: Path, batches: Iterable[Batch], metadata: dict[str, str] | None 
     first = next(batches)
     fields = with_plain_lists(first.schema)
     schema = pa.schema(fields, metadata)
+    ids = [field for field in fields if _holds_ids(field)]
     # Arrow would take a name with a colon for a URL, and refuse one that is not UTF-8.
     with (
         pa.OSFile(os.fsencode(path), "wb") as file,
@@ -179,7 +180,8 @@ def write(path: Path, batches: Iterable[Batch], metadata: dict[str, str] | None 
             file,
             schema,
             compression="snappy",
-            use_dictionary=[_leaf_path(field) for field in fields if field.name not in _ID_COLUMNS],
+            use_dictionary=[_leaf_path(field) for field in fields if field not in ids],
+            column_encoding=dict.fromkeys(map(_leaf_path, ids), "DELTA_BINARY_PACKED"),
             write_statistics=False,
             write_page_checksum=True,
             write_batch_size=1 << 14,
@@ -189,6 +191,11 @@ def write(path: Path, batches: Iterable[Batch], metadata: dict[str, str] | None 
         del first  # or it would stay in memory to the end
         for batch in batches:
             writer.write_batch(cast(batch, schema))
+
+
+def _holds_ids(field: pa.Field) -> bool:
+    kind = field.type.value_type if pa.types.is_list(field.type) else field.type
+    return field.name in _ID_COLUMNS and pa.types.is_integer(kind)
 
 
 def _leaf_path(field: pa.Field) -> str:

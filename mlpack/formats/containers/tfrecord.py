@@ -5,6 +5,7 @@ A record is its size, a checksum of that, its content, and a checksum of the con
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 
@@ -15,7 +16,7 @@ from mlpack.arrays import Array, offsets_from
 from mlpack.formats.containers.container import Container
 from mlpack.formats.containers.features import BYTES, VARINT, BadRecord
 from mlpack.formats.containers.record_index import IndexCheck, index_beside
-from mlpack.formats.containers.records import Dialect, read_records
+from mlpack.formats.containers.records import Dialect, cut_records, read_records
 from mlpack.formats.part import Part
 from mlpack.sequences.ragged import Batch
 
@@ -23,6 +24,8 @@ _SIZE_BYTES = 8
 _CHECKSUM_BYTES = 4
 _HEADER_BYTES = _SIZE_BYTES + _CHECKSUM_BYTES
 _MASK_DELTA = np.uint32(0xA282EAD8)  # TensorFlow adds this to a rotated CRC32C
+# A size, its checksum, the tag and size of Features, and the tag of its first entry.
+_OPENING = re.compile(rb".{4}\0{4}.{4}\n[\x80-\xff]{0,4}[\x01-\x7f]\n", re.DOTALL)
 
 
 def has_sound_header(head: bytes) -> bool:
@@ -37,16 +40,25 @@ def looks_like_example(head: bytes) -> bool:
     return head[4:8] == bytes(4) and head[12:13] == b"\n" and b"\n" in head[14:17]
 
 
+def cut(whole: Part, count: int) -> list[Part]:
+    """An index is checked front to back, so a file that has one stays whole."""
+    return [whole] if index_beside(whole.path) else cut_records(whole, count, _dialect())
+
+
 def read(part: Part) -> Iterator[Batch]:
-    dialect = Dialect(
+    index = index_beside(part.path)
+    return read_records(part, _dialect(), None if index is None else IndexCheck(part.path, index))
+
+
+def _dialect() -> Dialect:
+    return Dialect(
         header_bytes=_HEADER_BYTES,
         footer_bytes=_CHECKSUM_BYTES,
+        opening=_OPENING,
         nested=True,
         list_types={1: BYTES, 2: "<f4", 3: VARINT},
         verify_checksums=_verify_checksums,
     )
-    index = index_beside(part.path)
-    return read_records(part.path, dialect, None if index is None else IndexCheck(part.path, index))
 
 
 def encode(features: Mapping[str, Array]) -> tuple[Array, Array]:
@@ -131,9 +143,11 @@ CONTAINER = Container(
     title="TFRecord",
     has_signature=has_sound_header,
     resembles=looks_like_example,
+    cut=cut,
     read=read,
     may_be_empty=True,
     may_be_compressed=True,
+    decodes_slowly=True,
     is_records=True,
     has_schema=False,
 )

@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from mlpack.arrays import ceil_div
 from mlpack.sequences.faults import PackFault
 from mlpack.sequences.layout import Layout
 from mlpack.sequences.ragged import Batch
 
 _SLOTS_PER_SHARD = 1 << 26
+_SLOTS_PER_SMALL_SHARD = 1 << 25
+_FEW_SHARDS = 8
 _BYTES_PER_ID_AND_LENGTH = 12
 
 
@@ -121,7 +124,10 @@ class Format(ABC):
         return None
 
     def default_shards(self, packs: int, slots_per_pack: int) -> int:
-        return min(packs, -(-packs * slots_per_pack // _SLOTS_PER_SHARD))
+        """One worker writes a shard, so data of middling size gets 2, 4 or 8 smaller ones."""
+        slots = packs * slots_per_pack
+        few = 1 << (slots // _SLOTS_PER_SMALL_SHARD).bit_length()
+        return min(packs, max(min(few, _FEW_SHARDS), ceil_div(slots, _SLOTS_PER_SHARD)))
 
     def estimated_bytes(self, totals: Totals, *, content_bytes: int, source_bytes: int) -> int:
         """For the check of free space. Packs compress about as well as their source did."""

@@ -22,7 +22,8 @@ from mlpack.formats.part import Part
 from mlpack.formats.raw_rows import RawFormat, RawRow
 from mlpack.pipeline.executors import Tick
 from mlpack.pipeline.preparing.work import WorkFile
-from mlpack.pipeline.scan import FileVersion, SourceChanged, group_into_tasks
+from mlpack.pipeline.scan import FileVersion, SourceChanged
+from mlpack.pipeline.tasks import group_into_tasks
 from mlpack.places import absolute_name
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
