@@ -110,7 +110,12 @@ def check(
 
         checker = Checker(
             options,
-            packed=PackedInputs(packed, samples=samples, weights=weights),
+            packed=PackedInputs(
+                packed,
+                samples=samples,
+                weights=weights,
+                expects_traces=bool(inputs.traces or outside),
+            ),
             source=None if source is None else SourceInput(source, split, column, samples),
             custom_points=custom_points,
         )

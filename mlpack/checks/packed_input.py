@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from mlpack.evidence.packed.inspection import inspect_packs
 from mlpack.evidence.packed.opened import open_packs
 from mlpack.evidence.runs.experiment import PackedFacts
 from mlpack.evidence.runs.population import Population
+from mlpack.evidence.runs.real_packs import RealPacks
 from mlpack.files import PathLike
 from mlpack.sources.blend import require_blendable, shares_of
 
@@ -18,14 +20,18 @@ _Value = TypeVar("_Value")
 
 
 class PackedInput:
-    def __init__(self, path: PathLike, samples: int | None) -> None:
+    def __init__(self, path: PathLike, samples: int | None, *, expects_traces: bool) -> None:
         """`samples` is the size of the data set, if the user states one."""
         self.path = path
         self._samples = samples
         opened = open_packs(path)
         if opened.data is not None and opened.manifest is None:
             opened.data.require_whole()
-        self.inspection = inspect_packs(opened)
+        self._real_packs = None
+        with ThreadPoolExecutor(1) as pool:  # each of the two takes a pass over the data
+            if expects_traces and opened.data is not None:
+                self._real_packs = pool.submit(RealPacks, opened.data)
+            self.inspection = inspect_packs(opened)
         is_readable = self.inspection.recount is not None
         self.data = opened.data if is_readable else None
         self.packing = PackedFacts(
@@ -37,9 +43,10 @@ class PackedInput:
     @cached_property
     def population(self) -> Population:
         """Built on first use, since it takes memory for every sequence and only traces need it."""
-        if self.data is None:
+        if self.data is None or self.inspection.recount is None:
             return Population(self._samples)
-        population = Population.of_packs(self.data.index)
+        packs = RealPacks(self.data) if self._real_packs is None else self._real_packs.result()
+        population = Population.of_packs(packs, self.inspection.recount.length_counts)
         # Damaged data may hold another number, and the rules on packs report that.
         whole = self.data.manifest.whole_sequences if self.data.manifest else None
         if self._samples not in (None, population.size, whole) and not self.inspection.file_faults:
@@ -53,7 +60,12 @@ class PackedInputs:
     """None, one, or the sets of a blend."""
 
     def __init__(
-        self, paths: list[PathLike], *, samples: int | None, weights: Iterable[float] | None
+        self,
+        paths: list[PathLike],
+        *,
+        samples: int | None,
+        weights: Iterable[float] | None,
+        expects_traces: bool,
     ) -> None:
         self.is_blend = len(paths) > 1
         if self.is_blend and samples is not None:
@@ -61,7 +73,7 @@ class PackedInputs:
         if weights is not None and not paths:
             raise MlpackError("`weights` is for a blend", "Give each of its sets as `packed`.")
         self.shares = None if weights is None else shares_of(weights, len(paths))
-        self.sets = [PackedInput(path, samples) for path in paths]
+        self.sets = [PackedInput(path, samples, expects_traces=expects_traces) for path in paths]
         self.readable = [each.data for each in self.sets if each.data is not None]
         require_blendable(self.readable)
 

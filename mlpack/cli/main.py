@@ -32,6 +32,9 @@ _COMMANDS = (
 _CRASH_WIDTH_SHOWN = 400
 # Importing and compiling make millions of objects, which Python would search every 700.
 _ALLOCATIONS_PER_COLLECTION = 50_000
+# glibc gives freed blocks back to the system unless it has seen one this large, so each of NumPy's
+# temporary arrays would need fresh pages.
+_LARGEST_REUSED_BLOCK = 30 << 20
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -62,6 +65,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     if arguments is None:  # this process is ours alone
         arguments = sys.argv[1:]
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        bytes(_LARGEST_REUSED_BLOCK)
         atexit.register(gc.freeze)  # or Python would search them all again as it ends
         if "--json" not in arguments:
             note_when_compiling()

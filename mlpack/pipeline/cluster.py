@@ -13,7 +13,8 @@ from typing import Any
 from mlpack._version import __version__
 from mlpack.errors import MlpackError, brief
 from mlpack.pipeline.executors import Executor, LocalExecutor, Progress, Task, no_progress, no_tick
-from mlpack.pipeline.resources import fitting_workers, usable_cores
+from mlpack.pipeline.resources import fitting_workers
+from mlpack.threads import usable_cores
 
 # Dask is optional, and ships no types that we can rely on.
 Client = Any

@@ -14,7 +14,6 @@ from mlpack.pipeline.assignment import Assignment
 from mlpack.pipeline.limits import policy_for, require_valid_options
 from mlpack.pipeline.placement import Placement, make_placement
 from mlpack.pipeline.record import notes_on_sequences
-from mlpack.pipeline.resources import usable_cores
 from mlpack.pipeline.scatter import conform
 from mlpack.pipeline.survey import survey_rows
 from mlpack.results import share_lost
@@ -27,6 +26,7 @@ from mlpack.sequences.targets import count_targets
 from mlpack.sources import in_memory
 from mlpack.sources.in_memory import Table
 from mlpack.sources.options import PackOptions, as_names
+from mlpack.threads import usable_cores
 
 
 def pack_dataset(

@@ -22,7 +22,6 @@ from mlpack.pipeline.limits import (
     require_cuttable,
     require_valid_options,
 )
-from mlpack.pipeline.resources import usable_cores
 from mlpack.pipeline.scan import Scan, run_scan
 from mlpack.pipeline.survey import Survey, survey_rows, survey_source
 from mlpack.pipeline.tasks import cut_into_tasks
@@ -33,6 +32,7 @@ from mlpack.sources.discovery import find_source
 from mlpack.sources.in_memory import Table
 from mlpack.sources.options import PackOptions, as_names
 from mlpack.sources.source import Source
+from mlpack.threads import usable_cores
 
 # Best fit misses this one's optimum, so solving it loads all of an algorithm's compiled loops.
 _WARM_UP = Problem(

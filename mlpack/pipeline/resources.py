@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 from mlpack.errors import MlpackError, require_range
@@ -30,9 +29,3 @@ def fitting_workers(wanted: int | None, *, available: int, memory: int) -> int:
     if wanted is not None:
         require_range("`workers`", wanted, 1)
     return max(1, min(wanted or available, memory // _BYTES_PER_WORKER))
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):  # macOS has none
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -131,4 +131,6 @@ def _positions_run_on(packs: Batch, column: Column) -> Array:
 
 
 def _any_in_row(flags: Array, offsets: Array) -> Array:
+    if not flags.any():  # as in all sound data
+        return np.zeros(len(offsets) - 1, bool)
     return row_sums(flags, offsets) > 0

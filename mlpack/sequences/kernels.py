@@ -24,6 +24,17 @@ def copy_rows(source: Array, starts: Array, offsets: Array, copied: Array) -> No
             target[index] = origin[index]
 
 
+@compiled_leaf
+def set_bits(table: Array, places: Array, refused: Array) -> None:
+    """Set the bit at each place that is not `refused`, and refuse those whose bit was set."""
+    for index in range(len(places)):
+        if not refused[index]:
+            byte = np.uint64(places[index] >> 3)
+            bit = np.uint8(1 << (places[index] & 7))
+            refused[index] = table[byte] & bit != 0
+            table[byte] |= bit
+
+
 def mask_extents(mask: Array, offsets: Array) -> tuple[Array, Array, bool]:
     """Each row's leading zeros and its length without outer zeros, and whether all else is ones."""
     rows = len(offsets) - 1

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain, starmap
 from pathlib import Path
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
 from mlpack.files import PathLike, is_file, is_folder
 from mlpack.formats import reading
@@ -18,6 +19,7 @@ from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Format
 from mlpack.formats.packed.marked import find_marked_format, may_be_padded
 from mlpack.formats.packed.registry import recognise_format
+from mlpack.formats.part import Part
 from mlpack.places import is_url, locate, refresh
 from mlpack.sequences import ragged
 from mlpack.sequences.faults import BOUNDARY_FAULTS, PackFault
@@ -42,33 +44,14 @@ from mlpack.sources.manifest import (
     read_manifest,
     sidecar_folder,
 )
-from mlpack.sources.piece_index import PieceIndex
+from mlpack.sources.pack_index import ChosenPacks, IndexBlock, PackIndex
 from mlpack.sources.source import SourceFile
+from mlpack.threads import map_ahead
 
 REPACK = "Restore the folder from a copy, or pack the data again."
 MAX_SAMPLE_ID = 2**31 - 1
+_INDEX_THREADS = 2
 _WHOLE_NUMBER_COLUMNS = (SEQ_LENGTHS, SAMPLE_IDS, MASKED_LENGTHS, MASKED_POSITIONS)
-
-
-@dataclass(frozen=True)
-class PackIndex:
-    """Who is in each pack: about 12 bytes per sequence, and no tokens."""
-
-    ids: Array
-    lengths: Array
-    offsets: Array
-    file_offsets: Array  # the first pack of each file
-    piece_offsets: Array | None = None  # None unless sequences were split
-
-    @property
-    def packs(self) -> int:
-        return len(self.offsets) - 1
-
-    @cached_property
-    def pieces(self) -> PieceIndex | None:
-        if self.piece_offsets is None:
-            return None
-        return PieceIndex.of(self.ids, self.piece_offsets, self.lengths)
 
 
 class PackedData:
@@ -145,41 +128,35 @@ class PackedData:
 
     @cached_property
     def index(self) -> PackIndex:
-        """Data with no ids of its own is numbered in stored order."""
-        ids = []
-        piece_offsets = []
-        lengths = []
-        pack_sizes = []
-        file_packs = np.zeros(len(self.files), np.int64)
-        for number, file in enumerate(self.files):
-            for _, batch in self._index_batches(file):
-                stated, offsets = ragged.split_numbers(batch.column(SEQ_LENGTHS))
-                lengths.append(stated.clip(0).astype(np.int32))
-                pack_sizes.append(np.diff(offsets).astype(np.int32))
-                file_packs[number] += batch.num_rows
-                if self._packs_have_ids:
-                    ids.append(_places(batch, SAMPLE_IDS, file))
-                if self.has_pieces:
-                    piece_offsets.append(_places(batch, PIECE_OFFSETS, file))
-        offsets = offsets_from(_drain(pack_sizes))
-        if self.sample_index is not None:
-            ids = [
-                _places(batch, SAMPLE_IDS, self.sample_index) for _, batch in self.sidecar_batches()
-            ]
+        return PackIndex.of(self.index_blocks(threads=_INDEX_THREADS), len(self.files))
 
-        all_ids = _drain(ids) if ids else np.arange(offsets[-1], dtype=np.int32)
-        if len(all_ids) != offsets[-1]:
-            cause = f"there are {len(all_ids):,} ids for {offsets[-1]:,} sequences"
-            raise MlpackError(cause, REPACK, self.name)
-        if self.has_pieces and sum(map(len, piece_offsets)) != len(all_ids):
-            raise MlpackError(f"not each sequence has one of {PIECE_OFFSETS}", REPACK, self.name)
-        return PackIndex(
-            ids=all_ids,
-            lengths=_drain(lengths),
-            offsets=offsets,
-            file_offsets=offsets_from(file_packs),
-            piece_offsets=_drain(piece_offsets) if self.has_pieces else None,
-        )
+    def index_of(self, packs: Array) -> ChosenPacks:
+        """`packs` are ascending."""
+        blocks = self.index_blocks(threads=_INDEX_THREADS)
+        return ChosenPacks.among(blocks, packs, len(self.files))
+
+    def index_blocks(self, *, threads: int = 1) -> Iterator[IndexBlock]:
+        """In stored order. Data with no ids of its own is numbered in that order.
+
+        One thread holds a batch at a time. More threads each hold a whole part of a file.
+        """
+        parts = [
+            (number, part) for number, file in enumerate(self.source.files) for part in file.parts()
+        ]
+        by_part: Iterable[Iterable[IndexBlock]] = starmap(self._index_part, parts)
+        if threads > 1:
+            by_part = map_ahead(list, by_part, threads=threads)
+        blocks = chain.from_iterable(by_part)
+        return blocks if self._packs_have_ids else self._with_ids(blocks)
+
+    @cached_property
+    def stated_packs(self) -> int | None:
+        """As Parquet's footers give it, without a pass over the data."""
+        if self.sample_index is not None:
+            return parquet.count_rows(self.sample_index)
+        if any(file.container is not parquet.CONTAINER for file in self.source.files):
+            return None
+        return sum(map(parquet.count_rows, self.files))
 
     @cached_property
     def numbers_by_name(self) -> dict[str, list[int]]:
@@ -200,16 +177,58 @@ class PackedData:
     def sidecar_batches(self) -> Iterator[tuple[int, Batch]]:
         """The ids and lengths in `sample_index`, each batch with its first row."""
         if self.sample_index is not None:
-            sidecar = SourceFile(self.sample_index, parquet.CONTAINER)
-            yield from _read_whole_numbers(sidecar, [SEQ_LENGTHS, SAMPLE_IDS])
+            for part in SourceFile(self.sample_index, parquet.CONTAINER).parts():
+                yield from _read_whole_numbers(part, [SEQ_LENGTHS, SAMPLE_IDS])
 
-    def _index_batches(self, file: Path) -> Iterator[tuple[int, Batch]]:
+    def _index_part(self, number: int, part: Part) -> Iterator[IndexBlock]:
+        """Its ids are empty unless the packs hold them."""
+        file = self.files[number]
+        for row, batch in self._index_batches(file, part):
+            stated, offsets = ragged.split_numbers(batch.column(SEQ_LENGTHS))
+            block = IndexBlock(
+                file=number,
+                sizes=np.diff(offsets).astype(np.int32),
+                ids=_places(batch, SAMPLE_IDS, file) if self._packs_have_ids else np.zeros(0),
+                lengths=np.maximum(stated, 0).astype(np.int32, copy=False),
+                piece_offsets=_places(batch, PIECE_OFFSETS, file) if self.has_pieces else None,
+            )
+            if self._packs_have_ids and len(block.ids) != len(stated):
+                cause = f"there are {len(block.ids):,} ids for {len(stated):,} sequences"
+                raise MlpackError(cause, REPACK, file, f"from row {row}")
+            if block.piece_offsets is not None and len(block.piece_offsets) != len(stated):
+                cause = f"not each sequence has one of {PIECE_OFFSETS}"
+                raise MlpackError(cause, REPACK, file, f"from row {row}")
+            yield block
+
+    def _index_batches(self, file: Path, part: Part) -> Iterator[tuple[int, Batch]]:
         if not self.format.stores_packs_as_they_are:
-            return self.batches(file)
+            return ((row, self._decode(stored, file, row)) for row, stored in reading.read(part))
         wanted = [SEQ_LENGTHS, SAMPLE_IDS] if self._packs_have_ids else [SEQ_LENGTHS]
         if self.has_pieces:
             wanted.append(PIECE_OFFSETS)
-        return _read_whole_numbers(self._source_files[file], wanted)
+        return _read_whole_numbers(part, wanted)
+
+    def _with_ids(self, blocks: Iterable[IndexBlock]) -> Iterator[IndexBlock]:
+        """From the sidecar, whose batches end elsewhere, or else by counting."""
+        sidecar = self.sample_index
+        listed = (
+            _places(batch, SAMPLE_IDS, sidecar) for _, batch in self.sidecar_batches() if sidecar
+        )
+        waiting = np.zeros(0, np.int32)
+        done = 0
+        for block in blocks:
+            count = len(block.lengths)
+            if sidecar is None:
+                waiting = np.arange(done, done + count, dtype=np.int32)
+            while len(waiting) < count:
+                if (more := next(listed, None)) is None:
+                    raise MlpackError("it has fewer ids than there are sequences", REPACK, sidecar)
+                waiting = np.concatenate([waiting, more])
+            yield replace(block, ids=waiting[:count])
+            waiting = waiting[count:]
+            done += count
+        if len(waiting) or any(map(len, listed)):
+            raise MlpackError("it has more ids than there are sequences", REPACK, sidecar)
 
     def _find_format(self, first: Batch, tokens: str) -> Format:
         names = first.schema.names
@@ -246,14 +265,14 @@ class PackedData:
         return packs
 
 
-def _read(file: SourceFile, columns: list[str] | None = None) -> Iterator[tuple[int, Batch]]:
+def _read(file: SourceFile) -> Iterator[tuple[int, Batch]]:
     for part in file.parts():
-        yield from reading.read(part, columns)
+        yield from reading.read(part)
 
 
-def _read_whole_numbers(file: SourceFile, columns: list[str]) -> Iterator[tuple[int, Batch]]:
-    for row, batch in _read(file, columns):
-        with reading.explaining_damage(str(file.path), f"from row {row}"):
+def _read_whole_numbers(part: Part, columns: list[str]) -> Iterator[tuple[int, Batch]]:
+    for row, batch in reading.read(part, columns):
+        with reading.explaining_damage(part.path, f"from row {row}"):
             _require_whole_numbers(batch, columns)
         yield row, batch
 
@@ -278,10 +297,3 @@ def _places(batch: Batch, name: str, file: Path) -> Array:
     if len(places) and (places.min() < 0 or places.max() > MAX_SAMPLE_ID):
         raise MlpackError(f"{name} holds a number outside 0 to 2**31 - 1", REPACK, file)
     return places.astype(np.int32)
-
-
-def _drain(pieces: list[Array]) -> Array:
-    """Join the pieces and empty the list, so that they are freed."""
-    joined = np.concatenate(pieces)
-    pieces.clear()
-    return joined

@@ -13,7 +13,7 @@ from mlpack.traces.trace import Trace
 
 def with_piece_numbers(trace: Trace, packed: PackedData) -> Trace:
     """A piece that the data does not have gets a number past the last. Unsplit data needs none."""
-    index = packed.index.pieces
+    index = packed.index.pieces if packed.has_pieces else None
     if index is None:
         return trace
     if trace.offset is None:

@@ -19,8 +19,7 @@ from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.blend import as_paths, notes_on_tokenizers, open_sets
 from mlpack.sources.packed import PackedData
-from mlpack.traces.pack_order import PackOrder
-from mlpack.traces.planned_run import PlannedRun
+from mlpack.traces.planned_run import PlannedRun, read_packs_of_run
 from mlpack.traces.trace_files import PLANNED, PLANNED_METADATA, is_planned, marked_as_planned
 
 _ROWS_PER_CSV_WRITE = 1 << 14  # Arrow's default is smaller, and slower
@@ -62,10 +61,15 @@ def write_order(
         sets = open_sets(given)
         files = [file for data in sets for file in data.files]
         _require_safe_output(path, inputs=[*given, *files], overwrite=overwrite)
-        indexes = [data.index for data in sets]
+        chosen, order = read_packs_of_run(
+            sets,
+            None if weights is None else list(weights),
+            seed=seed,
+            max_packs=None if steps is None else steps * ranks * packs_per_rank,
+        )
         run = PlannedRun(
-            indexes,
-            PackOrder([index.packs for index in indexes], weights),
+            chosen,
+            order,
             seed=seed,
             ranks=ranks,
             packs_per_step=ranks * packs_per_rank,
@@ -100,9 +104,11 @@ def _describe_sets(sets: list[PackedData], run: PlannedRun) -> list[dict[str, An
             "sequences": dealt.sequences,
             "tokens": dealt.tokens,
             "token_share": dealt.tokens / max(all_tokens, 1),
-            "passes": dealt.packs / data.index.packs,
+            "passes": dealt.packs / size,
         }
-        for data, share, dealt in zip(sets, run.order.shares, run.dealt, strict=True)
+        for data, size, share, dealt in zip(
+            sets, run.order.sizes, run.order.shares, run.dealt, strict=True
+        )
     ]
 
 

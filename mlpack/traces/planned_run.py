@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array, ceil_div, offsets_from, ranges
+from mlpack.arrays import Array, ceil_div, distinct, offsets_from
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
-from mlpack.sources.packed import PackIndex
+from mlpack.sources.pack_index import ChosenPacks
+from mlpack.sources.packed import PackedData
 from mlpack.traces.order import step_and_rank, steps_in_epoch
 from mlpack.traces.pack_order import PackOrder
 
 _PACKS_PER_BATCH = 1 << 18  # bounds the memory, however long the run
+_EARLY_STOP = 0.25  # of the packs; past this, an index of all takes little more memory
 
 
 @dataclass
@@ -48,7 +50,7 @@ class PlannedRun:
 
     def __init__(
         self,
-        indexes: list[PackIndex],
+        sets: list[ChosenPacks],
         order: PackOrder,
         *,
         seed: int,
@@ -59,7 +61,7 @@ class PlannedRun:
         balance: bool = False,
     ) -> None:
         self.order = order
-        self._indexes = indexes
+        self._sets = sets
         self._seed = seed
         self._ranks = ranks
         self._packs_per_step = packs_per_step
@@ -68,15 +70,15 @@ class PlannedRun:
         # These grow as `batches` is read.
         self.epochs = 0
         self.steps = 0
-        self.dealt = [Dealt() for _ in indexes]
+        self.dealt = [Dealt() for _ in sets]
         self.imbalance = Imbalance() if balance else None
 
     @property
     def batch_size(self) -> float:
         """The sequences in a full step, on average."""
         packs = min(self._packs_per_step, self.order.packs_in(0))
-        shares = zip(self.order.shares.tolist(), self._indexes, strict=True)
-        return sum(packs * share * len(index.ids) / index.packs for share, index in shares)
+        shares = zip(self.order.shares.tolist(), self._sets, strict=True)
+        return sum(packs * share * each.sequences / each.packs for share, each in shares)
 
     def batches(self) -> Iterator[Batch]:
         block = _PACKS_PER_BATCH
@@ -121,8 +123,8 @@ class PlannedRun:
 
         costs = np.empty(len(packs), np.int64)
         for source, own, own_packs in self._by_source(packs):
-            index = self._indexes[source]
-            sizes, members = _members_of(own_packs, index)
+            index = self._sets[source].index
+            sizes, members = self._sets[source].members_of(own_packs)
             costs[own] = balance.pack_costs(index.lengths[members], offsets_from(sizes))
         step_shape = (self._ranks, self._packs_per_step)
         deal = balance.balanced_deal(costs, *step_shape)
@@ -132,8 +134,8 @@ class PlannedRun:
         return packs[deal]
 
     def _columns_of(self, source: int, packs: Array, *, places: Array) -> dict[str, Array]:
-        index = self._indexes[source]
-        sizes, members = _members_of(packs, index)
+        index = self._sets[source].index
+        sizes, members = self._sets[source].members_of(packs)
         columns = {
             "place": np.repeat(places, sizes),
             "pack": np.repeat(packs, sizes),
@@ -142,7 +144,7 @@ class PlannedRun:
         }
         if index.piece_offsets is not None:
             columns["offset"] = index.piece_offsets[members].astype(np.int64)
-        elif any(other.piece_offsets is not None for other in self._indexes):
+        elif any(other.index.piece_offsets is not None for other in self._sets):
             columns["offset"] = np.zeros(len(members), np.int64)
         if self.order.is_blend:
             columns["source"] = np.full(len(members), source)
@@ -154,7 +156,28 @@ class PlannedRun:
         return columns
 
 
-def _members_of(packs: Array, index: PackIndex) -> tuple[Array, Array]:
-    """How many sequences each pack has, and their places in the index."""
-    sizes = index.offsets[packs + 1] - index.offsets[packs]
-    return sizes, ranges(index.offsets[packs], sizes)
+def read_packs_of_run(
+    sets: list[PackedData], weights: list[float] | None, *, seed: int, max_packs: int | None
+) -> tuple[list[ChosenPacks], PackOrder]:
+    """A run that stops early, after `max_packs`, needs only the packs that it takes."""
+    stated = [] if max_packs is None else [data.stated_packs or 0 for data in sets]
+    if max_packs is not None and all(stated) and max_packs <= _EARLY_STOP * sum(stated):
+        order = PackOrder(stated, weights)
+        if max_packs <= order.packs_in(0):
+            taken = _taken_from_each(order, seed, max_packs)
+            chosen = [data.index_of(packs) for data, packs in zip(sets, taken, strict=True)]
+            if [each.packs for each in chosen] == stated:
+                return chosen, order
+    whole = [ChosenPacks.all_of(data.index) for data in sets]
+    return whole, PackOrder([each.packs for each in whole], weights)
+
+
+def _taken_from_each(order: PackOrder, seed: int, packs: int) -> list[Array]:
+    """The distinct packs of each set among the first of a run."""
+    pieces = [
+        order.packs(seed, 0, start, min(start + _PACKS_PER_BATCH, packs))
+        for start in range(0, packs, _PACKS_PER_BATCH)
+    ]
+    taken = distinct(np.concatenate(pieces)).astype(np.int64)
+    by_set = np.split(taken, np.searchsorted(taken, order.first_packs[1:-1]))
+    return [own - first for own, first in zip(by_set, order.first_packs[:-1], strict=True)]

@@ -166,7 +166,7 @@ class _Recounter:
 
         for start, stop in islice(pairwise(offsets), _PACKS_DRAWN - len(self._first_packs)):
             self._first_packs.append(lengths[start:stop][:_MAX_SEQUENCES_DRAWN].tolist())
-        self._order.add(self._packs, lengths, sizes)
+        self._order.add(self._packs, lengths, offsets)
         self._length_counts = _counted_in(self._length_counts, lengths)
         self._size_counts = _counted_in(self._size_counts, sizes)
         self._file_packs[file] += len(sizes)

@@ -43,10 +43,19 @@ class StoredOrderSampler:
         self._sequences = 0
         self._pieces: list[StoredOrder] = []
 
-    def add(self, first_pack: int, lengths: Array, pack_sizes: Array) -> None:
-        numbers = np.arange(first_pack, first_pack + len(pack_sizes))
-        whole = StoredOrder(stride=1, pack_numbers=numbers, pack_sizes=pack_sizes, lengths=lengths)
-        self._pieces.append(whole.thinned(self._stride))
+    def add(self, first_pack: int, lengths: Array, offsets: Array) -> None:
+        """`offsets` are those of the packs in `lengths`."""
+        kept = np.arange(-first_pack % self._stride, len(offsets) - 1, self._stride)
+        kept = kept[offsets[kept + 1] > offsets[kept]]
+        sizes = offsets[kept + 1] - offsets[kept]
+        self._pieces.append(
+            StoredOrder(
+                stride=self._stride,
+                pack_numbers=first_pack + kept,
+                pack_sizes=sizes,
+                lengths=lengths[ranges(offsets[kept], sizes)].astype(np.int32),
+            )
+        )
         self._sequences += len(self._pieces[-1].lengths)
         if self._sequences > _MAX_SEQUENCES and self._stride <= first_pack:
             self._stride *= 2

@@ -24,6 +24,11 @@ class BlendedSet(NamedTuple):
     data: PackedData
     population: Population
 
+    @property
+    def sequences(self) -> int:
+        assert self.population.size is not None
+        return self.population.size
+
 
 @dataclass(frozen=True)
 class Blend:
@@ -60,9 +65,7 @@ def measure_blend(
         mixes.append(_mix_of(trace, pack_sizes, len(sets)))
         whole_runs.append(measure_run(_as_steps(trace, packs), len(whole_runs), Population()))
 
-        progress = [
-            len(own) / len(each.data.index.ids) for own, each in zip(rows, sets, strict=True)
-        ]
+        progress = [len(own) / each.sequences for own, each in zip(rows, sets, strict=True)]
         for source, part in enumerate(parts):
             if len(part.step):
                 run = _measure_set(part, len(set_runs[source]), sets[source], finished_epochs)
@@ -102,7 +105,7 @@ def _real_packs(
     for part, own, each in zip(parts, rows, sets, strict=True):
         real = each.population.packs
         assert real is not None
-        packs = real.pack_of.take(part.sample, mode="clip")  # another rule reports strangers
+        packs = real.pack_of(part.sample)  # another rule reports strangers
         numbers[own] = earlier + packs
         sizes[own] = real.sizes[packs]
         earlier += len(real.sizes)
@@ -132,5 +135,5 @@ def _as_steps(trace: Trace, packs: Array) -> Trace:
 
 def _measure_set(part: Trace, number: int, each: BlendedSet, finished_epochs: int | None) -> Run:
     # In a set that was not split, the column of offsets holds only zeros.
-    passes = with_passes_as_epochs(replace(part, offset=None), len(each.data.index.ids))
+    passes = with_passes_as_epochs(replace(part, offset=None), each.sequences)
     return measure_run(passes, number, each.population, finished_epochs)

@@ -35,5 +35,5 @@ def sample_stored_packs(sizes: Array, rows: int) -> PackSample:
     blocks = sizes[: len(sizes) // stride * stride].reshape(-1, stride)
     starts = offsets_from(blocks.sum(axis=1, dtype=np.int64))[:-1]
     is_filled = blocks[:, 0] > 0
-    chosen = blocks[is_filled, 0]
+    chosen = blocks[is_filled, 0].astype(np.int64)
     return PackSample(ranges(starts[is_filled], chosen), offsets_from(chosen))

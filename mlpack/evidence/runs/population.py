@@ -6,24 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, offsets_from
+from mlpack.evidence.runs.real_packs import RealPacks
 from mlpack.formats.containers.lengths import LengthTable
 from mlpack.packing.problem import Histogram
 from mlpack.sources.lengths import StoredLengths
-from mlpack.sources.packed import PackIndex
 
 # With this share of a run's ids in 0 to N - 1, the ids are places and the rest are strangers.
 _MIN_SHARE_IN_RANGE = 0.99
-_NO_PACK = -1
-
-
-@dataclass(frozen=True)
-class RealPacks:
-    """What the packed data says of each sample id."""
-
-    pack_of: Array  # negative for a sequence that packing dropped
-    length_of: Array
-    sizes: Array  # the sequences in each pack
 
 
 @dataclass(frozen=True)
@@ -38,21 +28,13 @@ class Population:
     max_length: int | None = None
 
     @classmethod
-    def of_packs(cls, index: PackIndex) -> Population:
-        """In data that was split, the ids are the numbers of the pieces."""
-        ids = index.ids if index.pieces is None else index.pieces.stored_numbers()
-        sizes = np.diff(index.offsets).astype(np.int32)
-        id_count = int(ids.max(initial=0)) + 1
-        pack_of = np.full(id_count, _NO_PACK, np.int32)
-        pack_of[ids] = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-        length_of = np.zeros(id_count, np.int32)
-        length_of[ids] = index.lengths
+    def of_packs(cls, packs: RealPacks, length_counts: Array) -> Population:
         return cls(
-            size=len(ids),
-            packs=RealPacks(pack_of, length_of, sizes),
-            histogram=Histogram.of(index.lengths),
-            stored_lengths=index.lengths,
-            file_offsets=index.file_offsets,
+            size=len(packs.stored_lengths),
+            packs=packs,
+            histogram=Histogram.from_counts(length_counts),
+            stored_lengths=packs.stored_lengths,
+            file_offsets=offsets_from(packs.file_packs),
         )
 
     @classmethod
@@ -95,9 +77,7 @@ class Population:
     def strangers(self, samples: Array, first_id: int | None) -> Array | None:
         """Which rows hold an id that is not in the data set. None if that cannot be told."""
         if self.packs is not None:
-            pack_of = self.packs.pack_of
-            outside = (samples < 0) | (samples >= len(pack_of))
-            return outside | (pack_of[np.where(outside, 0, samples)] == _NO_PACK)
+            return ~self.packs.has(samples)
         if first_id is None or self.id_count is None:
             return None
         return (samples < first_id) | (samples >= first_id + self.id_count)
@@ -105,7 +85,7 @@ class Population:
     def ids(self, first_id: int | None) -> Array | None:
         """Every id of the data set. None if they are unknown."""
         if self.packs is not None:
-            ids = np.flatnonzero(self.packs.pack_of != _NO_PACK)
+            ids = self.packs.ids()
         elif first_id is not None and self.id_count is not None:
             ids = np.arange(first_id, first_id + self.id_count)
         else:
@@ -116,9 +96,9 @@ class Population:
         return None if lengths is None else ids[lengths <= self.max_length]
 
     def lengths_of(self, samples: Array, first_id: int | None) -> Array | None:
-        """As stored. A stranger gets the length of the nearest id."""
+        """As stored. A stranger gets another sample's length."""
         if self.packs is not None:
-            return self.packs.length_of.take(samples, mode="clip")
+            return self.packs.length_of(samples)
         if self.stored_lengths is None or first_id is None:
             return None
         return self.stored_lengths.take(samples - first_id, mode="clip")

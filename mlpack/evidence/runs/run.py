@@ -143,8 +143,7 @@ def _with_pack_ids(trace: Trace, population: Population) -> Trace:
     if trace.pack is not None and trace.rank is not None:  # each rank may number its packs from 0
         return replace(trace, pack=scramble(trace.pack) + trace.rank.astype(np.uint64))
     if trace.pack is None and population.packs is not None:
-        pack_of = population.packs.pack_of
-        return replace(trace, pack=pack_of[trace.sample.clip(0, len(pack_of) - 1)])
+        return replace(trace, pack=population.packs.pack_of(trace.sample))
     return trace
 
 

@@ -48,7 +48,7 @@ class Storage:
         if self.extent is None:
             return None
         if self.population.packs is not None:
-            return self.population.packs.pack_of[samples]
+            return self.population.packs.pack_of(samples)
         return samples.astype(np.int64) - (self.first_id or 0)
 
     def files(self, trace: Trace, rows: Array) -> Array | None:

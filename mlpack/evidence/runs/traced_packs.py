@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlpack.arrays import Array, run_offsets, scramble
-from mlpack.evidence.runs.population import RealPacks
+from mlpack.evidence.runs.real_packs import RealPacks
 from mlpack.evidence.runs.sightings import Sightings
 from mlpack.traces.trace import Trace
 
@@ -22,12 +22,12 @@ def compare_packs(trace: Trace, packs: RealPacks) -> PackMismatches:
     not_whole = np.flatnonzero(_not_in_whole_pack(trace, packs))
     other_length = np.zeros(0, np.int64)
     if trace.length is not None:
-        other_length = np.flatnonzero(trace.length != packs.length_of[trace.sample])
+        other_length = np.flatnonzero(trace.length != packs.length_of(trace.sample))
     return PackMismatches(Sightings.at(trace, not_whole), Sightings.at(trace, other_length))
 
 
 def _not_in_whole_pack(trace: Trace, packs: RealPacks) -> Array:
-    real_pack = packs.pack_of[trace.sample]
+    real_pack = packs.pack_of(trace.sample)
     if trace.rank is None:
         batch = scramble(trace.step)
     else:

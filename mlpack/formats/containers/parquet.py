@@ -16,6 +16,7 @@ from mlpack.arrays import offsets_from
 from mlpack.errors import MlpackError
 from mlpack.formats.batches import BATCH_BYTES, bounded
 from mlpack.formats.containers.container import RESTORE, Container
+from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, even_ranges
 from mlpack.places import PathLike
@@ -26,7 +27,7 @@ from mlpack.sequences.ragged import BATCH_VALUES, Batch
 _BYTES_PER_VALUE = 8  # at most, for numbers
 _FIRST_BATCH_ROWS = 256  # before the size of a row is known
 _FIRST_TEXT_ROWS = 16  # text and bytes can be far larger than their pages
-_MAX_BATCH_ROWS = 1 << 16
+_MAX_BATCH_ROWS = 1 << 17
 _MAX_GROWTH = 4  # from one batch to the next, in case rows get longer
 _READ_BUFFER_BYTES = 1 << 20
 _MAX_INDEX_BYTES = 4  # of a value that a page takes from its dictionary
@@ -72,6 +73,11 @@ def read_metadata(file: InputFile) -> pq.FileMetaData:
 def open_file(path: PathLike) -> Iterator[pq.ParquetFile]:
     with InputFile(path) as file:
         yield _reader(file, read_metadata(file))
+
+
+def count_rows(path: PathLike) -> int:
+    with explaining_damage(path), InputFile(path) as file:
+        return read_metadata(file).num_rows
 
 
 def parts(path: str) -> list[Part]:
