@@ -2,41 +2,30 @@
 
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from measure import DATA, ROOT, header, row, run
+from measure import BASELINE, DATA, ROOT, export_baseline, header, mlpack_from, row, run
 
-BASELINE = "c494399"
 SOURCE = DATA / "wiki_512_tfrecord"
 ROUNDS = 3
 
 
-def export(commit, folder):
-    folder.mkdir()
-    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return folder
-
-
 def first_and_second(code, work, *arguments):
     """The seconds of a run with an empty cache, and of the next one."""
-    os.environ["PYTHONPATH"] = str(code)
     os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(dir=work)
     seconds = []
     for _ in range(2):
         if arguments[0] == "pack":  # it would resume
             shutil.rmtree(work / "packed", ignore_errors=True)
-        seconds.append(run(sys.executable, "-P", "-m", "mlpack", *arguments).seconds)
+        seconds.append(run(*mlpack_from(code), *arguments).seconds)
     return seconds
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        baseline = export(BASELINE, work / "baseline")
+        baseline = export_baseline(work / "baseline")
         jobs = {
             "`pack`": ("pack", SOURCE, "--seed", 0, "-o", work / "packed"),
             "`audit --source`": ("audit", work / "packed", "--source", SOURCE),

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mlpack.formats.containers import tfrecord
+from mlpack.formats.containers.generated import bert_examples, wikipedia_lengths
 from mlpack.sequences import ragged
 
 # The padded width and the HDF5 type of each list column.
@@ -41,6 +42,26 @@ def as_tfrecords(examples):
 def write_tfrecord(path, examples):
     data, _ = as_tfrecords(examples)
     path.write_bytes(data)
+
+
+def example_batches(seed, rows=5000):
+    """Without end."""
+    rng = np.random.default_rng(seed)
+    while True:
+        yield bert_examples(wikipedia_lengths(rows, rng), rng)
+
+
+def write_until(path, size, encode, seed=0):
+    """For formats whose files can be joined. `encode` turns examples into bytes."""
+    with path.open("wb") as file:
+        for examples in example_batches(seed):
+            if file.tell() >= size:
+                return
+            file.write(encode(examples))
+
+
+def write_large_tfrecord(path, size, seed=0):
+    write_until(path, size, lambda examples: as_tfrecords(examples)[0], seed)
 
 
 def write_ofrecord(path, examples):
@@ -96,8 +117,12 @@ def write_arrow(path, examples):
         writer.write_batch(examples)
 
 
+def as_json_lines(examples):
+    return b"\n".join(map(orjson.dumps, examples.to_pylist())) + b"\n"
+
+
 def write_json_lines(path, examples):
-    path.write_bytes(b"\n".join(map(orjson.dumps, examples.to_pylist())))
+    path.write_bytes(as_json_lines(examples))
 
 
 def write_megatron(path, examples):

@@ -1,5 +1,6 @@
 """Timing, peak memory, tables, generated data and the peers' environment."""
 
+import compileall
 import math
 import os
 import subprocess
@@ -15,6 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT.parent / "shared" / "data"
 MLPACK = [sys.executable, "-m", "mlpack"]
 PEERS = ("torch==2.13.0", "trl", "lightbinpack")
+BASELINE = "c494399"  # the first release
 DIGITS = 3  # timings vary too much between runs for more to mean anything
 
 # A child's peak starts at its parent's size, so a small process stands between us and the command.
@@ -48,6 +50,30 @@ def run(*command, codes=(0,)):
 def best_run(*command, times=3, **options):
     """The fastest of several runs, since the first may compile, or read a cold file."""
     return min(run(*command, **options) for _ in range(times))
+
+
+def best_in_turns(commands, rounds=3, before=lambda: None):
+    """The fastest run of each command, by its name. They take turns, so a busy spell slows all."""
+    runs = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            before()
+            runs[name].append(run(*command))
+    return {name: min(own) for name, own in runs.items()}
+
+
+def export_baseline(folder):
+    """The code of the first release, from git."""
+    folder.mkdir()
+    archive = subprocess.check_output(["git", "archive", BASELINE], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
+
+
+def mlpack_from(code):
+    """The command of the mlpack in that folder, with its bytecode, as an install has it."""
+    compileall.compile_dir(code / "mlpack", quiet=1)
+    return ["env", f"PYTHONPATH={code}", sys.executable, "-P", "-m", "mlpack"]
 
 
 def best_seconds(work, times=3):

@@ -12,7 +12,20 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import MLPACK, best_run, header, lengths_like, peers_python, row, run
+from measure import (
+    BASELINE,
+    MLPACK,
+    ROOT,
+    best_in_turns,
+    best_run,
+    export_baseline,
+    header,
+    lengths_like,
+    mlpack_from,
+    peers_python,
+    row,
+    run,
+)
 
 from mlpack.arrays import offsets_from
 from mlpack.formats.containers.generated import wikipedia_lengths
@@ -97,9 +110,22 @@ def planning(folder):
     for algorithm in ("nnlshp", "optimal", "first-fit"):
         report(f"`pack_lengths`, `{algorithm}`", run(sys.executable, "-c", PLAN, source, algorithm))
     report("`pack`", run(*MLPACK, "pack", source, "--algo", "nnlshp", "-o", packed))
-    order = run(*MLPACK, "order", packed, *STEP, "--steps", 4000, "-o", trace)
-    report("`order`, 3 million samples", order)
-    report("`check --packed` on that", run(*MLPACK, "check", trace, "--packed", packed))
+    beside_baseline(folder, packed, trace)
+
+
+def beside_baseline(folder, packed, trace):
+    codes = {"ours": ROOT, "old": export_baseline(folder / "baseline")}
+    jobs = {
+        "`order`, 3 million samples": ["order", packed, *STEP, "--steps", 4000, "-o", trace],
+        "`check --packed` on that": ["check", trace, "--packed", packed],
+    }
+    header("Job", f"{BASELINE}, s", "Its peak MB", "Ours, s", "Our peak MB", "Times faster")
+    for name, job in jobs.items():
+        best = best_in_turns({who: [*mlpack_from(code), *job] for who, code in codes.items()})
+        old = best["old"]
+        ours = best["ours"]
+        measured = [old.seconds, round(old.megabytes), ours.seconds, round(ours.megabytes)]
+        row(name, *measured, old.seconds / ours.seconds)
 
 
 PARTS = {

@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from mlpack.arrays import Array
 from mlpack.files import written_whole
+from mlpack.formats.part import batch_bounds
 from mlpack.pipeline import spill_file
 from mlpack.pipeline.receipts import damaged_work
 from mlpack.sequences import ragged
@@ -27,6 +28,7 @@ _MIN_BUFFER_BYTES = 8 << 20
 _USUAL_BUFFER_BYTES = 48 << 20
 _WANTED_CHUNK_BYTES = 256 << 10  # smaller reads would be mostly seeking
 _COPIES_OF_A_BUFFER = 4  # itself, joined, sorted, and what the allocator has yet to return
+_STRETCHES_PER_BUFFER = 8
 _BYTES_IN_FLIGHT = 64 << 20  # the batches being read and written
 
 
@@ -117,10 +119,14 @@ class Shuffle(ABC):
     def _by_bucket(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
         places = ragged.to_numpy(batch.column(_PLACE))
         order = np.argsort(places)
-        cuts = np.searchsorted(places[order], self.bounds).tolist()
-        for bucket, (start, stop) in enumerate(pairwise(cuts)):
-            if start < stop:
-                yield bucket, ragged.take(batch, order[start:stop])
+        cuts = np.searchsorted(places[order], self.bounds)
+        # Sorting a stretch of buckets at once costs far less than sorting each small chunk.
+        for first, stop in batch_bounds(cuts, 1 + len(order) // _STRETCHES_PER_BUFFER):
+            rows = ragged.take(batch, order[cuts[first] : cuts[stop]])
+            bounds = (cuts[first : stop + 1] - cuts[first]).tolist()
+            for bucket, (start, end) in enumerate(pairwise(bounds), first):
+                if start < end:
+                    yield bucket, rows.slice(start, end - start)
 
 
 @dataclass(frozen=True, kw_only=True)
