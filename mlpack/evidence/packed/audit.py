@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mlpack.arrays import offsets_from
-from mlpack.choices import AlgorithmName, TooLong
+from mlpack.choices import TooLong
 from mlpack.evidence.packed.content import Comparison, RepeatFinder, SourceComparer
 from mlpack.evidence.packed.inspection import Inspection, inspect_packs
 from mlpack.evidence.packed.located import Located
@@ -21,6 +21,7 @@ from mlpack.sequences.too_long import TooLongPolicy
 from mlpack.sources.source import Source
 
 PACKS_PER_STEP = 4  # the stored order is measured like a run whose steps have this many
+_PACKS_TO_START_FROM = 5000  # in the search for a bound; more only slow the LP down
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +79,7 @@ def _stated_policy(opened: OpenedPacks, too_long: str | None) -> TooLongPolicy:
 
 
 def _lower_bound(recount: Recount, limits: PackLimits) -> int | None:
-    from mlpack.packing.planner import count_packs  # loads numba
+    from mlpack.packing.algorithms.optimal import ALGORITHM, bound_from_packs  # loads numba
 
     max_length = limits.max_length.value
     max_per_pack = limits.max_per_pack.value or 0
@@ -94,7 +95,10 @@ def _lower_bound(recount: Recount, limits: PackLimits) -> int | None:
     problem = Problem(
         histogram=Histogram.from_counts(counts), max_length=max_length, max_per_pack=max_per_pack
     )
-    return count_packs(problem, AlgorithmName.OPTIMAL, seed=0).lower_bound
+    if recount.faults or recount.too_long or recount.too_many or recount.unseen_per_sequence:
+        return ALGORITHM.count(problem, 0).lower_bound
+    offsets = offsets_from(recount.order.pack_sizes[:_PACKS_TO_START_FROM])
+    return bound_from_packs(problem, recount.packs, recount.order.lengths[: offsets[-1]], offsets)
 
 
 def _stored_profile(order: StoredOrder) -> LengthProfile | None:

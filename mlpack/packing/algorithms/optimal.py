@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from mlpack.packing.decreasing import best_fit
 from mlpack.packing.fair_share import fair_share
 from mlpack.packing.problem import Histogram, Problem, Recipes, Solution
 from mlpack.packing.slots import SOLVER_TOLERANCE, fill_slots, round_down
+
+if TYPE_CHECKING:
+    from mlpack.packing.cutting_stock import Relaxation
 
 # These keep a solve to seconds. The effort scales each of them.
 _WORK = 60_000_000  # simplex pivots times rows
@@ -39,6 +43,7 @@ _COARSE_LOSS_SHARE = 0.003
 
 # Under caps in this range best fit is far off, and least squares gives the LP a better start.
 _TIGHT_CAPS = range(3, 9)
+_TIGHT_PACKING = 1.02  # times the packs of the quick bound
 
 
 def optimal(problem: Problem) -> Solution:
@@ -58,6 +63,27 @@ def optimal(problem: Problem) -> Solution:
         if dived.recipes.packs <= quick.recipes.packs
         else quick._replace(lower_bound=dived.lower_bound)
     )
+
+
+def bound_from_packs(problem: Problem, packs: int, lengths: Array, offsets: Array) -> int:
+    """`optimal`'s bound, given a valid packing of so many `packs`, and the lengths in some of them.
+
+    Tight packs are as good a start for the LP as any that could be worked out.
+    """
+    bound = quick_bound(problem)
+    if packs == bound:
+        return bound
+    grid = _Grid(problem, _grid_width(problem))
+    if not grid.is_exact or packs > _TIGHT_PACKING * bound:
+        return max(bound, optimal(problem).lower_bound)
+    from mlpack.packing.cutting_stock import certified_bound
+
+    relaxation = _relaxation(problem, grid, lpfhp(problem).recipes)
+    relaxation.add(np.searchsorted(grid.lengths, lengths), offsets)
+    counts = problem.histogram.counts
+    if relaxation.solve(counts) is None:
+        return bound
+    return max(bound, certified_bound(relaxation.prices, counts, relaxation.top_price))
 
 
 def _gap(solution: Solution) -> int:
@@ -106,16 +132,20 @@ class _Grid:
         return np.where(below >= 0, prices[below], 0)
 
 
-def _dive(problem: Problem, grid: _Grid, greedy: Solution) -> Solution:
-    # HiGHS takes time to load.
-    from mlpack.packing.cutting_stock import Relaxation, certified_bound
+def _relaxation(problem: Problem, grid: _Grid, start: Recipes) -> Relaxation:
+    from mlpack.packing.cutting_stock import Relaxation  # HiGHS takes time to load
 
     relaxation = Relaxation(
         grid.lengths, max_length=grid.width, cap=problem.cap, work=_WORK * problem.effort
     )
-    start = _starting_recipes(problem, grid)
     relaxation.add(np.searchsorted(grid.lengths, start.lengths), start.offsets)
+    return relaxation
 
+
+def _dive(problem: Problem, grid: _Grid, greedy: Solution) -> Solution:
+    from mlpack.packing.cutting_stock import certified_bound
+
+    relaxation = _relaxation(problem, grid, _starting_recipes(problem, grid))
     best, bound = greedy
     fixed = Recipes.none()
     remaining = problem.histogram.counts
