@@ -22,6 +22,11 @@ SHAPES = {
     "two modes": lambda rng: (
         rng.choice([0.01, 0.25], SEQUENCES, p=[0.9, 0.1]) * rng.normal(1, 0.2, SEQUENCES)
     ),
+    "three modes": lambda rng: (
+        rng.choice([0.003, 0.05, 0.4], SEQUENCES, p=[0.7, 0.26, 0.04])
+        * rng.lognormal(0, 0.15, SEQUENCES)
+    ),
+    "Pareto": lambda rng: 0.004 + rng.pareto(1.3, SEQUENCES) / 150,
 }
 
 

@@ -1,6 +1,7 @@
 import itertools
 from functools import cache
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given, strategies as st
 
 import mlpack
 from mlpack.choices import AlgorithmName
+from mlpack.packing import levelling
 from mlpack.packing.algorithms.nnlshp import all_recipes, least_squares_problem
 from mlpack.packing.fair_share import fair_share
 from mlpack.packing.nnls import solve_nnls
@@ -242,9 +244,15 @@ def test_bad_lengths_are_refused(lengths):
         mlpack.pack_lengths(lengths, 8)
 
 
-@given(cases())
-def test_fair_shares_hold_each_sequence_once_within_the_limits(case):
-    recipes = fair_share(case.problem)
+def level_in_parts(problem):
+    with mock.patch.object(levelling, "_MAX_SEQUENCES", 4):
+        return levelling.level(problem)
+
+
+@pytest.mark.parametrize("solve", [fair_share, levelling.level, level_in_parts])
+@given(case=cases())
+def test_packers_for_a_cap_hold_each_sequence_once_within_the_limits(solve, case):
+    recipes = solve(case.problem)
     slots = np.repeat(recipes.lengths, np.repeat(recipes.counts, recipes.sizes))
     assert sorted(slots) == sorted(case.lengths)
     assert np.add.reduceat(recipes.lengths, recipes.offsets[:-1]).max() <= case.width
@@ -261,6 +269,15 @@ def test_optimal_is_tight_where_the_row_and_the_cap_both_bind(width, cap):
     count = len(packs.offsets) - 1
     assert count <= 1.001 * case.count().lower_bound
     assert count <= min(case.count(name).packs for name in ("first-fit", "lpfhp", "spfhp"))
+
+
+@pytest.mark.parametrize("cap", [5, 6, 10])
+def test_optimal_is_tight_with_few_sequences_to_a_pack(cap):
+    case = Case(np.random.default_rng(0).integers(1, 3277, 50_000), 8192, cap)
+    packs = case.pack()
+    assert_valid(packs, case)
+    by_totals = max(case.lengths.sum() / case.width, len(case.lengths) / cap)
+    assert len(packs.offsets) - 1 <= 1.001 * by_totals
 
 
 def test_long_contexts_under_a_cap_of_41(data):

@@ -2,7 +2,7 @@
 
 Diving fixes the whole packs of the LP's answer, and solves again for the sequences that are left.
 Where the LP would be too large, it works in a narrower row, with the lengths scaled to that grid.
-Under a cap, best fit can be far off, so packing by fair shares is tried too.
+Under a cap, best fit can be far off, so fair shares and levelling are tried too.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mlpack.arrays import Array, ceil_div
+from mlpack.packing import levelling
 from mlpack.packing.algorithm import Algorithm, HistogramSolver
 from mlpack.packing.algorithms.lpfhp import lpfhp
 from mlpack.packing.algorithms.nnlshp import nnlshp
@@ -94,8 +95,14 @@ def _or_by_shares(problem: Problem, solution: Solution) -> Solution:
     """`solution`, unless there is a cap and a packer that spreads the sequences beats it."""
     if not problem.max_per_pack or _gap(solution) == 0:
         return solution
-    candidates = (solution.recipes, fair_share(problem), spfhp(problem).recipes)
-    return solution._replace(recipes=min(candidates, key=lambda recipes: recipes.packs))
+    solution = _best_of(solution, fair_share(problem), spfhp(problem).recipes)
+    return (
+        _best_of(solution, levelling.level(problem)) if levelling.may_gain(solution) else solution
+    )
+
+
+def _best_of(solution: Solution, *others: Recipes) -> Solution:
+    return solution._replace(recipes=min(solution.recipes, *others, key=lambda each: each.packs))
 
 
 def _grid_width(problem: Problem) -> int:
