@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import bert_rows, write_rows
+from helpers import bert_rows, contents, write_rows
 
 import mlpack
 from mlpack import compiled
@@ -80,3 +80,14 @@ def test_a_pipe_is_not_told_of_compiling(capsys):
     note_when_compiling()
     logging.getLogger(compiled.__name__).info("Compiling")
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.slow
+def test_nnlshp_packs_the_same_freshly_compiled_and_from_the_cache(tmp_path):
+    """Its sums run in SIMD lanes, and their order must not depend on how a loop was loaded."""
+    np.save("lengths.npy", [len(row["input_ids"]) for row in bert_rows(3000)])
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    for output in ("fresh", "cached"):
+        command = ["pack", "lengths.npy", "--algo=nnlshp", "--seed=0", "-o", output]
+        subprocess.run([sys.executable, "-m", "mlpack", *command], env=environment, check=True)
+    assert contents("fresh") == contents("cached")
