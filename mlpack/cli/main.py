@@ -16,7 +16,7 @@ from mlpack.cli.console import ExitCode
 from mlpack.cli.flags import FlagNamingCommand
 from mlpack.cli.progress import note_when_compiling
 from mlpack.errors import MlpackError, brief
-from mlpack.optional import hide_linear_algebra, hide_torch
+from mlpack.own_process import hide_linear_algebra, hide_torch, reuse_freed_blocks
 from mlpack.report.escaping import terminal_json, terminal_line
 
 _COMMANDS = (
@@ -32,9 +32,6 @@ _COMMANDS = (
 _CRASH_WIDTH_SHOWN = 400
 # Importing and compiling make millions of objects, which Python would search every 700.
 _ALLOCATIONS_PER_COLLECTION = 50_000
-# glibc gives freed blocks back to the system unless it has seen one this large, so each of NumPy's
-# temporary arrays would need fresh pages.
-_LARGEST_REUSED_BLOCK = 30 << 20
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -65,7 +62,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     if arguments is None:  # this process is ours alone
         arguments = sys.argv[1:]
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-        bytes(_LARGEST_REUSED_BLOCK)
+        reuse_freed_blocks()
         atexit.register(gc.freeze)  # or Python would search them all again as it ends
         if "--json" not in arguments:
             note_when_compiling()

@@ -50,11 +50,9 @@ def parts_by_rows(path: str, container: str, *, rows: int, file_bytes: int) -> l
     ]
 
 
-def cut_by_bytes(
-    whole: Part, count: int, boundary_after: Callable[[int], int | None]
-) -> list[Part]:
-    """At most `count` parts of like size. `boundary_after` finds where a row starts, if it can."""
-    found = (boundary_after(whole.size * index // count) for index in range(1, count))
+def cut_by_bytes(whole: Part, count: int, boundary_near: Callable[[int], int | None]) -> list[Part]:
+    """At most `count` parts of like size. `boundary_near` finds where a row starts, if it can."""
+    found = (boundary_near(whole.size * index // count) for index in range(1, count))
     bounds = sorted({0, *filter(None, found), whole.size})
     if len(bounds) <= 2:
         return [whole]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import webencodings
 
 from mlpack.errors import MlpackError
 from mlpack.formats.compression import open_decompressed, open_range
-from mlpack.formats.part import Part
+from mlpack.formats.input_file import InputFile
+from mlpack.formats.part import BOUNDARY_SEARCH_BYTES, Part
 
 MAX_LINE_BYTES = 64 << 20  # so that a file with no line ends cannot fill the memory
 _BLOCK_BYTES = 4 << 20
@@ -31,10 +31,18 @@ def line_blocks(path: str, stop: int | None = None) -> Iterator[tuple[int, bytes
     return whole_lines(utf8_pieces(path, stop), path, "line")
 
 
+def block_start_near(byte: int, file: InputFile) -> int | None:
+    """Where `line_blocks` starts a block of plain UTF-8. A cut there leaves its blocks the same."""
+    end = byte - byte % _BLOCK_BYTES
+    start = max(0, end - BOUNDARY_SEARCH_BYTES)
+    found = file.bytes_at(start, end - start).rfind(b"\n")
+    return None if found < 0 else start + found + 1
+
+
 def lines_in(part: Part) -> Iterator[tuple[int, bytes]]:
     """Like `line_blocks`, for a part that was cut from a file."""
     with open_range(part) as stream:
-        blocks = iter(partial(stream.read, _BLOCK_BYTES), b"")
+        blocks = iter(lambda: stream.read(_BLOCK_BYTES - stream.tell() % _BLOCK_BYTES), b"")
         yield from whole_lines(_as_utf8(blocks), part.path, "line")
 
 

@@ -80,11 +80,12 @@ def _fill(
     offsets: Array,
 ) -> None:
     """Give each slot of each pack the next unused sequence of its length."""
+    slot_ends = slot_offsets[1:]
     filled = 0
     for pack in range(len(recipe_of_pack)):
         # Unsigned indices spare numba's check for negative ones.
         recipe = np.uint64(recipe_of_pack[pack])
-        for length in slot_lengths[slot_offsets[recipe] : slot_offsets[1:][recipe]]:
+        for length in slot_lengths[slot_offsets[recipe] : slot_ends[recipe]]:
             ids[np.uint64(filled)] = by_length[np.uint64(next_of_length[np.uint64(length)])]
             next_of_length[np.uint64(length)] += 1
             filled += 1

@@ -22,8 +22,9 @@ from mlpack.pipeline.limits import (
     require_cuttable,
     require_valid_options,
 )
-from mlpack.pipeline.scan import Scan, run_scan
-from mlpack.pipeline.survey import Survey, survey_rows, survey_source
+from mlpack.pipeline.scan import Scan
+from mlpack.pipeline.scanning import scan_and_survey
+from mlpack.pipeline.survey import Survey, survey_rows
 from mlpack.pipeline.tasks import cut_into_tasks
 from mlpack.results import Plan, PlanSummary, efficiency
 from mlpack.seeds import seed_or_fresh
@@ -181,9 +182,7 @@ def _measure(source: Source, options: PackOptions, progress: Progress | None) ->
         if table is not None:
             return replace(_measure_table(table, path, options), notes=tuple(source.notes))
     scan = Scan(tasks=cut_into_tasks(source.parts()), tokens=options.tokens)
-    if source.has_tokens:
-        scan = run_scan(scan, LocalExecutor(usable_cores(), progress))
-    survey = survey_source(source, options, scan)
+    _, survey = scan_and_survey(source, options, scan, LocalExecutor(usable_cores(), progress))
     return _measure_survey(replace(survey, notes=(*source.notes, *survey.notes)), options)
 
 

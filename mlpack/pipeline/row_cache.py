@@ -5,12 +5,13 @@ Nothing depends on them: what is missing or damaged is read from the source.
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,8 +21,7 @@ from mlpack.pipeline import spill_file
 from mlpack.places import is_url
 from mlpack.sequences.ragged import Batch
 
-# A digit and a comma of JSON become eight bytes. As much again is left for others.
-_FREE_BYTES_PER_SOURCE_BYTE = 8
+_BYTES_LEFT_FREE = 256 << 20  # for the other work files, and for other programs
 
 
 class MemoryCache:
@@ -63,69 +63,97 @@ class RowCache:
             self.memory.tasks.clear()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def suits_disk(self, parts: list[Part]) -> bool:
-        if not any(
-            reading.container_of(each).decodes_slowly or is_url(each.path) for each in parts
-        ):
-            return False
-        self.folder.mkdir(parents=True, exist_ok=True)
-        needed = _FREE_BYTES_PER_SOURCE_BYTE * sum(part.size for part in parts)
-        return shutil.disk_usage(self.folder).free > needed
+    def bytes_freed_early(self, workers: int) -> int:
+        """Of the files that go before the spill is whole. Each stays until its task has ended."""
+        sizes = sorted(path.stat().st_size for path in self.folder.glob("*.rows"))
+        return sum(sizes[:-workers])
 
     def path(self, task: str) -> Path:
         return self.folder / f"{task}.rows"
 
 
 class Keeper:
-    """Takes the rows of one task. In its file, each part is a bucket."""
+    """Takes the rows of one task: into memory, then into a file, and at worst it lets them go."""
 
-    def __init__(self, parts: int, memory: MemoryCache | None, path: Path | None) -> None:
-        """Without a `path`, rows that do not fit the memory are let go."""
-        self.memory = memory
-        self.held: list[list[Batch]] = [[] for _ in range(parts)]
-        self.writer: spill_file.SpillWriter | None = None
-        self.closing = ExitStack()
-        self._path = path
+    def __init__(self, cache: RowCache | None, task: str, parts: list[Part]) -> None:
+        self._cache = cache
+        self._task = task
+        self._held: list[list[Batch]] = [[] for _ in parts]
+        self._memory = None if cache is None else cache.memory  # None once it is full
+        self._may_use_disk = cache is not None and any(map(_is_slow_to_read, parts))
+        self._file: _RowFile | None = None
+        if cache is not None:
+            cache.discard(task)  # this scan's facts would not describe an earlier one's rows
 
     @property
     def is_keeping(self) -> bool:
-        return self.memory is not None or self._path is not None
+        return self._memory is not None or self._may_use_disk
 
     def add(self, part: int, rows: Batch) -> None:
-        self.held[part].append(rows)
-        if self.memory is not None and self.memory.reserve(rows.get_total_buffer_size()):
-            return
-        self.memory = None
-        if self._path is None:
-            self.held.clear()
-            return
-        if self.writer is None:
-            file = self.closing.enter_context(self._path.open("wb"))
-            self.writer = spill_file.SpillWriter(file, len(self.held))
-        for bucket, batches in enumerate(self.held[: part + 1]):
-            for batch in _draining(batches):
-                self.writer.add(bucket, batch)
+        self._held[part].append(rows)
+        if self._memory is None or not self._memory.reserve(rows.get_total_buffer_size()):
+            self._memory = None
+            self._move_to_disk(part + 1)
+
+    def __enter__(self) -> Keeper:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        """The rows are kept only if the block succeeded."""
+        if error_type is None and self._memory is not None:
+            self._memory.tasks[self._task] = self._held
+        elif error_type is None and self._cache is not None and self._file is not None:
+            with suppress(OSError):
+                self._file.finish(self._cache.path(self._task))
+        self._give_up_disk()
+
+    def _move_to_disk(self, parts: int) -> None:
+        try:
+            if self._may_use_disk and self._cache is not None:
+                self._file = self._file or _RowFile(self._cache.folder, len(self._held))
+                for part in range(parts):
+                    for batch in _draining(self._held[part]):
+                        self._file.add(part, batch)
+        except OSError:  # the job's own check of the free space will say what it needs
+            self._give_up_disk()
+        if not self._may_use_disk:
+            self._held.clear()
+
+    def _give_up_disk(self) -> None:
+        if self._file is not None:
+            self._file.remove()
+        self._file = None
+        self._may_use_disk = False
 
 
-@contextmanager
-def keeping(cache: RowCache | None, task: str, parts: list[Part]) -> Iterator[Keeper]:
-    """The rows are kept only if the block succeeds."""
-    if cache is None:
-        yield Keeper(len(parts), memory=None, path=None)
-        return
-    temporary = cache.folder / f".{secrets.token_hex(6)}.tmp"
-    keeper = Keeper(len(parts), cache.memory, temporary if cache.suits_disk(parts) else None)
-    try:
-        with keeper.closing:
-            yield keeper
-            if keeper.writer is not None:
-                keeper.writer.finish()
-        if keeper.memory is not None:
-            keeper.memory.tasks[task] = keeper.held
-        elif keeper.writer is not None:
-            os.replace(temporary, cache.path(task))  # its checksums make up for not syncing it
-    finally:
-        temporary.unlink(missing_ok=True)
+class _RowFile:
+    """A spill file, in which each part is a bucket."""
+
+    def __init__(self, folder: Path, parts: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._path = folder / f".{secrets.token_hex(6)}.tmp"
+        self._file = self._path.open("wb")
+        self._writer = spill_file.SpillWriter(self._file, parts)
+
+    def add(self, part: int, rows: Batch) -> None:
+        # The task's share of the spill is written while this file is still there.
+        if shutil.disk_usage(self._path.parent).free < self._file.tell() + _BYTES_LEFT_FREE:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._writer.add(part, rows)
+
+    def finish(self, path: Path) -> None:
+        self._writer.finish()
+        self._file.close()
+        os.replace(self._path, path)  # its checksums make up for not syncing it
+
+    def remove(self) -> None:
+        with suppress(OSError):  # what is left to flush may not fit
+            self._file.close()
+        self._path.unlink(missing_ok=True)
+
+
+def _is_slow_to_read(part: Part) -> bool:
+    return reading.container_of(part).decodes_slowly or is_url(part.path)
 
 
 def _draining(batches: list[Batch]) -> Iterator[Batch]:

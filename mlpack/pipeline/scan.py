@@ -6,7 +6,7 @@ import hashlib
 import io
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -17,11 +17,10 @@ import numpy as np
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
 from mlpack.files import write_whole
-from mlpack.formats.part import Part, uncut
-from mlpack.pipeline.executors import Executor, Tick
+from mlpack.formats.part import Part
+from mlpack.pipeline.executors import Tick
 from mlpack.pipeline.part_facts import FactCollector, PartFacts
-from mlpack.pipeline.row_cache import Keeper, RowCache, keeping
-from mlpack.pipeline.tasks import group_into_tasks
+from mlpack.pipeline.row_cache import Keeper, RowCache
 from mlpack.places import locate, refresh, size_of, version_of
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import MASKED_POSITIONS, has_masked_lm
@@ -106,7 +105,7 @@ class Scan:
 
     def run(self, task: int, tick: Tick) -> None:
         parts = self.tasks[task]
-        with keeping(self.cache, self.task_name(task), parts) as keeper:
+        with Keeper(self.cache, self.task_name(task), parts) as keeper:
             result = self._scan(parts, keeper, tick)
             self.require_unchanged(task)
         if self.folder is None:
@@ -151,23 +150,6 @@ class Scan:
 
     def _result_path(self, folder: Path, task: int) -> Path:
         return folder / f"scan-{self.task_name(task)}.npz"
-
-
-def run_scan(scan: Scan, executor: Executor) -> Scan:
-    """Returns the scan that has the results. That is another if a cut missed a row's start."""
-    try:
-        executor.run("scan", scan.run, scan.pending_bytes())
-        return scan
-    except MlpackError as error:
-        failed = [part for part in scan.parts if part.is_cut and part.path == error.path]
-        if not failed or isinstance(error, SourceChanged):
-            raise
-    # Read whole, the file either shows where its fault is, or that the fault was in the cut.
-    probe = replace(scan, tasks=[uncut(failed)], folder=None, cache=None)
-    executor.run("scan", probe.run, probe.pending_bytes())
-    if scan.cache is not None:
-        scan.cache.clear()
-    return run_scan(replace(scan, tasks=group_into_tasks(uncut(scan.parts))), executor)
 
 
 def _is_intact(path: Path) -> bool:

@@ -38,8 +38,11 @@ class PlacedRows(NamedTuple):
 
 
 def room_for_rows(memory: int) -> int:
-    """The bytes of unpadded rows that may stay in memory. The rest is for buffers and batches."""
-    return max((memory - _BYTES_IN_FLIGHT) // 2, memory // 16)
+    """The bytes of unpadded rows that may stay in memory.
+
+    As much again may be freed and not yet returned, and the rest is for the buffers.
+    """
+    return max((memory - _BYTES_IN_FLIGHT) // 3, memory // 16)
 
 
 def buffer_size(content_bytes: int, memory_per_worker: int) -> int:
@@ -184,8 +187,7 @@ class DiskShuffle(Shuffle):
                 path.unlink(missing_ok=True)
 
     def spilled_bytes(self) -> int:
-        """With the cached rows below the folder, which go as the spill grows."""
-        return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
+        return sum(path.stat().st_size for path in self.folder.iterdir() if path.is_file())
 
     @cached_property
     def _buckets_digest(self) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -24,16 +25,19 @@ from mlpack.pipeline.limits import policy_for
 from mlpack.pipeline.output import OutputFolder
 from mlpack.pipeline.placement import Placement, load_array, load_or_make, require_intact_plan
 from mlpack.pipeline.row_cache import MemoryCache, RowCache
-from mlpack.pipeline.scan import FileVersion, Scan, SourceChanged, run_scan
+from mlpack.pipeline.scan import FileVersion, Scan, SourceChanged
+from mlpack.pipeline.scanning import scan_and_survey
 from mlpack.pipeline.scatter import Scatter
 from mlpack.pipeline.shuffle import DiskShuffle, MemoryShuffle, Shuffle, buffer_size, room_for_rows
 from mlpack.pipeline.space import require_space
-from mlpack.pipeline.survey import Survey, survey_source
+from mlpack.pipeline.survey import Survey
 from mlpack.pipeline.tasks import cut_into_tasks
 from mlpack.pipeline.write import ShardWriter
 from mlpack.places import absolute_name, is_url
 from mlpack.sources.manifest import Manifest
 from mlpack.sources.source import Source
+
+_MAX_PADDING = 2  # a source that is so many times larger may still fit once it is unpadded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +82,9 @@ class PackJob:
         )
         pending = writer.pending_packs()
         if pending or (scatter is not None and not scatter.has_all_receipts()):
-            self._require_space(writer, survey, share_left=len(pending) / placement.shards)
+            self._require_space(
+                writer, survey, scan.cache, share_left=len(pending) / placement.shards
+            )
             if scatter is not None:
                 self.executor.run("scatter", scatter.run, scatter.pending_sequences())
             self.executor.run("write", writer.run, pending)
@@ -114,8 +120,12 @@ class PackJob:
         )
 
     def _new_cache(self, scan: Scan, spill: Path) -> RowCache:
+        if not self.executor.shares_memory and self.source.has_tokens:
+            # Before the scan, in which a worker would make a folder of that name on its own disk.
+            spill.mkdir(parents=True, exist_ok=True)
+            self.executor.require_visible([spill])
         max_bytes = room_for_rows(self.memory)
-        may_fit = sum(part.size for part in scan.parts) <= max_bytes
+        may_fit = sum(part.size for part in scan.parts) <= _MAX_PADDING * max_bytes
         in_memory = self.executor.shares_memory and may_fit
         return RowCache(folder=spill / "rows", memory=MemoryCache(max_bytes) if in_memory else None)
 
@@ -134,9 +144,7 @@ class PackJob:
     ) -> tuple[Scan, Survey, Placement]:
         options = self.request.options
         try:
-            if self.source.has_tokens:
-                scan = run_scan(scan, self.executor)
-            survey = survey_source(self.source, options, scan)
+            scan, survey = scan_and_survey(self.source, options, scan, self.executor)
             self.executor.progress("plan", 0, 1)
             placement = load_or_make(self.output.work, survey, options, started.seed)
             self.executor.progress("plan", 1, 1)
@@ -189,7 +197,6 @@ class PackJob:
             return MemoryShuffle(bounds=bounds, buffer_bytes=buffer_bytes)
 
         spill.mkdir(parents=True, exist_ok=True)
-        self.executor.require_visible([spill])
         shuffle = DiskShuffle(
             folder=spill,
             bounds=bounds,
@@ -200,7 +207,9 @@ class PackJob:
         shuffle.remove_stale()
         return shuffle
 
-    def _require_space(self, writer: ShardWriter, survey: Survey, *, share_left: float) -> None:
+    def _require_space(
+        self, writer: ShardWriter, survey: Survey, cache: RowCache | None, *, share_left: float
+    ) -> None:
         output_bytes = writer.format.estimated_bytes(
             writer.placement.totals,
             content_bytes=survey.content_bytes,
@@ -210,6 +219,14 @@ class PackJob:
         if isinstance(writer.shuffle, DiskShuffle):
             needs[writer.shuffle.folder] = survey.content_bytes - writer.shuffle.spilled_bytes()
         remedy = "Free some, or move the spill with `spill_dir`; the same command then goes on."
+        if cache is not None:
+            with_cache = dict(needs)
+            if isinstance(writer.shuffle, DiskShuffle):
+                with_cache[writer.shuffle.folder] -= cache.bytes_freed_early(self.executor.workers)
+            with suppress(MlpackError):
+                require_space(with_cache, remedy)
+                return
+            cache.clear()  # the job is slower without it, but may fit
         require_space(needs, remedy)
 
     def _require_unchanged_source(self) -> None:

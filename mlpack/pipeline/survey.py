@@ -15,6 +15,7 @@ from mlpack.errors import MlpackError
 from mlpack.formats import reading
 from mlpack.formats.containers.lengths import read_lengths
 from mlpack.formats.part import Part
+from mlpack.pipeline.cut_files import require_cuts_hid_nothing, with_first_rows
 from mlpack.pipeline.part_facts import FactCollector, PartFacts, add_counts
 from mlpack.pipeline.scan import Scan, ScanResult
 from mlpack.sequences import ragged
@@ -113,8 +114,9 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
     all_facts = [facts for result in results for facts in result.facts]
     lengths = np.concatenate([result.lengths for result in results])
     first_ids = offsets_from(np.array([facts.rows for facts in all_facts]))
-    parts = _with_first_rows(parts, all_facts)
+    parts = with_first_rows(parts, all_facts)
     scanned = [(part, facts) for part, facts in zip(parts, all_facts, strict=True) if facts.rows]
+    require_cuts_hid_nothing(scanned)
     if not scanned:
         return Survey(lengths=lengths, parts=parts, first_ids=first_ids)
 
@@ -152,18 +154,6 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
         inherited_faults=_inherited_faults(all_facts),
         is_cache_usable=all(facts.is_cached_as(layout) for facts in all_facts),
     )
-
-
-def _with_first_rows(parts: list[Part], all_facts: list[PartFacts]) -> list[Part]:
-    """Only now are the rows known that stand before a cut."""
-    numbered: list[Part] = []
-    for index, part in enumerate(parts):
-        if part.is_cut and part.start:
-            first_row = numbered[-1].first_row + all_facts[index - 1].rows
-            numbered.append(replace(part, first_row=first_row))
-        else:
-            numbered.append(part)
-    return numbered
 
 
 def _require_unpacked(scanned: ScannedParts) -> None:

@@ -210,25 +210,29 @@ class PackedData:
 
     def _with_ids(self, blocks: Iterable[IndexBlock]) -> Iterator[IndexBlock]:
         """From the sidecar, whose batches end elsewhere, or else by counting."""
-        sidecar = self.sample_index
-        listed = (
-            _places(batch, SAMPLE_IDS, sidecar) for _, batch in self.sidecar_batches() if sidecar
-        )
-        waiting = np.zeros(0, np.int32)
         done = 0
+        if self.sample_index is None:
+            for block in blocks:
+                yield replace(block, ids=np.arange(done, done + len(block.lengths), dtype=np.int32))
+                done += len(block.lengths)
+            return
+        sidecar = self.sample_index
+        listed = (_places(batch, SAMPLE_IDS, sidecar) for _, batch in self.sidecar_batches())
+        waiting = np.zeros(0, np.int32)
+        sequences = 0
         for block in blocks:
             count = len(block.lengths)
-            if sidecar is None:
-                waiting = np.arange(done, done + count, dtype=np.int32)
-            while len(waiting) < count:
-                if (more := next(listed, None)) is None:
-                    raise MlpackError("it has fewer ids than there are sequences", REPACK, sidecar)
+            sequences += count
+            while len(waiting) < count and (more := next(listed, None)) is not None:
                 waiting = np.concatenate([waiting, more])
-            yield replace(block, ids=waiting[:count])
-            waiting = waiting[count:]
-            done += count
-        if len(waiting) or any(map(len, listed)):
-            raise MlpackError("it has more ids than there are sequences", REPACK, sidecar)
+            if len(waiting) >= count and done + count == sequences:
+                yield replace(block, ids=waiting[:count])
+                waiting = waiting[count:]
+                done += count
+        ids = done + len(waiting) + sum(map(len, listed))
+        if ids != sequences:
+            cause = f"there are {ids:,} ids for {sequences:,} sequences"
+            raise MlpackError(cause, REPACK, self.name)
 
     def _find_format(self, first: Batch, tokens: str) -> Format:
         names = first.schema.names

@@ -3,18 +3,20 @@
 import json
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import format_inputs
 import pyarrow as pa
 import pytest
 import tfrecord_files
-from helpers import bert_rows, contents, documents, padded, read_rows, write_rows
+from helpers import bert_rows, contents, documents, failed, padded, read_rows, write_rows
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.formats import reading
+from mlpack.formats import reading, text
 from mlpack.formats.containers import arrow_ipc
-from mlpack.pipeline import tasks
+from mlpack.pipeline import row_cache, tasks
+from mlpack.pipeline.scan import ScanResult
 from mlpack.sources.discovery import find_source
 
 ROWS = bert_rows(400, longest=64)
@@ -45,7 +47,7 @@ CAN_BE_CUT = {
     "TFRecord": write_tfrecord,
     "OFRecord": write_ofrecord,
     "JSON Lines": write_lines,
-    "BOM, CRLF and blank lines": lambda path: write_lines(path, ROWS, "\r\n\r\n", "utf-8-sig"),
+    "BOM, CRLF and blank lines": lambda path: write_lines(path, ROWS, "\n\r\n", "utf-8-sig"),
     "Arrow stream": write_arrow,
     "Arrow file": lambda path: write_arrow(path, pa.ipc.new_file),
     "one Arrow batch": lambda path: write_arrow(path, rows_per_batch=400),
@@ -59,6 +61,11 @@ STAYS_WHOLE = {
         pa.compress("\n".join(map(json.dumps, ROWS)).encode(), "gzip")
     ),
 }
+
+
+@pytest.fixture(autouse=True)
+def _small_blocks(monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", 3001)
 
 
 @pytest.fixture
@@ -156,6 +163,63 @@ def test_bytes_lost_at_any_cut_are_found_as_in_the_whole_file(kind, start_cuttin
         with monkeypatch.context() as patch:
             patch.setattr(tasks, "_MIN_CUT_BYTES", 2**30)
             assert in_parts == error_of("short")
+
+
+def numbered(extra):
+    return [{"input_ids": [5 + n, 6, 7, 0], "text": "x" * 99} | extra(n) for n in range(400)]
+
+
+def doubtful_padding(n):
+    mask = [2, 2, 2, 0] if n < 5 else [1, 1, 1, 0]
+    return {"attention_mask": mask, "input_ids": [5, 6, 7, 9 if n == 390 else 0]}
+
+
+REFUSED_ONLY_TOGETHER = {
+    "changes its type": lambda n: {0: {"x": 1}, 399: {"x": "a"}}.get(n, {}),
+    "different keys": lambda n: {"meta": {f"{n}-{key}": 1 for key in range(3)}},
+    "not just ones and zeros": doubtful_padding,
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED_ONLY_TOGETHER)
+def test_what_only_distant_rows_show_together_is_refused(cause, start_cutting):
+    write_lines(Path("data"), numbered(REFUSED_ONLY_TOGETHER[cause]))
+    whole = error_of("data", not_packed=True)
+    start_cutting()
+    assert error_of("data", not_packed=True) == whole
+    assert cause in whole
+
+
+@pytest.mark.parametrize("odd_row", range(44, 56, 3))
+def test_values_that_depend_on_nearby_rows_do_not_depend_on_the_cut(odd_row, start_cutting):
+    write_lines(Path("data"), numbered(lambda n: {"meta": {"b": 1} if n == odd_row else {}}))
+    mlpack.pack("data", "whole", seed=1)
+    start_cutting()
+    mlpack.pack("data", "cut", seed=1)
+    assert packs_and_files("cut") == packs_and_files("whole")
+    assert not failed(mlpack.audit("cut", source="data"))
+
+
+def test_without_room_on_the_disk_the_source_is_read_again(start_cutting, reads, monkeypatch):
+    write_lines(Path("data"))
+    start_cutting()
+    monkeypatch.setattr(row_cache, "_BYTES_LEFT_FREE", 2**60)
+    mlpack.pack("data", "out", **SPILLING)
+    assert set(reads.values()) == {2}
+    mlpack.pack("data", "held", seed=1)
+    assert contents("out") == contents("held")
+
+
+def test_rows_that_a_killed_scan_cached_are_not_used(monkeypatch):
+    rows = [with_padding(row) | {"embedding": [0.5] * 40} for row in documents(50)]
+    write_lines(Path("data"), rows)
+    options = {"per_sequence": ["embedding"], **SPILLING}
+    with mock.patch.object(ScanResult, "save", side_effect=KeyboardInterrupt):
+        with pytest.raises(KeyboardInterrupt):
+            mlpack.pack("data", "out", **options)
+    monkeypatch.setattr(row_cache, "_is_slow_to_read", lambda part: False)
+    mlpack.pack("data", "out", **options)
+    assert {len(each) for pack in read_rows("out") for each in pack["embedding"]} == {40}
 
 
 def test_a_feature_that_ends_just_at_a_cut_is_missed(start_cutting):

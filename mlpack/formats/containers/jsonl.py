@@ -19,14 +19,20 @@ from mlpack.formats.containers.container import Container
 from mlpack.formats.containers.json_values import BadLine, parse_lines
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
-from mlpack.formats.part import BOUNDARY_SEARCH_BYTES, Part, cut_by_bytes
-from mlpack.formats.text import decode_head, line_blocks, lines_in, utf8_pieces, whole_lines
+from mlpack.formats.part import Part, cut_by_bytes
+from mlpack.formats.text import (
+    block_start_near,
+    decode_head,
+    line_blocks,
+    lines_in,
+    utf8_pieces,
+    whole_lines,
+)
 from mlpack.sequences.ragged import Batch
 
 MAX_DEPTH = 32
-MAX_KEYS = (
-    1000  # in a file or a part of one, at all depths; each becomes a column that every row has
-)
+# In a file, at all depths. Each becomes a column that every row has.
+MAX_KEYS = 1000
 # An array of lists of numbers is data too, although it is refused for having no keys.
 _ARRAY_OF_ROWS = re.compile(r"\s*\[\s*(\{|\]\s*$|\[\s*-?[0-9])")
 _INDENTED_OBJECT = re.compile(r"\s*\{[ \t]*[\r\n]")
@@ -100,12 +106,13 @@ def cut(whole: Part, count: int) -> list[Part]:
     if not _UTF8_OBJECT.match(head) or _INDENTED_OBJECT.match(decode_head(head)):
         return [whole]
     with InputFile(whole.path) as file:
-        return cut_by_bytes(whole, count, partial(_line_after, file=file))
+        return cut_by_bytes(whole, count, partial(_row_near, file=file))
 
 
-def _line_after(byte: int, file: InputFile) -> int | None:
-    found = file.bytes_at(byte, min(BOUNDARY_SEARCH_BYTES, file.size - byte)).find(b"\n{")
-    return None if found < 0 else byte + found + 1
+def _row_near(byte: int, file: InputFile) -> int | None:
+    """Types are inferred for a block at a time, so a cut must not change the blocks."""
+    start = block_start_near(byte, file)
+    return start if start and file.bytes_at(start, 1) == b"{" else None
 
 
 def read(part: Part) -> Iterator[Batch]:

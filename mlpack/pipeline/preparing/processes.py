@@ -19,7 +19,7 @@ from queue import SimpleQueue
 
 from mlpack.errors import MlpackError, brief
 from mlpack.files import explaining_os_errors
-from mlpack.optional import hide_torch
+from mlpack.own_process import hide_torch
 from mlpack.pipeline.executors import Task, Tick, no_tick
 from mlpack.pipeline.preparing.tokenizing import BadRow, TokenizeStage
 

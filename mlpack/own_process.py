@@ -1,9 +1,11 @@
-"""Keep optional packages from slowing down a process that does not need them."""
+"""Settings that speed up a process of mlpack's own. A user's process is left alone."""
 
 from __future__ import annotations
 
 import os
 import sys
+
+_LARGEST_REUSED_BLOCK = 30 << 20  # glibc learns from blocks of up to 32 MiB
 
 
 def hide_torch() -> None:
@@ -19,3 +21,12 @@ def hide_torch() -> None:
 def hide_linear_algebra() -> None:
     """For a command that needs none. Numba would spend a quarter of a second importing SciPy's."""
     sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
+
+
+def reuse_freed_blocks() -> None:
+    """Spare each of NumPy's temporary arrays its fresh pages.
+
+    glibc returns a freed block to the system, unless a larger one was freed before it.
+    """
+    block = bytes(_LARGEST_REUSED_BLOCK)
+    del block
