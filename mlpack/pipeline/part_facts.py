@@ -16,9 +16,10 @@ from mlpack.sequences.boundaries import possible_marks
 from mlpack.sequences.column_facts import ColumnFacts, widened_range
 from mlpack.sequences.column_types import merge_schemas
 from mlpack.sequences.layout import Layout, Role, has_masked_lm
-from mlpack.sequences.ragged import Column
+from mlpack.sequences.narrowing import bits_needed, most_bits, narrowed
+from mlpack.sequences.ragged import Batch, Column
 from mlpack.sequences.targets import Shift
-from mlpack.sequences.unpad import StoredRows, Trimmed
+from mlpack.sequences.unpad import StoredRows
 
 _OFFSET_BYTES = 8
 _NOT_INTEGERS = [-(2**63), 2**63]  # a range that no format can hold
@@ -45,7 +46,9 @@ class PartFacts:
     votes: dict[str, list[int]] = field(default_factory=dict)  # the Votes on each mark
     shifts: dict[str, list[int]] = field(default_factory=dict)  # the Shift of each kind of labels
     encoded_schema: str = ""
-    # How the rows in the cache differ from the stored ones.
+    # How the rows that were offered to the cache differ from the stored ones.
+    rows_trimmed: int = 0
+    bits_needed: dict[str, int] = field(default_factory=dict)
     cut_in_cache: list[str] = field(default_factory=list)
     left_out_of_cache: list[str] = field(default_factory=list)
 
@@ -89,10 +92,16 @@ class FactCollector:
         self._widen_schema(rows)
         facts.rows += len(rows.lengths)
 
-    def note_cached(self, rows: Trimmed) -> None:
+    def trim(self, stored: StoredRows) -> Batch:
+        """The rows as the cache takes them."""
         facts = self._facts
+        rows = stored.trimmed()
+        bits = bits_needed(rows.batch)
+        facts.rows_trimmed += rows.batch.num_rows
+        facts.bits_needed = most_bits([facts.bits_needed, bits])
         facts.cut_in_cache = sorted(rows.cut.union(facts.cut_in_cache))
         facts.left_out_of_cache = sorted(rows.left_out.union(facts.left_out_of_cache))
+        return narrowed(rows.batch, bits)
 
     def finish(self) -> PartFacts:
         if self._schema is not None:

@@ -128,9 +128,7 @@ class Scan:
                     counts = ragged.sizes(rows.columns[MASKED_POSITIONS])
                     masked_counts.append(counts.astype(np.int32))
                 if keeper.is_keeping:
-                    trimmed = rows.trimmed()
-                    collector.note_cached(trimmed)
-                    keeper.add(number, trimmed.batch)
+                    keeper.add(number, collector.trim(rows))
                 tick(0)  # stops here if another task has failed
             facts.append(collector.finish())
             tick(part.size)

@@ -76,6 +76,7 @@ class PackJob:
             work=self.output.work,
             staged=self.output.staged,
             layout=survey.layout,
+            schema=survey.schema,
             placement=placement,
             format=format_named(self.request.options.format),
             shuffle=None if scatter is None else scatter.shuffle,
@@ -171,7 +172,7 @@ class PackJob:
             scan=scan,
             task_ids=[range(start, stop) for start, stop in pairwise(first_ids.tolist())],
             layout=survey.layout,
-            schema=survey.schema,
+            schema=survey.spill_schema,
             policy=policy_for(self.request.options, placement.max_length),
             shuffle=self._new_shuffle(survey.content_bytes, placement, spill, scan),
         )

@@ -25,6 +25,7 @@ from mlpack.sequences.column_facts import ColumnFacts
 from mlpack.sequences.column_types import merge_schemas
 from mlpack.sequences.faults import PackFault
 from mlpack.sequences.layout import (
+    MASKED_IDS,
     MASKED_WEIGHTS,
     MAX_FIRST_POSITION,
     TOKENS,
@@ -33,6 +34,7 @@ from mlpack.sequences.layout import (
     has_masked_lm,
     place_columns,
 )
+from mlpack.sequences.narrowing import most_bits, narrowed_schema
 from mlpack.sequences.source_layout import SourceColumns, layout_of_source, notes_on_columns
 from mlpack.sequences.targets import Shift
 from mlpack.sequences.unpad import StoredRows
@@ -49,6 +51,7 @@ class Survey:
     first_ids: Array  # of each part, and then the number of sequences
     layout: Layout = field(default_factory=Layout)
     schema: pa.Schema = None  # of the layout's columns
+    spill_schema: pa.Schema = None  # the same, perhaps with narrower integers
     restored: dict[str, str] = field(default_factory=dict)  # columns of ones, with their types
     padded_width: int | None = None
     masked_counts: Array = field(default_factory=lambda: np.zeros(0, np.int32))
@@ -133,12 +136,15 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
     mask = Role.PADDING_MASK.find(columns.schema.names)
     _require_padding_only(scanned, columns, options.tokens)
     is_padded = mask is not None and columns.facts[mask].present > 0 and len(widths) == 1
+    schema = _stored_schema(columns.schema, layout)
+    is_cache_usable = all(facts.is_cached_as(layout) for facts in all_facts)
     return Survey(
         lengths=lengths,
         parts=parts,
         first_ids=first_ids,
         layout=layout,
-        schema=_stored_schema(columns.schema, layout),
+        schema=schema,
+        spill_schema=_spill_schema(schema, layout, all_facts) if is_cache_usable else schema,
         restored={name: _value_type(columns.schema.field(name).type) for name in columns.left_out},
         padded_width=widths.pop() if is_padded else None,
         masked_counts=np.concatenate([result.masked_counts for result in results]),
@@ -152,7 +158,7 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
             *_notes_on_places(all_facts, layout, columns.schema),
         ),
         inherited_faults=_inherited_faults(all_facts),
-        is_cache_usable=all(facts.is_cached_as(layout) for facts in all_facts),
+        is_cache_usable=is_cache_usable,
     )
 
 
@@ -294,6 +300,13 @@ def _stored_schema(schema: pa.Schema, layout: Layout) -> pa.Schema:
         kind = schema.field(name).type
         types[name] = kind if name in layout.per_sequence else _with_value_type(kind)
     return pa.schema(types)
+
+
+def _spill_schema(schema: pa.Schema, layout: Layout, all_facts: list[PartFacts]) -> pa.Schema:
+    if any(facts.rows_trimmed < facts.rows for facts in all_facts):  # not all values were seen
+        return schema
+    names = {*layout.per_token, *([MASKED_IDS] if layout.masked_lm else [])}
+    return narrowed_schema(schema, most_bits(facts.bits_needed for facts in all_facts), names)
 
 
 def _value_type(list_type: pa.DataType) -> str:

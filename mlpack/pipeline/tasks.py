@@ -29,7 +29,10 @@ def cut_into_tasks(parts: list[Part]) -> list[list[Part]]:
     tasks: list[list[Part]] = []
     for group in group_into_tasks(parts):
         *smaller, last = group  # a large part always ends its group
-        first, *others = reading.cut(last, last.size // target)
+        count = last.size // target
+        if count > 1:
+            count += count % 2  # so that two workers end together
+        first, *others = reading.cut(last, count)
         tasks += [[*smaller, first], *([part] for part in others)]
     return tasks
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+import pyarrow as pa
+
 from mlpack.files import sha256, sync, written_whole
 from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Format, ShardShape
@@ -18,6 +20,7 @@ from mlpack.pipeline.receipts import load_receipt, require_receipt, save_receipt
 from mlpack.pipeline.resume import WRITING_PREFIX
 from mlpack.pipeline.shuffle import Cursor, Shuffle
 from mlpack.sequences.layout import Layout
+from mlpack.sequences.narrowing import widened_to
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.manifest import SAMPLE_INDEX, ListedFile, Shard
 from mlpack.sources.stored_json import from_json, nested, stored_as, to_json, tuple_of
@@ -36,6 +39,7 @@ class ShardWriter:
     work: Path
     staged: Path
     layout: Layout
+    schema: pa.Schema  # of the sequences, which the shuffle may hold in narrower types
     placement: Placement
     format: Format
     shuffle: Shuffle | None  # None for data without tokens
@@ -105,6 +109,8 @@ class ShardWriter:
         cursor = None if shuffle is None else Cursor(shuffle)
         for packs in self.placement.blocks(shard):
             places = assignment.places(packs)
-            members = None if cursor is None else cursor.rows(places.start, places.stop)
+            members = None
+            if cursor is not None:
+                members = widened_to(cursor.rows(places.start, places.stop), self.schema)
             yield assignment.rows(packs, members, self.layout)
             tick(len(packs))

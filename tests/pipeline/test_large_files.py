@@ -7,6 +7,7 @@ from unittest import mock
 
 import format_inputs
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tfrecord_files
 from helpers import bert_rows, contents, documents, failed, padded, read_rows, write_rows
@@ -214,9 +215,9 @@ def test_rows_that_a_killed_scan_cached_are_not_used(monkeypatch):
     rows = [with_padding(row) | {"embedding": [0.5] * 40} for row in documents(50)]
     write_lines(Path("data"), rows)
     options = {"per_sequence": ["embedding"], **SPILLING}
-    with mock.patch.object(ScanResult, "save", side_effect=KeyboardInterrupt):
-        with pytest.raises(KeyboardInterrupt):
-            mlpack.pack("data", "out", **options)
+    killed = mock.patch.object(ScanResult, "save", side_effect=KeyboardInterrupt)
+    with killed, pytest.raises(KeyboardInterrupt):
+        mlpack.pack("data", "out", **options)
     monkeypatch.setattr(row_cache, "_is_slow_to_read", lambda part: False)
     mlpack.pack("data", "out", **options)
     assert {len(each) for pack in read_rows("out") for each in pack["embedding"]} == {40}
@@ -277,6 +278,18 @@ def test_a_mask_that_only_a_later_file_needs_is_read_again():
     mlpack.unpack("out", "back")
     masks = [[1] * sum(row["attention_mask"]) for row in rows] + [[1, 0, 1]]
     assert [row["attention_mask"] for row in read_rows("back")] == masks
+
+
+@pytest.mark.parametrize("options", [{"seed": 1}, SPILLING])
+@pytest.mark.parametrize("extreme", [2**15 - 1, 2**15, -(2**15) - 1, 2**31, -(2**63), None])
+def test_rows_wait_in_narrow_types_and_come_back_in_their_own(extreme, options, start_cutting):
+    rows = [{"input_ids": [5 + n, 6], "tags": [1, extreme if n == 300 else 2]} for n in range(400)]
+    write_lines(Path("data"), rows)
+    start_cutting()
+    mlpack.pack("data", "out", max_length=8, **options)
+    mlpack.unpack("out", "back")
+    assert read_rows("back") == rows
+    assert pq.read_table("out")["input_ids"].type == pa.list_(pa.int64())
 
 
 def flip_a_bit(path):
