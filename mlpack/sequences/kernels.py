@@ -76,6 +76,9 @@ def _mask_extents(mask: Array, offsets: Array, leading: Array, lengths: Array) -
 
 def hash_rows(values: Array, offsets: Array) -> Array:
     """A hash of each row that depends on the values and their order, and not on their type."""
+    # Each type takes a compile, and one that may be written to counts as another.
+    values = values.astype(np.int32 if values.itemsize < 4 else values.dtype, copy=False).view()
+    values.flags.writeable = False
     hashes = np.empty(len(offsets) - 1, np.uint64)
     _hash_rows(values, offsets, hashes)
     return hashes
