@@ -11,19 +11,21 @@ import shutil
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 
 from distributed import LocalCluster
 from format_inputs import write_large_tfrecord
-from measure import BASELINE, MLPACK, export_baseline, header, mlpack_from, row, run
+from measure import BASELINE, MLPACK, best_in_turns, export_baseline, header, mlpack_from, row, run
 
 FILES = 14  # of about the size that MLPerf's have
 FILE_BYTES = 730e6
 SHARED_STAGES = ("scan", "scatter", "write")
 # Prints how long each stage lasted, from its first report of progress to its last.
 TIMED_PACK = """
-import json, sys, time, mlpack
+import json, sys, time, mlpack, mlpack.own_process
+mlpack.own_process.reuse_freed_blocks()  # as the command does
 first, last = {}, {}
 def progress(stage, done, total):
     last[stage] = time.perf_counter()
@@ -50,28 +52,32 @@ def start_cold(source, output):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def report_pack(name, source, output, *scheduler):
-    start_cold(source, output)
-    result = run(sys.executable, "-c", TIMED_PACK, source, output, *scheduler)
+def report_stages(name, result):
     stages = json.loads(result.output.strip().splitlines()[-1])
     shared = [stages[stage] for stage in SHARED_STAGES]
     row(name, result.seconds, *shared, result.seconds - sum(shared), round(result.megabytes))
 
 
+def report_total(name, result):
+    row(name, result.seconds, "", "", "", "", round(result.megabytes))
+
+
 def main(source, folder):
     output = folder / "packed"
-    gigabytes = sum(path.stat().st_size for path in source.iterdir()) / 1e9
-    run(*MLPACK, "pack", min(source.iterdir()), "-o", output)  # compiles
-    header(f"{gigabytes:.1f} GB", "Seconds", "Scan", "Scatter", "Write", "Client alone", "Peak MB")
-
     old_pack = [*mlpack_from(export_baseline(folder / "baseline")), "pack", "-o", output]
-    run(*old_pack, min(source.iterdir()), "--overwrite")
-    start_cold(source, output)
-    old = run(*old_pack, source, "--seed", 0)
-    row(BASELINE, old.seconds, "", "", "", "", round(old.megabytes))
+    timed_pack = [sys.executable, "-c", TIMED_PACK, source, output]
+    for pack in (old_pack, [*MLPACK, "pack", "-o", output]):
+        run(*pack, min(source.iterdir()))  # compiles
+        shutil.rmtree(output)
 
-    report_pack("`pack`", source, output)
+    gigabytes = sum(path.stat().st_size for path in source.iterdir()) / 1e9
+    header(f"{gigabytes:.1f} GB", "Seconds", "Scan", "Scatter", "Write", "Client alone", "Peak MB")
+    commands = {"old": [*old_pack, source, "--seed", 0], "ours": timed_pack}
+    best = best_in_turns(commands, rounds=2, before=partial(start_cold, source, output))
+    report_total(BASELINE, best["old"])
+    report_stages("`pack`", best["ours"])
     for workers in (1, 2):
+        start_cold(source, output)
         with LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -79,9 +85,12 @@ def main(source, folder):
             dashboard_address=None,
             silence_logs=logging.ERROR,
         ) as cluster:
-            report_pack(f"Dask, workers: {workers}", source, output, cluster.scheduler_address)
-    audit = run(*MLPACK, "audit", output, "--source", source)
-    row("`audit --source`", audit.seconds, "", "", "", "", round(audit.megabytes))
+            report_stages(f"Dask, workers: {workers}", run(*timed_pack, cluster.scheduler_address))
+    report_total("`audit --source`", run(*MLPACK, "audit", output, "--source", source))
+
+    manifest = json.loads((output / "_manifest.json").read_text())
+    packed_bytes = sum(path.stat().st_size for path in output.iterdir())
+    print(f"\n{manifest['sequences']:,} sequences, in {packed_bytes / 1e9:.2f} GB of packs.")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ _ITEM = 1  # Features in Example, an entry in Features, and values in a list
 # Each byte of a varint has seven bits of the value. Its top bit says that more follow.
 _MORE = 0x80
 _BITS = 0x7F
-_MORE_IN_WORD = np.uint64(0x8080808080808080)
+_STRETCH = 16  # bytes that SIMD lanes test at once
 _MAX_VARINT_BITS = 70
 _HASH_MULTIPLIER = 1099511628211  # a large prime
 
@@ -239,12 +239,15 @@ def _unpack_short(data: Array, starts: Array, ends: Array, values: Array, offset
         packed = data[starts[field] : ends[field]]
         unpacked = values[offsets[field] :]
 
-        # Padding takes one byte per value. Find such a tail a word at a time, to copy it.
-        words = packed[len(packed) & 7 :].view(np.uint64)
-        head_words = len(words)
-        while head_words > 0 and not words[np.uint64(head_words - 1)] & _MORE_IN_WORD:
-            head_words -= 1
-        head = (len(packed) & 7) + 8 * head_words
+        # Padding takes one byte per value. Find such a tail a stretch at a time, to copy it.
+        head = len(packed)
+        while head >= _STRETCH:
+            bits = np.uint8(0)
+            for index in range(_STRETCH):
+                bits |= packed[np.uint64(head - _STRETCH + index)]
+            if bits >= _MORE:
+                break
+            head -= _STRETCH
         head += head < len(packed)  # the tail's first byte may end a longer value
 
         if head > 0:
