@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from mlpack.errors import MlpackError
@@ -14,7 +13,9 @@ from mlpack.evidence.runs.experiment import PackedFacts
 from mlpack.evidence.runs.population import Population
 from mlpack.evidence.runs.real_packs import RealPacks
 from mlpack.files import PathLike
+from mlpack.sequences.ragged import Batch
 from mlpack.sources.blend import require_blendable, shares_of
+from mlpack.sources.packed import PackedData
 
 _Value = TypeVar("_Value")
 
@@ -28,10 +29,12 @@ class PackedInput:
         if opened.data is not None and opened.manifest is None:
             opened.data.require_whole()
         self._real_packs = None
-        with ThreadPoolExecutor(1) as pool:  # each of the two takes a pass over the data
-            if expects_traces and opened.data is not None:
-                self._real_packs = pool.submit(RealPacks, opened.data)
-            self.inspection = inspect_packs(opened)
+        on_read = None
+        data = opened.data
+        if expects_traces and data is not None and data.packs_have_ids and not data.has_pieces:
+            self._real_packs = RealPacks(data)  # from the recount's pass
+            on_read = partial(self._note_packs, data)
+        self.inspection = inspect_packs(opened, on_read=on_read)
         is_readable = self.inspection.recount is not None
         self.data = opened.data if is_readable else None
         self.packing = PackedFacts(
@@ -45,7 +48,7 @@ class PackedInput:
         """Built on first use, since it takes memory for every sequence and only traces need it."""
         if self.data is None or self.inspection.recount is None:
             return Population(self._samples)
-        packs = RealPacks(self.data) if self._real_packs is None else self._real_packs.result()
+        packs = RealPacks.read(self.data) if self._real_packs is None else self._real_packs.finish()
         population = Population.of_packs(packs, self.inspection.recount.length_counts)
         # Damaged data may hold another number, and the rules on packs report that.
         whole = self.data.manifest.whole_sequences if self.data.manifest else None
@@ -54,6 +57,16 @@ class PackedInput:
             remedy = "Leave `samples` out, or give the packed data that the runs read."
             raise MlpackError(cause, remedy, self.path)
         return population
+
+    def _note_packs(self, data: PackedData, file: int, row: int, packs: Batch) -> None:
+        if self._real_packs is None:
+            return
+        try:
+            block = data.index_block(file, row, packs)
+        except MlpackError:  # the recount goes on; `population` meets this again if it is needed
+            self._real_packs = None
+        else:
+            self._real_packs.add(block, block.ids)
 
 
 class PackedInputs:

@@ -87,8 +87,8 @@ class PackedData:
             if not ragged.is_list(field.type) and field.name not in RESERVED
         }
         self.has_pieces = has_pieces(packs.schema.names, self.layout)
-        self._packs_have_ids = SAMPLE_IDS in packs.schema.names
-        self.has_ids = self._packs_have_ids or self.sample_index is not None
+        self.packs_have_ids = SAMPLE_IDS in packs.schema.names
+        self.has_ids = self.packs_have_ids or self.sample_index is not None
 
     def batches(self, file: Path) -> Iterator[tuple[int, Batch]]:
         """The file's packs in the columns of our Parquet form, each batch with its first row."""
@@ -102,18 +102,18 @@ class PackedData:
             stated = self.manifest.inherited_faults
             return {fault for fault in BOUNDARY_FAULTS if fault.name.lower() in stated}
         # Only mlpack writes ids, and it stores the positions that it is given.
-        return {PackFault.POSITIONS} if self._packs_have_ids else set()
+        return {PackFault.POSITIONS} if self.packs_have_ids else set()
 
     def require_whole(self) -> None:
         """For those who use the data rather than judge it."""
         if self.manifest is not None:
             for fault in file_faults(self.place, self.manifest, self.files, checksums=False):
                 raise MlpackError(fault.description, REPACK, fault.path)
-        elif self.is_folder and self._packs_have_ids:  # only mlpack writes ids
+        elif self.is_folder and self.packs_have_ids:  # only mlpack writes ids
             cause = f"there is no {MANIFEST}, so this folder is unfinished"
             remedy = "Restore the manifest, or pack the data again into a new folder."
             raise MlpackError(cause, remedy, self.name)
-        elif self._packs_have_ids and len(self.files) > 1:
+        elif self.packs_have_ids and len(self.files) > 1:
             self._require_distinct_ids()
 
     def _require_distinct_ids(self) -> None:
@@ -147,7 +147,7 @@ class PackedData:
         if threads > 1:
             by_part = map_ahead(list, by_part, threads=threads)
         blocks = chain.from_iterable(by_part)
-        return blocks if self._packs_have_ids else self._with_ids(blocks)
+        return blocks if self.packs_have_ids else self._with_ids(blocks)
 
     @cached_property
     def stated_packs(self) -> int | None:
@@ -180,30 +180,33 @@ class PackedData:
             for part in SourceFile(self.sample_index, parquet.CONTAINER).parts():
                 yield from _read_whole_numbers(part, [SEQ_LENGTHS, SAMPLE_IDS])
 
-    def _index_part(self, number: int, part: Part) -> Iterator[IndexBlock]:
-        """Its ids are empty unless the packs hold them."""
+    def index_block(self, number: int, row: int, batch: Batch) -> IndexBlock:
+        """Of a batch of the file with that number. Its ids are empty unless the packs hold them."""
         file = self.files[number]
-        for row, batch in self._index_batches(file, part):
-            stated, offsets = ragged.split_numbers(batch.column(SEQ_LENGTHS))
-            block = IndexBlock(
-                file=number,
-                sizes=np.diff(offsets).astype(np.int32),
-                ids=_places(batch, SAMPLE_IDS, file) if self._packs_have_ids else np.zeros(0),
-                lengths=np.maximum(stated, 0).astype(np.int32, copy=False),
-                piece_offsets=_places(batch, PIECE_OFFSETS, file) if self.has_pieces else None,
-            )
-            if self._packs_have_ids and len(block.ids) != len(stated):
-                cause = f"there are {len(block.ids):,} ids for {len(stated):,} sequences"
-                raise MlpackError(cause, REPACK, file, f"from row {row}")
-            if block.piece_offsets is not None and len(block.piece_offsets) != len(stated):
-                cause = f"not each sequence has one of {PIECE_OFFSETS}"
-                raise MlpackError(cause, REPACK, file, f"from row {row}")
-            yield block
+        stated, offsets = ragged.split_numbers(batch.column(SEQ_LENGTHS))
+        block = IndexBlock(
+            file=number,
+            sizes=np.diff(offsets).astype(np.int32),
+            ids=_places(batch, SAMPLE_IDS, file) if self.packs_have_ids else np.zeros(0),
+            lengths=np.maximum(stated, 0).astype(np.int32, copy=False),
+            piece_offsets=_places(batch, PIECE_OFFSETS, file) if self.has_pieces else None,
+        )
+        if self.packs_have_ids and len(block.ids) != len(stated):
+            cause = f"there are {len(block.ids):,} ids for {len(stated):,} sequences"
+            raise MlpackError(cause, REPACK, file, f"from row {row}")
+        if block.piece_offsets is not None and len(block.piece_offsets) != len(stated):
+            cause = f"not each sequence has one of {PIECE_OFFSETS}"
+            raise MlpackError(cause, REPACK, file, f"from row {row}")
+        return block
+
+    def _index_part(self, number: int, part: Part) -> Iterator[IndexBlock]:
+        for row, batch in self._index_batches(self.files[number], part):
+            yield self.index_block(number, row, batch)
 
     def _index_batches(self, file: Path, part: Part) -> Iterator[tuple[int, Batch]]:
         if not self.format.stores_packs_as_they_are:
             return ((row, self._decode(stored, file, row)) for row, stored in reading.read(part))
-        wanted = [SEQ_LENGTHS, SAMPLE_IDS] if self._packs_have_ids else [SEQ_LENGTHS]
+        wanted = [SEQ_LENGTHS, SAMPLE_IDS] if self.packs_have_ids else [SEQ_LENGTHS]
         if self.has_pieces:
             wanted.append(PIECE_OFFSETS)
         return _read_whole_numbers(part, wanted)

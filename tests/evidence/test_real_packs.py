@@ -7,6 +7,7 @@ import pytest
 from helpers import read_rows
 
 import mlpack
+from mlpack.checks.packed_input import PackedInput
 from mlpack.evidence.packed.ids import IdCounter
 from mlpack.evidence.runs.real_packs import RealPacks
 from mlpack.formats.containers import parquet
@@ -25,12 +26,24 @@ def test_each_id_leads_to_its_pack_and_its_length(seed, monkeypatch):
     columns = {"sample_ids": np.split(ids, ends), "seq_lengths": np.split(lengths, ends)}
     pq.write_table(pa.table(columns), "packs.parquet")
 
-    real = RealPacks(PackedData("packs.parquet"))
+    real = RealPacks.read(PackedData("packs.parquet"))
     assert real.pack_of(ids).tolist() == np.repeat(np.arange(len(sizes)), sizes).tolist()
     assert real.length_of(ids).tolist() == lengths.tolist()
     assert real.sizes.tolist() == sizes
     asked = np.arange(-3, len(ids) + 30)
     assert asked[real.has(asked)].tolist() == real.ids().tolist() == sorted(ids)
+
+
+def test_check_takes_the_tables_from_the_pass_that_recounts(bert, monkeypatch):
+    mlpack.pack(bert, "packed", seed=0, shards=3, algorithm="lpfhp")
+    rows = [row for file in PackedData("packed").files for row in read_rows(file)]
+    monkeypatch.delattr(PackedData, "index_blocks")
+    real = PackedInput("packed", None, expects_traces=True).population.packs
+    for pack, row in enumerate(rows):
+        ids = np.array(row["sample_ids"])
+        assert set(real.pack_of(ids)) == {pack}
+        assert real.length_of(ids).tolist() == row["seq_lengths"]
+    assert real.file_packs.sum() == len(rows)
 
 
 @pytest.mark.parametrize("count", [8, 50, 20_000])  # the last is compiled

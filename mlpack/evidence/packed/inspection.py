@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mlpack.errors import MlpackError
 from mlpack.evidence.packed.opened import OpenedPacks, PackLimits
-from mlpack.evidence.packed.recount import Observer, Recount, recount
+from mlpack.evidence.packed.recount import Observer, OnRead, Recount, recount
 from mlpack.formats.packed.format import StatedRatio
 from mlpack.sources.file_faults import FileFault
 from mlpack.sources.manifest import MANIFEST, Manifest, sidecar_folder
@@ -34,15 +34,17 @@ class Inspection:
         return None if self.manifest is None else self.manifest.algorithm
 
 
-def inspect_packs(opened: OpenedPacks, observe: Observer | None = None) -> Inspection:
-    """`observe` sees every sequence, which spares the caller a pass of its own."""
+def inspect_packs(
+    opened: OpenedPacks, observe: Observer | None = None, on_read: OnRead | None = None
+) -> Inspection:
+    """`observe` sees every sequence, and `on_read` every pack, which spares the caller a pass."""
     counted = None
     stated_ratio = None
     error = opened.error
     if opened.data is not None:
         stated_ratio = opened.data.format.stated_ratio(opened.path)
         try:
-            counted = recount(opened.data, opened.limits, observe)
+            counted = recount(opened.data, opened.limits, observe, on_read)
         except MlpackError as refusal:
             if not opened.file_faults:
                 raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
@@ -24,11 +24,14 @@ from mlpack.sequences.packs import split_packs
 from mlpack.sequences.ragged import Batch
 from mlpack.sequences.targets import count_targets, target_columns
 from mlpack.sources.packed import PackedData
+from mlpack.threads import read_ahead
 
+_BATCHES_AHEAD = 2
 # For the report's picture of the first packs.
 _PACKS_DRAWN = 24
 _MAX_SEQUENCES_DRAWN = 500
 
+OnRead = Callable[[int, int, Batch], None]  # takes a file's number, a first row and the packs
 Observer = Callable[[Batch, Array], None]  # takes a batch of sequences, and their hashes
 
 
@@ -64,12 +67,24 @@ class Recount:
         return self.tokens - self.unseen_per_sequence * self.sequences
 
 
-def recount(data: PackedData, limits: PackLimits, observe: Observer | None = None) -> Recount:
+def recount(
+    data: PackedData,
+    limits: PackLimits,
+    observe: Observer | None = None,
+    on_read: OnRead | None = None,
+) -> Recount:
     counter = _Recounter(data, limits, observe)
-    for file in data.files:
-        for row, packs in data.batches(file):
-            counter.add(file, row, packs)
+    for file, row, packs in read_ahead(_read(data, on_read), count=_BATCHES_AHEAD):
+        counter.add(file, row, packs)
     return counter.finish()
+
+
+def _read(data: PackedData, on_read: OnRead | None) -> Iterator[tuple[Path, int, Batch]]:
+    for number, file in enumerate(data.files):
+        for row, packs in data.batches(file):
+            if on_read is not None:
+                on_read(number, row, packs)
+            yield file, row, packs
 
 
 class _Recounter:

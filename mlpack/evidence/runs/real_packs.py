@@ -27,18 +27,43 @@ class RealPacks:
         self.file_packs = np.zeros(len(data.files), np.int64)
         self._place_after = np.zeros(1, np.int32)  # by id; 0 if packing dropped it
         self._starts = np.zeros(1, np.uint8)
+        self._data = data
+
+    @classmethod
+    def read(cls, data: PackedData) -> RealPacks:
+        """In a pass of its own. A caller that reads the packs anyway can `add` and `finish`."""
+        packs = cls(data)
         pieces = data.index.pieces if data.has_pieces else None
         numbers = None if pieces is None else pieces.stored_numbers()
         for block in data.index_blocks():
-            first = len(self.stored_lengths)
-            self._add(block, block.ids if numbers is None else numbers[first:][: len(block.ids)])
+            first = len(packs.stored_lengths)
+            packs.add(block, block.ids if numbers is None else numbers[first:][: len(block.ids)])
+        return packs.finish()
 
+    def add(self, block: IndexBlock, ids: Array) -> None:
+        first = len(self.stored_lengths)
+        _grow(self._place_after, int(ids.max(initial=0)) + 1)
+        places_after = np.arange(first + 1, first + 1 + len(ids), dtype=np.int32)
+        self._place_after[ids.astype(np.intp)] = places_after
+        self.stored_lengths = _extended(self.stored_lengths, block.lengths)
+        self.sizes = _extended(self.sizes, block.sizes)
+        self.file_packs[block.file] += len(block.sizes)
+
+        first_byte, first_bit = divmod(first, 8)
+        is_start = np.zeros(first_bit + len(ids) + 1, bool)
+        is_start[first_bit + offsets_from(block.sizes)] = True
+        bits = np.packbits(is_start[:-1])
+        _grow(self._starts, first_byte + len(bits))
+        self._starts[first_byte : first_byte + len(bits)] |= bits
+
+    def finish(self) -> RealPacks:
         if not len(self.stored_lengths):
-            raise MlpackError("its packs are all empty", REPACK, data.name)
+            raise MlpackError("its packs are all empty", REPACK, self._data.name)
         self._starts_before = np.zeros(len(self._starts), np.int32)  # each byte
         self._starts_before[1:] = _ONES_UP_TO[:, -1][self._starts[:-1]]
         np.cumsum(self._starts_before, out=self._starts_before)
         self._filled_packs = np.flatnonzero(self.sizes) if not self.sizes.all() else None
+        return self
 
     def ids(self) -> Array:
         return np.flatnonzero(self._place_after)
@@ -60,22 +85,6 @@ class RealPacks:
 
     def _places(self, ids: Array) -> Array:
         return np.maximum(self._place_after.take(ids, mode="clip") - 1, 0)
-
-    def _add(self, block: IndexBlock, ids: Array) -> None:
-        first = len(self.stored_lengths)
-        _grow(self._place_after, int(ids.max(initial=0)) + 1)
-        places_after = np.arange(first + 1, first + 1 + len(ids), dtype=np.int32)
-        self._place_after[ids.astype(np.intp)] = places_after
-        self.stored_lengths = _extended(self.stored_lengths, block.lengths)
-        self.sizes = _extended(self.sizes, block.sizes)
-        self.file_packs[block.file] += len(block.sizes)
-
-        first_byte, first_bit = divmod(first, 8)
-        is_start = np.zeros(first_bit + len(ids) + 1, bool)
-        is_start[first_bit + offsets_from(block.sizes)] = True
-        bits = np.packbits(is_start[:-1])
-        _grow(self._starts, first_byte + len(bits))
-        self._starts[first_byte : first_byte + len(bits)] |= bits
 
 
 def _extended(array: Array, values: Array) -> Array:

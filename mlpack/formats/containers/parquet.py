@@ -25,7 +25,7 @@ from mlpack.sequences.layout import PACK, SAMPLE_IDS
 from mlpack.sequences.ragged import BATCH_VALUES, Batch
 
 _BYTES_PER_VALUE = 8  # at most, for numbers
-_FIRST_BATCH_ROWS = 256  # before the size of a row is known
+_FIRST_BATCH_ROWS = 256
 _FIRST_TEXT_ROWS = 16  # text and bytes can be far larger than their pages
 _MAX_BATCH_ROWS = 1 << 17
 _MAX_GROWTH = 4  # from one batch to the next, in case rows get longer
@@ -150,8 +150,7 @@ def _is_shared(chunk: pq.ColumnChunkMetaData) -> bool:
 def _read_group(file: pq.ParquetFile, group: int, columns: Sequence[str] | None) -> Iterator[Batch]:
     described = file.metadata.row_group(group)
     max_rows = _rows_per_batch(described)
-    has_text = any(chunk.physical_type == "BYTE_ARRAY" for chunk in _chunks(file.metadata, [group]))
-    rows = min(max_rows, _FIRST_TEXT_ROWS if has_text else _FIRST_BATCH_ROWS)
+    rows = min(max_rows, _first_batch_rows(list(_chunks(file.metadata, [group]))))
     rows_read = 0
     for batch in file.iter_batches(rows, row_groups=[group], columns=columns, use_threads=False):
         yield batch
@@ -162,6 +161,16 @@ def _read_group(file: pq.ParquetFile, group: int, columns: Sequence[str] | None)
         file.reader.set_batch_size(rows)
     if rows_read != described.num_rows:
         raise ValueError(f"row group {group} has {rows_read:,} of its {described.num_rows:,} rows")
+
+
+def _first_batch_rows(chunks: list[pq.ColumnChunkMetaData]) -> int:
+    """Few, since the size of a row is not known yet, unless the whole group is sure to be small."""
+    types = {chunk.physical_type for chunk in chunks}
+    if "BYTE_ARRAY" in types:
+        return _FIRST_TEXT_ROWS
+    values = sum(chunk.num_values for chunk in chunks)
+    is_small = "FIXED_LEN_BYTE_ARRAY" not in types and values * _BYTES_PER_VALUE <= BATCH_BYTES
+    return _MAX_BATCH_ROWS if is_small else _FIRST_BATCH_ROWS
 
 
 def _rows_per_batch(group: pq.RowGroupMetaData) -> int:
