@@ -19,6 +19,7 @@ from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.blend import as_paths, notes_on_tokenizers, open_sets
 from mlpack.sources.packed import PackedData
+from mlpack.threads import read_ahead
 from mlpack.traces.planned_run import PlannedRun, read_packs_of_run
 from mlpack.traces.trace_files import PLANNED, PLANNED_METADATA, is_planned, marked_as_planned
 
@@ -77,7 +78,7 @@ def write_order(
             steps=steps,
             balance=balance,
         )
-        _write(path, run.batches(), seed)
+        _write(path, read_ahead(run.batches(), count=1), seed)
     return OrderSummary(
         seed=seed,
         ranks=ranks,
