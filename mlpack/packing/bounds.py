@@ -46,8 +46,13 @@ def _by_size(problem: Problem) -> int:
 
 
 def _by_cap(problem: Problem) -> int:
-    """A sequence with no room for even the shortest is alone. The others obey the cap."""
+    """Each pack has `cap` slots, and each sequence takes one.
+
+    A sequence longer than half a row shares its pack with no other such. The slots that even the
+    shortest sequences could not fill beside it stay empty.
+    """
     histogram = problem.histogram
-    is_alone = histogram.lengths + histogram.lengths[0] > problem.max_length
-    alone = int(histogram.counts[is_alone].sum())
-    return alone + ceil_div(histogram.sequences - alone, problem.cap)
+    is_long = 2 * histogram.lengths > problem.max_length
+    companions = (problem.max_length - histogram.lengths[is_long]) // histogram.lengths[0]
+    empty_slots = (problem.cap - 1 - companions).clip(0) @ histogram.counts[is_long]
+    return ceil_div(histogram.sequences + int(empty_slots), problem.cap)

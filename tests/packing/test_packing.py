@@ -285,3 +285,15 @@ def test_long_contexts_under_a_cap_of_41(data):
     lengths, counts = np.loadtxt(table, np.int64, delimiter=",", skiprows=1).T.copy()
     count = count_packs(Problem(Histogram(lengths, counts), 8192, 41), "optimal", seed=0)
     assert 263_339 <= count.lower_bound <= count.packs <= 1.001 * 263_339
+
+
+def test_the_bound_counts_the_slots_that_a_long_sequence_leaves_empty():
+    # Each 95 has room for one 5. The other forty go four to a pack.
+    case = Case(np.repeat([95, 5], [10, 50]), 100, cap=4)
+    assert case.count("lpfhp").lower_bound == case.count().packs == 20
+
+
+@given(st.lists(st.integers(1, 3) | st.integers(9, 20), min_size=1, max_size=9), st.integers(0, 5))
+def test_the_quick_bound_holds_for_long_sequences_among_short_ones(lengths, cap):
+    case = Case(np.array(lengths), 20, cap)
+    assert case.count("lpfhp").lower_bound <= true_optimum(case)
