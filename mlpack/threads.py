@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice, repeat
+from itertools import islice
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -20,14 +20,14 @@ def usable_cores() -> int:
 
 
 def map_ahead(
-    function: Callable[[_Item], _Result], items: Iterable[_Item], *, threads: int, ahead: int = 0
+    function: Callable[[_Item], _Result], items: Iterable[_Item], *, threads: int
 ) -> Iterator[_Result]:
-    """Like `map`, but threads work on the next items: one each, or `ahead` if that is more."""
+    """Like `map`, but other threads work on the next few items. No more than that are held."""
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[_Result]] = deque()
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > max(threads, ahead):
+            if len(running) > threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
@@ -36,9 +36,16 @@ def map_ahead(
 def read_ahead(items: Iterable[_Item], *, count: int) -> Iterator[_Item]:
     """The same items, of which another thread makes the next `count` while these are used."""
     remaining = iter(items)
-    for made in map_ahead(
-        lambda _: list(islice(remaining, 1)), repeat(None), threads=1, ahead=count
-    ):
-        if not made:
-            return
-        yield made[0]
+
+    def take_one() -> list[_Item]:
+        """Empty at the end."""
+        return list(islice(remaining, 1))
+
+    with ThreadPoolExecutor(1) as pool:
+        running = deque(pool.submit(take_one) for _ in range(count))
+        while True:
+            running.append(pool.submit(take_one))
+            taken = running.popleft().result()
+            if not taken:
+                return
+            yield taken[0]
