@@ -19,6 +19,8 @@ from distributed import LocalCluster
 from format_inputs import write_large_tfrecord
 from measure import BASELINE, MLPACK, best_in_turns, export_baseline, header, mlpack_from, row, run
 
+from mlpack.sources.manifest import read_manifest
+
 FILES = 14  # of about the size that MLPerf's have
 FILE_BYTES = 730e6
 SHARED_STAGES = ("scan", "scatter", "write")
@@ -88,9 +90,9 @@ def main(source, folder):
             report_stages(f"Dask, workers: {workers}", run(*timed_pack, cluster.scheduler_address))
     report_total("`audit --source`", run(*MLPACK, "audit", output, "--source", source))
 
-    manifest = json.loads((output / "_manifest.json").read_text())
+    sequences = read_manifest(output).sequences
     packed_bytes = sum(path.stat().st_size for path in output.iterdir())
-    print(f"\n{manifest['sequences']:,} sequences, in {packed_bytes / 1e9:.2f} GB of packs.")
+    print(f"\n{sequences:,} sequences, in {packed_bytes / 1e9:.2f} GB of packs.")
 
 
 if __name__ == "__main__":
