@@ -1,8 +1,8 @@
 """Describe all that a program can depend on: names, signatures, flags, JSON keys and rules.
 
-A release is pinned by saving this description, from a checkout of that release:
+A release is pinned by saving the part that its manual shows, from a checkout of that release:
 
-    PYTHONPATH=. python tests/release/surface.py > fixtures/surface/VERSION.json
+    PYTHONPATH=.:tests python tests/release/surface.py > fixtures/surface/VERSION.json
 """
 
 import contextlib
@@ -10,16 +10,20 @@ import dataclasses
 import inspect
 import io
 import json
+import re
 import tempfile
 from pathlib import Path
 
 import typer
+from small_tokenizers import byte_tokenizer, saved
 
 import mlpack
+import mlpack.hf
 import mlpack.torch
 from mlpack.cli.main import app, main
 
-FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
+ROOT = Path(__file__).resolve().parents[2]
+FIXTURES = ROOT / "fixtures"
 SOURCE = FIXTURES / "stored_v1/source.parquet"
 PACKED = FIXTURES / "stored_v1/parquet"
 RULE_FILES = ("general", "mlperf-training", "mlperf-bert-closed")
@@ -47,7 +51,7 @@ def own_members(cls):
 
 def signatures():
     found = {}
-    for module in (mlpack, mlpack.torch):
+    for module in (mlpack, mlpack.torch, mlpack.hf):
         for name in module.__all__:
             value = getattr(module, name)
             if not callable(value):
@@ -64,6 +68,15 @@ def attributes_of(value):
     if dataclasses.is_dataclass(value):
         names |= {field.name for field in dataclasses.fields(value)}
     return sorted(name for name in names if not name.startswith("_"))
+
+
+def text_file():
+    Path("text.jsonl").write_text('{"text": "generated"}\n')
+    return "text.jsonl"
+
+
+def tokenizer():
+    return saved(byte_tokenizer(), "tokenizer")
 
 
 def returned_objects():
@@ -97,15 +110,24 @@ def returned_objects():
         "PackLoader": mlpack.torch.PackLoader(sampler, list),
         "BertCollator": mlpack.torch.BertCollator(),
         "FlatCollator": mlpack.torch.FlatCollator(),
+        "CausalCollator": mlpack.torch.CausalCollator(),
+        "Verification": mlpack.torch.Verification(1, 1, 0.0, 0.0),
+        "prepare": mlpack.prepare("text", text_file(), "prepared_in_python", tokenizer=tokenizer()),
         "PackInfo": batch["packing"],
         "step_counts": mlpack.torch.step_counts([batch]),
     }
 
 
+def commands_under(name, command):
+    yield name, command
+    for own_name, subcommand in getattr(command, "commands", {}).items():
+        yield from commands_under(f"{name} {own_name}".removeprefix("mlpack "), subcommand)
+
+
 def commands():
     group = typer.main.get_command(app)
     found = {}
-    for name, command in {"mlpack": group, **group.commands}.items():
+    for name, command in commands_under("mlpack", group):
         found[name] = {}
         for place, parameter in enumerate(command.params):
             facts = {
@@ -144,11 +166,17 @@ def printed_json(*arguments):
 def json_documents():
     machine = ["--params", 1e8, "--step-seconds", 1, "--packs-per-step", 4, "--devices", 1]
     dataset = mlpack.torch.PackedDataset(PACKED, cache_dir="cache")
+    prepare = ["prepare", "text", text_file(), "--tokenizer", tokenizer(), "-o", "prepared"]
+    one_rank = ["--ranks", 1, "--packs-per-rank", 1]
+    blend = [FIXTURES / "release_0.2.0" / name for name in ("chat_packs", "split_packs")]
     return {
+        "prepare": printed_json(*prepare),
+        "order of a blend": printed_json("order", *blend, *one_rank, "-o", "blend.csv"),
+        "CausalCollator": mlpack.torch.CausalCollator()([dataset[0]]),
         "pack": printed_json("pack", SOURCE, "--algo", "lpfhp", "-o", "packed"),
         "plan": printed_json("plan", SOURCE, "--algo", "lpfhp"),
         "unpack": printed_json("unpack", PACKED, "-o", "back"),
-        "order": printed_json("order", PACKED, "--ranks", 1, "--packs-per-rank", 1, "-o", "t.csv"),
+        "order": printed_json("order", PACKED, *one_rank, "-o", "t.csv"),
         "check": printed_json("check", FIXTURES / "passing"),
         "audit": printed_json("audit", PACKED, "--source", SOURCE, "--claim", 1.5, *machine),
         "rules": printed_json("rules"),
@@ -175,10 +203,7 @@ def describe():
         "attributes": attributes,
         "commands": commands(),
         "json_keys": {name: sorted(key_paths(value)) for name, value in json_documents().items()},
-        "rules": {
-            name: {rule.id: {"check": rule.check, "thresholds": rule.thresholds} for rule in rules}
-            for name, rules in rule_sets.items()
-        },
+        "rule_ids": {name: [rule.id for rule in rules] for name, rules in rule_sets.items()},
     }
 
 
@@ -188,6 +213,24 @@ def torch_attributes():
     return vars(DataLoader([0]))
 
 
+def documented(surface):
+    """Without the names that the manual never shows, and without the rules' inner workings."""
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in pages)))
+
+    def shown(names):
+        return [name for name in names if words.issuperset(re.findall(r"\w+", name))]
+
+    signatures = surface["signatures"]
+    return {
+        "signatures": {name: signatures[name] for name in shown(signatures)},
+        "attributes": {owner: shown(names) for owner, names in surface["attributes"].items()},
+        "commands": surface["commands"],
+        "json_keys": {owner: shown(keys) for owner, keys in surface["json_keys"].items()},
+        "rule_ids": surface["rule_ids"],
+    }
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        print(json.dumps(describe(), indent=1, sort_keys=True))
+        print(json.dumps(documented(describe()), indent=1, sort_keys=True))

@@ -21,6 +21,12 @@ def released(request):
 
 
 @pytest.fixture(scope="module")
+def first_rules():
+    """Only the first release pins the rules' checks and thresholds."""
+    return json.loads(RELEASES[0].read_text())["rules"]
+
+
+@pytest.fixture(scope="module")
 def current(tmp_path_factory):
     with contextlib.chdir(tmp_path_factory.mktemp("surface")):
         return surface.describe()
@@ -72,11 +78,11 @@ def test_released_calls_still_fit(released, current):
     assert faults == []
 
 
-@pytest.mark.parametrize("kind", ["attributes", "json_keys"])
-def test_released_attributes_and_keys_are_still_there(released, current, kind):
+@pytest.mark.parametrize("kind", ["attributes", "json_keys", "rule_ids"])
+def test_released_names_are_still_there(released, current, kind):
     missing = {
         name: sorted(set(names) - set(current[kind][name]))
-        for name, names in released[kind].items()
+        for name, names in released.get(kind, {}).items()
     }
     assert {name: names for name, names in missing.items() if names} == {}
 
@@ -93,8 +99,8 @@ def test_released_command_lines_still_parse(released, current):
 
 
 @pytest.mark.parametrize("name", surface.RULE_FILES)
-def test_a_rule_file_can_override_every_released_rule_and_threshold(released, name):
-    old_rules = released["rules"][name]
+def test_a_rule_file_can_override_every_released_rule_and_threshold(first_rules, name):
+    old_rules = first_rules[name]
     stated = [{"id": key, "thresholds": rule["thresholds"]} for key, rule in old_rules.items()]
     Path("mine.yaml").write_text(json.dumps({"extends": name, "rules": stated}))
     rules = {rule.id: rule for rule in mlpack.load_rules("mine.yaml").rules}
@@ -103,10 +109,10 @@ def test_a_rule_file_can_override_every_released_rule_and_threshold(released, na
         assert rules[key].thresholds.items() >= old["thresholds"].items()
 
 
-def test_a_rule_file_of_its_own_runs_with_only_the_released_thresholds(released):
+def test_a_rule_file_of_its_own_runs_with_only_the_released_thresholds(first_rules):
     """Such a file extends nothing, so a threshold that was added later needs a default."""
     wording = {"title": "Mine", "severity": "fail", "source": "mine", "standing": "practice"}
-    old_rules = released["rules"]["mlperf-training"]
+    old_rules = first_rules["mlperf-training"]
     unwanted = {"order.fixed", "log.packing"}  # these are for other benchmarks than BERT
     stated = [
         {"id": key, "enabled": key not in unwanted, **wording, **rule}
