@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 try:
-    from mlpack.trainers.attach import attach
+    from mlpack.training.hf.attach import attach
 except ModuleNotFoundError as error:
     message = f"{error}. Install mlpack with the extra `hf`."
     raise ModuleNotFoundError(message, name=error.name) from error

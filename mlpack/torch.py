@@ -10,18 +10,18 @@ from mlpack.choices import AlgorithmName
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.sequences.layout import TOKENS
 from mlpack.sources.discovery import find_source
-from mlpack.training.cache import built_once, cache_root
+from mlpack.training.data.cache import built_once, cache_root
 
 try:
-    from mlpack.trainers.sft_constructor import admit_packed_datasets
     from mlpack.training.bert_loss import BertPreTrainingLoss
-    from mlpack.training.collate import BertCollator, CausalCollator, FlatCollator
-    from mlpack.training.dataset import PackedDataset
-    from mlpack.training.loader import PackLoader
-    from mlpack.training.pack_info import PackInfo, StepCounts, step_counts
-    from mlpack.training.proof.choice import collator_for
-    from mlpack.training.proof.verification import Verification, verify
-    from mlpack.training.sampler import OnlinePackSampler, PackSampler
+    from mlpack.training.collators.collate import BertCollator, CausalCollator, FlatCollator
+    from mlpack.training.collators.pack_info import PackInfo, StepCounts, step_counts
+    from mlpack.training.data.dataset import PackedDataset
+    from mlpack.training.hf.sft_constructor import admit_packed_datasets
+    from mlpack.training.loading.loader import PackLoader
+    from mlpack.training.loading.sampler import OnlinePackSampler, PackSampler
+    from mlpack.training.verify.choice import collator_for
+    from mlpack.training.verify.verification import Verification, verify
 except ModuleNotFoundError as error:
     message = f"{error}. Install mlpack with the extra `torch`."
     raise ModuleNotFoundError(message, name=error.name) from error

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import IGNORED_LABEL
-from mlpack.training.pack_info import StepCounts, step_counts
+from mlpack.training.collators.pack_info import StepCounts, step_counts
 from mlpack.training.ranks import gather
 
 _INPUTS = ("input_ids", "token_type_ids", "position_ids", "attention_mask")

@@ -52,7 +52,7 @@ def test_a_wrong_collator_is_refused(packs, family, collator, reason, dtype):
 @pytest.mark.parametrize("is_small", [True, False])
 def test_half_precision_raises_no_false_alarm(packs, family, is_small, monkeypatch):
     if not is_small:
-        monkeypatch.setattr("mlpack.training.proof.runner._MOST_WIDENED", 0)
+        monkeypatch.setattr("mlpack.training.verify.runner._MOST_WIDENED", 0)
     model = tiny(family).to(torch.bfloat16)
     collator = collator_for(model, packs)
     assert largest_difference(model, collator, packs[:4]) < 0.01

@@ -1,0 +1,1 @@
+"""From packs to a model's inputs."""

@@ -1,0 +1,1 @@
+"""Random access to packs, on disk or in memory."""

@@ -1,0 +1,112 @@
+"""Random access to packs, for `torch.utils.data.DataLoader`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from mlpack.arrays import Array
+from mlpack.errors import MlpackError
+from mlpack.files import PathLike, explaining_os_errors
+from mlpack.sequences.targets import target_columns
+from mlpack.sources.blend import as_paths, open_sets
+from mlpack.training.data.blended_sets import BlendedSets
+from mlpack.training.data.cache import cache_root
+from mlpack.training.data.pack_batch import EMPTY, Joined, PackBatch
+from mlpack.training.data.stored_set import OnlinePack, StoredSet
+
+
+class PackedDataset(Dataset):
+    """Item `i` is pack `i`, as a dict of arrays with the columns of the Parquet form.
+
+    Item -1 is an empty row. The first use builds a memory-mapped cache under `cache_dir`, by
+    default `~/.cache/mlpack`. Data in which no token is a target is refused, unless
+    `require_targets` is false.
+
+    Several sets in `packed` stand one after another, for `PackSampler` to blend.
+    """
+
+    def __init__(
+        self,
+        packed: PathLike | Iterable[PathLike],
+        *,
+        cache_dir: PathLike | None = None,
+        column: str | None = None,
+        require_targets: bool = True,
+    ) -> None:
+        paths = as_paths(packed)
+        with explaining_os_errors(*paths):
+            sets = [StoredSet(data, cache_root(cache_dir)) for data in open_sets(paths, column)]
+        for each in sets:
+            if require_targets and not each.has_targets():
+                cause = f"no token is a target, by {' and '.join(target_columns(each.layout))}"
+                remedy = (
+                    "Correct the data, or pass `require_targets=False` if it is not for training."
+                )
+                raise MlpackError(cause, remedy, each.name)
+        self._sets = sets
+        self._stored = sets[0] if len(sets) == 1 else BlendedSets(sets)
+        self.max_length = _loosest([each.max_length for each in sets])
+        self.max_per_pack = _loosest([each.max_per_pack for each in sets])
+
+    @property
+    def sequences(self) -> int:
+        return sum(self.sequences_by_set)
+
+    @property
+    def ratio(self) -> float:
+        """Sequences per pack."""
+        return self.sequences / len(self)
+
+    @property
+    def packs_by_set(self) -> list[int]:
+        return [len(each) for each in self._sets]
+
+    @property
+    def sequences_by_set(self) -> list[int]:
+        return [len(each.ids) for each in self._sets]
+
+    def stored_lengths(self) -> Array:
+        """Each sequence's length, in stored order."""
+        return _joined([each.lengths for each in self._sets])
+
+    def stored_pack_lengths(self) -> Array:
+        """Each pack's tokens, in stored order."""
+        return _joined([each.pack_lengths for each in self._sets])
+
+    def stored_ids(self) -> Array:
+        """Each sequence's sample id, in stored order."""
+        return _joined([each.ids for each in self._sets])
+
+    def lengths_in(self, indices: Sequence[Any]) -> Joined:
+        """The lengths of these packs' sequences, and each pack's offset among them."""
+        return self._stored.lengths_in(indices)
+
+    def __len__(self) -> int:
+        return sum(self.packs_by_set)
+
+    def __getitem__(self, index: int | OnlinePack) -> dict[str, Any]:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[Any]) -> PackBatch:
+        """DataLoader calls this with a whole batch."""
+        are_stored = len(indices) > 0 and not isinstance(indices[0], OnlinePack)
+        if are_stored and not EMPTY <= min(indices) <= max(indices) < len(self):
+            raise IndexError(f"packs are numbered from 0 to {len(self) - 1}")
+        return self._stored.fetch(indices)
+
+
+def _loosest(limits: list[int | None]) -> int | None:
+    """None is a limit that is unknown, and 0 is none at all."""
+    known = [limit for limit in limits if limit is not None]
+    if len(known) < len(limits):
+        return None
+    return 0 if 0 in known else max(known)
+
+
+def _joined(arrays: list[Array]) -> Array:
+    """One may be mapped and large, so it is not copied."""
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

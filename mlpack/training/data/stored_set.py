@@ -1,0 +1,162 @@
+"""Random access to the packs of one set, through its cached arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlpack.arrays import Array, offsets_from, ranges, starts_in_row
+from mlpack.sequences.layout import (
+    MASKED_IDS,
+    MASKED_LENGTHS,
+    MASKED_POSITIONS,
+    PIECE_OFFSETS,
+    SAMPLE_IDS,
+    SEQ_LENGTHS,
+    TOKENS,
+    Role,
+)
+from mlpack.sources.packed import PackedData
+from mlpack.training.data.flat_arrays import (
+    MASKED_OFFSETS,
+    PACK_OFFSETS,
+    TARGETS,
+    TOKEN_OFFSETS,
+    cached_arrays,
+    open_arrays,
+)
+from mlpack.training.data.object_columns import ObjectColumns
+from mlpack.training.data.pack_batch import EMPTY, Joined, PackBatch
+from mlpack.training.data.served import as_objects
+
+_MAPPED = ("_arrays", "_objects")
+
+
+class OnlinePack(NamedTuple):
+    """An index for a pack that is not stored."""
+
+    number: int  # in this epoch
+    members: Array  # the stored places of its sequences
+
+
+class StoredSet:
+    def __init__(self, data: PackedData, cache: Path) -> None:
+        self._folder = cached_arrays(data, cache)
+        self.name = data.name
+        self.layout = data.layout
+        self.has_pieces = data.has_pieces
+        self.max_length: int | None = None
+        self.max_per_pack: int | None = None
+        if data.manifest is not None:
+            self.max_length = data.manifest.max_length
+            self.max_per_pack = data.manifest.max_per_pack
+        elif not data.implied_limits.assumed:
+            self.max_length = data.implied_limits.max_length
+            self.max_per_pack = data.implied_limits.max_per_pack
+
+    def __len__(self) -> int:
+        return len(self._arrays[PACK_OFFSETS]) - 1
+
+    @property
+    def ids(self) -> Array:
+        return self._arrays[SAMPLE_IDS]
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self._arrays[TOKEN_OFFSETS]).astype(np.int32)
+
+    @property
+    def pack_lengths(self) -> Array:
+        return np.diff(self._arrays[TOKEN_OFFSETS][self._arrays[PACK_OFFSETS]])
+
+    def fetch(self, indices: Sequence[Any]) -> PackBatch:
+        """With one gather per column."""
+        arrays = self._arrays
+        numbers, members = self._members(indices)
+        lengths, tokens = _places_of(members, arrays[TOKEN_OFFSETS])
+        columns = {
+            SEQ_LENGTHS: Joined(lengths, members.offsets),
+            SAMPLE_IDS: _gather(arrays[SAMPLE_IDS], members),
+        }
+        if self.has_pieces:
+            columns[PIECE_OFFSETS] = _gather(arrays[PIECE_OFFSETS], members)
+        for name in self.layout.columns:
+            if name not in arrays:  # it does not hold plain numbers
+                continue
+            if name in self.layout.per_token:
+                columns[name] = _gather(arrays[name], tokens)
+            elif name in self.layout.per_sequence:
+                columns[name] = _gather(arrays[name], members)
+        for name in self._objects.names:
+            columns[name] = self._object_column(name, members, tokens)
+        # Models and collators look for the tokens under their usual name.
+        columns[TOKENS] = columns[self.layout.tokens or TOKENS]
+        if self.layout.masked_lm:
+            columns |= self._masked_columns(members, lengths)
+        return PackBatch(numbers, columns)
+
+    def lengths_in(self, indices: Sequence[Any]) -> Joined:
+        """The lengths of each pack's sequences. No token is read."""
+        _, members = self._members(indices)
+        offsets = self._arrays[TOKEN_OFFSETS]
+        return Joined(offsets[members.values + 1] - offsets[members.values], members.offsets)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker maps the files again instead of receiving their content."""
+        return {name: value for name, value in vars(self).items() if name not in _MAPPED}
+
+    @cached_property
+    def _arrays(self) -> dict[str, Array]:
+        return open_arrays(self._folder)
+
+    @cached_property
+    def _objects(self) -> ObjectColumns:
+        return ObjectColumns(self._folder)
+
+    def has_targets(self) -> bool:
+        has_classes = Role.LABELS.find(self.layout.per_sequence) is not None
+        return has_classes or TARGETS not in self._arrays or bool(self._arrays[TARGETS][0])
+
+    def _object_column(self, name: str, members: Joined, tokens: Joined) -> Joined:
+        values: list[Any] = self._objects.take(name, members.values)
+        if name in self.layout.per_token:
+            return Joined(as_objects(chain.from_iterable(values)), tokens.offsets)
+        return Joined(as_objects(values), members.offsets)
+
+    def _members(self, indices: Sequence[Any]) -> tuple[Array, Joined]:
+        """The packs' numbers, and the stored places of their sequences."""
+        if len(indices) and isinstance(indices[0], OnlinePack):
+            places = [pack.members for pack in indices]
+            offsets = offsets_from(np.array([len(own) for own in places]))
+            numbers = np.array([pack.number for pack in indices])
+            return numbers, Joined(np.concatenate(places), offsets)
+        numbers = np.asarray(indices, np.int64)
+        stored = self._arrays[PACK_OFFSETS]
+        sizes = np.where(numbers == EMPTY, 0, stored[numbers + 1] - stored[numbers])
+        return numbers, Joined(ranges(stored[numbers], sizes), offsets_from(sizes))
+
+    def _masked_columns(self, members: Joined, lengths: Array) -> dict[str, Joined]:
+        counts, slots = _places_of(members, self._arrays[MASKED_OFFSETS])
+        shifts = np.repeat(starts_in_row(lengths, members.offsets), counts)
+        positions = self._arrays[MASKED_POSITIONS][slots.values] + shifts
+        return {
+            MASKED_POSITIONS: Joined(positions, slots.offsets),
+            MASKED_IDS: _gather(self._arrays[MASKED_IDS], slots),
+            MASKED_LENGTHS: Joined(counts, members.offsets),
+        }
+
+
+def _places_of(members: Joined, stored_offsets: Array) -> tuple[Array, Joined]:
+    """How many values each member has, and where those are stored."""
+    starts = stored_offsets[members.values]
+    counts = stored_offsets[members.values + 1] - starts
+    return counts, Joined(ranges(starts, counts), offsets_from(counts)[members.offsets])
+
+
+def _gather(stored: Array, places: Joined) -> Joined:
+    return Joined(stored[places.values], places.offsets)

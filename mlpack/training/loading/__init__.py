@@ -1,0 +1,1 @@
+"""Which packs each rank gets in each step."""

@@ -1,0 +1,221 @@
+"""Run a user's model for a proof, and leave it as it was."""
+
+from __future__ import annotations
+
+import inspect
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.utils._pytree import tree_map_only
+
+from mlpack.errors import MlpackError, brief
+from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, TOKENS, Role
+from mlpack.training.verify.hints import Hints
+from mlpack.training.verify.probes import ProbeSequence
+
+Change = Callable[[Tensor], Tensor]
+
+_MOST_WIDENED = 1 << 30  # weights; their copy in float32 takes 4 GiB
+_MOST_OUTPUTS = 2048  # of each token; a large vocabulary's logits are thinned to so many
+_WOKEN_SCALE = 0.02  # the usual deviation of fresh weights
+
+
+class Disproof(Exception):
+    """Why this model does not compute the same on these batches. The text is a whole clause."""
+
+
+class Runner:
+    """Gives a model's outputs for each token, as one tensor of shape (rows, tokens, outputs)."""
+
+    def __init__(self, model: nn.Module) -> None:
+        if not isinstance(model, nn.Module):
+            raise MlpackError(f"the `model` is a {type(model).__name__}", "Give a PyTorch module.")
+        # A forward pass through these would wait for the other ranks, or compile.
+        while isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
+            model = model.module
+        self.model: nn.Module = getattr(model, "_orig_mod", model)
+        self.name = type(self.model).__name__
+        self.hints = Hints(self.model)
+        self._embedding = _token_embedding(self.model)
+        weight = next(self._embedding.parameters())
+        self.dtype = weight.dtype
+        self._device = weight.device
+        self._stand_ins: dict[str, Tensor] = {}  # for some of the weights
+        self._is_widened = False
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Without dropout, and with the modes and the random states put back afterwards."""
+        modes = [(module, module.training) for module in self.model.modules()]
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        gpus = [self._device] if self._device.type == "cuda" else []
+        try:
+            self.model.eval()
+            with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.no_grad():
+                self._stand_ins = _woken_weights(self.model)
+                yield
+        finally:
+            self._stand_ins = {}
+            self.model.train(modes[0][1])  # for any module that a forward pass has made
+            for module, was_training in modes:
+                module.training = was_training
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+    @contextmanager
+    def widened(self) -> Iterator[None]:
+        """On a copy of the weights in float32, where one fits: half precision hides much."""
+        weights = dict(self.model.named_parameters())
+        are_plain = all(map(_is_plain, weights.values()))
+        fits = sum(each.numel() for each in weights.values()) <= _MOST_WIDENED
+        before = self._stand_ins
+        self._is_widened = are_plain and fits and not self.hints.needs_half_precision
+        if self._is_widened:
+            halves = {name: each for name, each in (weights | before).items() if _is_half(each)}
+            self._stand_ins = before | {
+                name: each.detach().float() for name, each in halves.items()
+            }
+        try:
+            yield
+        finally:
+            self._stand_ins = before
+            self._is_widened = False
+
+    @property
+    def takes_segments(self) -> bool:
+        """GPT-2 has no setting for them, and adds them to its embeddings all the same."""
+        model: Any = self.model
+        unadapted = model.get_base_model() if hasattr(model, "get_base_model") else model
+        is_named = "token_type_ids" in inspect.signature(unadapted.forward).parameters
+        return is_named or self.hints.has_segments
+
+    def accepted(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that the model has a parameter for."""
+        parameters = inspect.signature(self.model.forward).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        return {name: value for name, value in inputs.items() if takes_any or name in parameters}
+
+    def call(self, inputs: Mapping[str, Any]) -> Any:
+        inputs = tree_map_only(Tensor, self._placed, dict(inputs))
+        try:
+            if self._stand_ins:
+                return functional_call(self.model, self._stand_ins, (), inputs)
+            return self.model(**inputs)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # a model may raise anything at inputs that it did not expect
+            raise Disproof(f"the model raises {type(error).__name__}: {brief(error)}") from error
+
+    def outputs(self, inputs: Mapping[str, Any], change: Change | None = None) -> Tensor:
+        """`change` is applied to the tokens' embeddings."""
+        shape = inputs[TOKENS].shape
+
+        def hook(module: nn.Module, arguments: Any, embeddings: Tensor) -> Tensor:
+            is_of_tokens = embeddings.shape[:-1] == shape
+            return change(embeddings) if change is not None and is_of_tokens else embeddings
+
+        with self._embedding.register_forward_hook(hook):
+            return _per_token(self.call(inputs), shape)
+
+    def inputs_alone(self, sequence: ProbeSequence) -> dict[str, Any]:
+        """What an unpacked run would give the model."""
+        columns = {TOKENS: sequence.per_token[TOKENS], "attention_mask": np.ones(len(sequence))}
+        if self.takes_segments and (segments := sequence.column(Role.SEGMENT_IDS)) is not None:
+            columns["token_type_ids"] = segments
+        positions = sequence.column(Role.POSITIONS)
+        if positions is not None and positions[0] != 0:  # from 0, they only say "the usual ones"
+            columns[POSITION_IDS] = positions
+        inputs: dict[str, Any] = {"use_cache": False}
+        for name, values in columns.items():
+            inputs[name] = torch.from_numpy(values.astype(np.int64))[None]
+        return self.accepted(inputs)
+
+    def is_causal(self, sequence: ProbeSequence) -> bool:
+        """Whether the first token's output is independent of the later tokens."""
+        with torch.enable_grad():
+            outputs, embeddings = self.traced(self.inputs_alone(sequence))
+            return not influence(outputs[0, :1], embeddings)[0, 1:].any()
+
+    def shifts_labels(self, sequence: ProbeSequence) -> bool | None:
+        """Whether the model's loss passes over a row's first label. None if it has no loss."""
+        inputs = self.inputs_alone(sequence)
+        labels = torch.full_like(inputs[TOKENS], IGNORED_LABEL)
+        labels[0, 0] = 0
+        try:
+            loss = getattr(self.call({**inputs, "labels": labels}), "loss", None)
+        except Disproof:
+            return None
+        return None if loss is None else not bool(loss.sum() > 0)
+
+    def traced(self, inputs: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        """The outputs, and the embeddings to take their gradient by. Frozen weights will do."""
+        leaves = []
+
+        def detach(embeddings: Tensor) -> Tensor:
+            leaves.append(embeddings.detach().requires_grad_())
+            return leaves[-1].clone()  # some models go on in place
+
+        outputs = self.outputs(inputs, detach)
+        if not leaves or not outputs.requires_grad:
+            raise Disproof("no gradient reaches the token embeddings, so nothing can be shown")
+        return outputs, leaves[0]
+
+    def _placed(self, tensor: Tensor) -> Tensor:
+        tensor = tensor.to(self._device)
+        return tensor.float() if self._is_widened and _is_half(tensor) else tensor
+
+
+def influence(outputs: Tensor, embeddings: Tensor) -> Tensor:
+    """For each token, the size of its gradient on a random mix of `outputs`."""
+    mix = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0)).to(outputs)
+    try:
+        (gradient,) = torch.autograd.grad(outputs, embeddings, mix, retain_graph=True)
+    except RuntimeError as error:
+        raise Disproof(f"the model's backward pass raises RuntimeError: {brief(error)}") from error
+    return gradient.float().abs().amax(-1)
+
+
+def _woken_weights(model: nn.Module) -> dict[str, Tensor]:
+    """An adapter or a gate that starts at zero hides its branch, until training moves it."""
+    generator = torch.Generator().manual_seed(0)
+    return {
+        name: (_WOKEN_SCALE * torch.randn(each.shape, generator=generator)).to(each)
+        for name, each in model.named_parameters()
+        if _is_plain(each) and each.requires_grad and each.numel() and not each.any()
+    }
+
+
+def _is_plain(weight: Tensor) -> bool:
+    """As opposed to sharded, quantised or offloaded."""
+    return type(weight) is nn.Parameter and not weight.is_meta
+
+
+def _is_half(tensor: Tensor) -> bool:
+    return tensor.dtype in (torch.float16, torch.bfloat16)
+
+
+def _token_embedding(model: Any) -> nn.Module:
+    if hasattr(model, "get_input_embeddings"):
+        return model.get_input_embeddings()
+    for module in model.modules():
+        if isinstance(module, nn.Embedding):
+            return module
+    remedy = "Give it a method get_input_embeddings, as Hugging Face's models have."
+    raise MlpackError(f"{type(model).__name__} has no token embedding that can be found", remedy)
+
+
+def _per_token(output: Any, shape: torch.Size) -> Tensor:
+    """The first output that has values for each token: the logits, or the last hidden state."""
+    if isinstance(output, Mapping):
+        output = list(output.values())
+    for each in output if isinstance(output, list | tuple) else [output]:
+        if isinstance(each, Tensor) and each.is_floating_point() and each.shape[:2] == shape:
+            outputs = each.reshape(*shape, -1)
+            return outputs[..., :: 1 + outputs.shape[-1] // _MOST_OUTPUTS].contiguous()
+    raise Disproof("the model has no output for each token: it pools a row, or adds its own tokens")
