@@ -1,123 +1,135 @@
-"""Real tokens per second for a small BERT, packed beside padded; our loader beside `datasets`."""
+"""Real tokens per second and peak memory: padded, grouped by length, TRL's packing, and mlpack.
 
-import sys
+The data is generated. With a GPU, the models are larger, and run in bf16.
+"""
+
+import argparse
+import json
 import tempfile
-import time
-from pathlib import Path
 
 import datasets
+import numpy as np
 import torch
-from measure import ROOT, best_seconds, header, row
-from torch.utils.data import DataLoader
+import transformers
+import trl
+from measure import header, row
+from timed_training import LLAMA, ON_GPU, PAD, measured, report_speed, settings, tokenizer
+from transformers import DataCollatorForSeq2Seq, Trainer, TrainingArguments
 
 import mlpack
-from mlpack.torch import (
-    BertCollator,
-    BertPreTrainingLoss,
-    FlatCollator,
-    PackedDataset,
-    PackLoader,
-    PackSampler,
-)
+from mlpack.formats.containers.generated import wikipedia_lengths
 
-ROWS_PER_STEP = 8
-PACKS_PER_FETCH = 48
-
-
-def stock_loss(model, batch):
-    """As transformers computes it: the vocabulary's logits at every position."""
-    names = ("input_ids", "token_type_ids", "position_ids", "attention_mask", "labels")
-    inputs = {name: batch[name] for name in names}
-    return model.model(**inputs, next_sentence_label=batch["next_sentence_labels"][:, 0]).loss
-
-
-def example_loss(model, batch):
-    """As the example computes it: logits only at masked tokens, so the cost follows real tokens."""
-    return model(batch).loss
+SEQUENCES = 2000
+STEPS = 20 if ON_GPU else 4
+MAX_LENGTH = {"Llama": 4096, "BERT": 512}
+PACKS = {"Llama": 4, "BERT": 64} if ON_GPU else {"Llama": 2, "BERT": 16}
+BERT = {"num_hidden_layers": 2}
+LARGE_BERT = {
+    "hidden_size": 1024,
+    "intermediate_size": 4096,
+    "num_hidden_layers": 24,
+    "num_attention_heads": 16,
+}
+PADDED = "Padded"
+GROUPED = "Grouped by length"
+TRL = "TRL's packing"
+OURS = "mlpack, Trainer"
+OURS_IN_TRL = "mlpack, SFTTrainer"
 
 
-def example_model(**sizes):
-    sys.path.append(str(ROOT / "examples"))
-    from bert_pretraining import tiny_bert
+def generated(family):
+    """Chats of 720 tokens on average, of which 70% are trained on, or BERT's masked examples."""
+    rng = np.random.default_rng(0)
+    if family == "Llama":
+        lengths = rng.lognormal(6.3, 0.75, SEQUENCES).astype(int).clip(16, MAX_LENGTH[family])
+    else:
+        lengths = wikipedia_lengths(SEQUENCES, rng)
+    tokens = [rng.integers(PAD + 1, 30_000, length) for length in lengths]
 
-    return BertPreTrainingLoss(tiny_bert(**sizes))
+    def is_trained(length):
+        return np.arange(length) >= 0.3 * length if family == "Llama" else rng.random(length) < 0.15
 
-
-def packed_batches(dataset):
-    return iter(PackLoader(PackSampler(dataset, ROWS_PER_STEP, seed=0), BertCollator()))
-
-
-def padded_batches(dataset):
-    """With the usual mask of one value per token."""
-    for batch in packed_batches(dataset):
-        yield batch | {"attention_mask": (batch["sequence_numbers"] > 0).long()}
-
-
-def tokens_per_step(dataset):
-    """Over the whole data set, since a few batches would be a noisy sample of its lengths."""
-    return ROWS_PER_STEP * int(dataset.stored_lengths().sum()) / len(dataset)
+    labels = [np.where(is_trained(len(own)), own, -100) for own in tokens]
+    return datasets.Dataset.from_dict({"input_ids": tokens, "labels": labels})
 
 
-def compare_training(name, packed, padded, *, model, loss, steps):
-    optimizer = torch.optim.AdamW(model.parameters())
-
-    def timed_step(batches):
-        started = time.perf_counter()
-        loss(model, next(batches)).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return time.perf_counter() - started
-
-    our_batches = packed_batches(packed)
-    their_batches = padded_batches(padded)
-    timed_step(our_batches)  # to warm up
-    timed_step(their_batches)
-    our_seconds = 0.0
-    their_seconds = 0.0
-    for _ in range(steps):  # the two take turns, so that a busy moment slows both
-        our_seconds += timed_step(our_batches)
-        their_seconds += timed_step(their_batches)
-    ours = steps * tokens_per_step(packed) / our_seconds
-    theirs = steps * tokens_per_step(padded) / their_seconds
-    row(f"BERT, real tokens/s beside padded: {name}", round(ours), round(theirs), ours / theirs)
+def new_model(family, attention):
+    torch.manual_seed(0)
+    if family == "Llama":
+        config = transformers.LlamaConfig(**LLAMA)
+        return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+    return transformers.BertForMaskedLM(transformers.BertConfig(**LARGE_BERT if ON_GPU else BERT))
 
 
-def compare_loaders(packed, folder):
+class OnTypicalBatches(Trainer):
+    """A few batches stand for the epoch: those at even quantiles of the padded size."""
+
+    def get_train_dataloader(self):
+        batches = sorted(super().get_train_dataloader(), key=lambda each: each["input_ids"].numel())
+        places = ((np.arange(STEPS) + 0.5) / STEPS * len(batches)).astype(int)
+        return [batches[place] for place in (places[0], *places)]
+
+
+def new_trainer(family, way, packs, options, folder):
+    data = generated(family)
+    packed = mlpack.pack_dataset(data, MAX_LENGTH[family], seed=0)
+    model = new_model(family, options.peer_attention if way == TRL else "sdpa")
+    steps = max(STEPS * PACKS[family] // packs, 2)  # about as many tokens for any size of batch
+    shared = settings(folder, steps, packs)
+    shared |= {"torch_compile": options.compile, "use_liger_kernel": options.liger}
+    if way == OURS:
+        trainer = Trainer(model, TrainingArguments(**shared), train_dataset=packed)
+        return mlpack.hf.attach(trainer, seed=0)
+    if way == OURS_IN_TRL:
+        args = trl.SFTConfig(**shared, max_length=None)
+        trainer = trl.SFTTrainer(model, args, train_dataset=packed, processing_class=tokenizer())
+        return mlpack.hf.attach(trainer, seed=0)
+    if way == TRL:
+        args = trl.SFTConfig(**shared, packing=True, max_length=MAX_LENGTH[family])
+        return trl.SFTTrainer(model, args, train_dataset=data, processing_class=tokenizer())
+    shared["per_device_train_batch_size"] = round(packs * len(data) / len(packed))
+    shared["train_sampling_strategy"] = "group_by_length" if way == GROUPED else "random"
+    collator = DataCollatorForSeq2Seq(tokenizer())
+    return OnTypicalBatches(model, TrainingArguments(**shared), collator, data)
+
+
+def compare(family, ways, rounds):
+    results = measured(__file__, [(family, way, PACKS[family]) for way in ways], rounds)
+    ours, _ = results[family, OURS, PACKS[family]]
+    header(
+        f"{family}, {PACKS[family]} packs", "Real tokens/s", "Peak GB", "mlpack's Trainer, times"
+    )
+    for (_, way, _), (speed, peak) in results.items():
+        row(way, round(speed), peak, ours / speed)
+
+
+def compare_batch_sizes(rounds):
+    results = measured(__file__, [("Llama", OURS, packs) for packs in (1, 8)], rounds)
+    one, _ = results["Llama", OURS, 1]
+    header("Llama, packs in a batch", "Real tokens/s", "Peak GB", "Times one pack's speed")
+    for (_, _, packs), (speed, peak) in results.items():
+        row(packs, round(speed), peak, speed / one)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--compile", action="store_true", help="torch.compile, for all")
+    parser.add_argument("--liger", action="store_true", help="Liger's kernels, for all")
+    parser.add_argument(
+        "--peer-attention", default="sdpa", help="such as flash_attention_2, for TRL"
+    )
+    parser.add_argument("--case", type=json.loads, help=argparse.SUPPRESS)
+    options = parser.parse_args()
     datasets.disable_progress_bars()
-    files = f"{folder}/packed/*.parquet"
-    peer = datasets.load_dataset("parquet", data_files=files, split="train", cache_dir=folder)
-    sampler = PackSampler(packed, PACKS_PER_FETCH, seed=0)
-    # The last batch is filled up with empty packs, which `datasets` does not know.
-    batches = [[pack for pack in batch if pack >= 0] for batch in sampler]
-
-    def packs_per_second(dataset, collate):
-        loader = DataLoader(dataset, batch_sampler=batches, collate_fn=collate)
-        return len(packed) / best_seconds(lambda: sum(1 for _ in loader), times=2)
-
-    collators = {"fetched": lambda rows: rows, "fetched and collated": FlatCollator()}
-    for name, collate in collators.items():
-        ours = packs_per_second(packed, collate)
-        theirs = packs_per_second(peer.with_format("numpy"), collate)
-        row(f"Packs/s {name}: beside `datasets`", round(ours), round(theirs), ours / theirs)
-
-
-def main(folder):
-    ratio = mlpack.pack("wiki_512", folder / "packed", seed=0).ratio
-    mlpack.pack("wiki_512", folder / "padded", seed=0, algorithm="lpfhp", max_per_pack=1)
-    packed = PackedDataset(folder / "packed", cache_dir=folder)
-    padded = PackedDataset(folder / "padded", cache_dir=folder)
-
-    header(f"Generated `wiki_512`, ratio {ratio:.2f}", "Ours", "Peer", "Times faster")
-    name = "the example's size, stock loss"
-    compare_training(name, packed, padded, model=example_model(), loss=stock_loss, steps=8)
-    name = "the example's size, logits at masked tokens"
-    compare_training(name, packed, padded, model=example_model(), loss=example_loss, steps=16)
-    name = "4 layers of 256, logits at masked tokens"
-    larger = example_model(hidden=256, layers=4)
-    compare_training(name, packed, padded, model=larger, loss=example_loss, steps=8)
-    compare_loaders(packed, folder)
+    if options.case:
+        with tempfile.TemporaryDirectory() as folder:
+            report_speed(new_trainer(*options.case, options, folder))
+        return
+    compare("Llama", [PADDED, GROUPED, TRL, OURS, OURS_IN_TRL], options.rounds)
+    compare_batch_sizes(options.rounds)
+    compare("BERT", [PADDED, GROUPED, OURS], options.rounds)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    main()

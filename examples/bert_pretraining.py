@@ -19,12 +19,12 @@ from transformers import BertConfig, BertForPreTraining
 
 import mlpack
 from mlpack.torch import (
-    BertCollator,
     BertPreTrainingLoss,
     OnlinePackSampler,
     PackedDataset,
     PackLoader,
     PackSampler,
+    collator_for,
     step_counts,
 )
 
@@ -96,8 +96,9 @@ def train(options):
     dataset = PackedDataset(options.packed)
     sampler_class = OnlinePackSampler if options.online else PackSampler
     sampler = sampler_class(dataset, packs_per_batch=2, accumulation=2)
-    loader = PackLoader(sampler, BertCollator(dataset.max_length or 512), trace=options.run)
-    model = torch.nn.parallel.DistributedDataParallel(BertPreTrainingLoss(tiny_bert()))
+    bert = mlpack.hf.unpad(tiny_bert())
+    loader = PackLoader(sampler, collator_for(bert, dataset), trace=options.run)
+    model = torch.nn.parallel.DistributedDataParallel(BertPreTrainingLoss(bert))
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE)
 
     path = options.run / "_checkpoint.pt"  # `mlpack check` passes over names that start with _

@@ -8,16 +8,17 @@ or --resume_from_checkpoint. It also runs under torchrun.
 """
 
 from transformers import HfArgumentParser
-from trl import SFTConfig, SFTTrainer
+from trl import SFTConfig
 
-import mlpack.torch
+import mlpack
 
 
 def fine_tune(model, chats, args):
     with args.main_process_first():  # the other ranks, and later runs, find the work done
         mlpack.prepare("chat", chats, "tokens", tokenizer=model)
         mlpack.pack("tokens", "packed", max_length=args.max_length)
-    trainer = SFTTrainer(model, args, train_dataset=mlpack.torch.PackedDataset("packed"))
+    packs = mlpack.torch.PackedDataset("packed")
+    trainer = mlpack.hf.SFTTrainer(model, args, train_dataset=packs)
     mlpack.hf.attach(trainer, trace=args.output_dir).train(args.resume_from_checkpoint)
 
 

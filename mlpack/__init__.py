@@ -80,8 +80,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "hf":  # it needs an extra, so `import *` must not load it
-        return import_module("mlpack.hf")
+    if name in ("hf", "torch"):  # each needs an extra, so `import *` must not load it
+        return import_module(f"mlpack.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'mlpack' has no attribute {name!r}")
     return getattr(import_module(f"mlpack.{_HOMES[name]}"), name)

@@ -17,7 +17,6 @@ try:
     from mlpack.training.collators.collate import BertCollator, CausalCollator, FlatCollator
     from mlpack.training.collators.pack_info import PackInfo, StepCounts, step_counts
     from mlpack.training.data.dataset import PackedDataset
-    from mlpack.training.hf.sft_constructor import admit_packed_datasets
     from mlpack.training.loading.loader import PackLoader
     from mlpack.training.loading.sampler import OnlinePackSampler, PackSampler
     from mlpack.training.verify.choice import collator_for
@@ -43,8 +42,6 @@ __all__ = [
     "step_counts",
     "verify",
 ]
-
-admit_packed_datasets()
 
 _RULES = 2  # by which `pack` reads and refuses data; what older ones stored is passed over
 

@@ -14,6 +14,10 @@ from mlpack.cli.main import main
 _USERS_CACHE = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
 os.environ.setdefault("HF_HOME", os.path.join(_USERS_CACHE, "huggingface"))
 
+# Several workers with a pool of threads each would wait on each other, ten times as long.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -12,7 +12,8 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
 
 import mlpack
-from mlpack.torch import collator_for
+from mlpack.hf import unpad
+from mlpack.torch import FlatCollator, collator_for
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "models.md"
 MARKER = "<!-- tests/model_families.py writes the rest of this page. -->\n"
@@ -150,8 +151,25 @@ def outcome(family, attention):
     return f"equal: `{type(collator).__name__}({', '.join(options)})`"
 
 
+def takes_fast_path(family, attention):
+    """Whether `unpad` accepts it. Then its flat rows must be equal by our own comparison too."""
+    model = tiny(family, attention)
+    try:
+        unpad(model)
+    except mlpack.MlpackError:
+        return False
+    packs = generated_packs(labels=lambda tokens: tokens)
+    collator = collator_for(model, packs)
+    assert isinstance(collator, FlatCollator), (family, attention)
+    assert largest_difference(model, collator, packs[:8]) < 2e-6, (family, attention)
+    return True
+
+
 def table_row(family):
-    return f"| `{family}` | {outcome(family, 'eager')} | {outcome(family, 'sdpa')} |"
+    cells = {attention: outcome(family, attention) for attention in ("eager", "sdpa")}
+    offered = [attention for attention, cell in cells.items() if cell != "no such attention"]
+    (is_fast,) = {takes_fast_path(family, attention) for attention in offered}
+    return f"| `{family}` | {'yes' if is_fast else 'no'} | {cells['eager']} | {cells['sdpa']} |"
 
 
 def table_heading():
@@ -159,7 +177,12 @@ def table_heading():
 
 
 if __name__ == "__main__":
-    lines = [table_heading(), "", "| Family | Eager attention | SDPA |", "|---|---|---|"]
+    lines = [
+        table_heading(),
+        "",
+        "| Family | Fast path | Eager attention | SDPA |",
+        "|---|---|---|---|",
+    ]
     lines += [table_row(family) for family in sorted(FAMILIES)]
     introduction = PAGE.read_text().partition(MARKER)[0]
     PAGE.write_text(introduction + MARKER + "\n" + "\n".join(lines) + "\n")

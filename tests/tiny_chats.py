@@ -41,10 +41,10 @@ def tiny_model(**options):
     return LlamaForCausalLM(LlamaConfig(**SIZES | options))
 
 
-def seeded_model(kind="llama", dropout=0.0):
+def seeded_model(kind="llama", dropout=0.0, initializer_range=0.2):
     """Its weights are large enough for attention across sequences to show."""
     torch.manual_seed(0)
     if kind == "llama":
-        return tiny_model(initializer_range=0.2, attention_dropout=dropout)
+        return tiny_model(initializer_range=initializer_range, attention_dropout=dropout)
     dropouts = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
-    return BertForMaskedLM(BertConfig(**SIZES, initializer_range=0.2, **dropouts))
+    return BertForMaskedLM(BertConfig(**SIZES, initializer_range=initializer_range, **dropouts))

@@ -24,9 +24,11 @@ from mlpack.places import local_path, locate, printable_name
 from mlpack.preparation.preparer import Remark
 from mlpack.results import PrepareSummary
 from mlpack.seeds import require_seed
-from mlpack.sources.manifest import MANIFEST, TokenizerRecord
+from mlpack.sources.manifest import MANIFEST, TokenizerRecord, vocabulary_sha256
 from mlpack.sources.prepared import PreparedManifest
 from mlpack.sources.raw_source import find_raw_source
+
+_TOKENIZER_KEYS = ("name", "sha256", "vocabulary_sha256")
 
 
 def prepare(
@@ -89,7 +91,11 @@ def prepare(
         name = printable_name(tokenizer)
         loaded = fitted_tokenizer(load_tokenizer(tokenizer, chat_template), kind, name)
         record = TokenizerRecord(
-            name=name, sha256=loaded.sha256(), vocabulary_sha256=loaded.vocabulary_sha256()
+            name=name,
+            sha256=loaded.sha256(),
+            vocabulary_sha256=vocabulary_sha256(loaded.vocabulary()),
+            vocabulary_size=max(loaded.vocabulary().values()) + 1,
+            chat_template=loaded.chat_templates["default"] if kind == PrepareKind.CHAT else None,
         )
         request = resume.Request(
             options=replace(options, tokenizer=f"sha256:{record.sha256}"),
@@ -128,7 +134,7 @@ def _summarise(manifest: PreparedManifest, output: Path, *, already_done: bool) 
         without_answer=sum(manifest.remarks.get(remark, 0) for remark in unanswered),
         dropped_empty=manifest.remarks.get(Remark.EMPTY, 0),
         seed=manifest.seed if manifest.kind == PrepareKind.BERT else None,
-        tokenizer=asdict(manifest.tokenizer),
+        tokenizer={key: getattr(manifest.tokenizer, key) for key in _TOKENIZER_KEYS},
         example=[asdict(stretch) for stretch in manifest.example],
         files_read=[asdict(file) for file in manifest.files_read],
         passed_over=list(manifest.passed_over),

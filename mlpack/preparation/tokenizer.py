@@ -48,10 +48,7 @@ class Tokenizer:
         return cls(**orjson.loads(content))
 
     def sha256(self) -> str:
-        return _digest(vars(self))
-
-    def vocabulary_sha256(self) -> str:
-        return _digest(self.vocabulary())
+        return hashlib.sha256(orjson.dumps(vars(self), option=orjson.OPT_SORT_KEYS)).hexdigest()
 
     def vocabulary(self) -> dict[str, int]:
         listed = self.definition["model"]["vocab"]
@@ -79,7 +76,3 @@ class Tokenizer:
             )
         backend.encode_special_tokens = self.splits_special_tokens
         return backend
-
-
-def _digest(content: Any) -> str:
-    return hashlib.sha256(orjson.dumps(content, option=orjson.OPT_SORT_KEYS)).hexdigest()

@@ -42,12 +42,14 @@ def read_rows(table: Table, tokens: str) -> Iterator[StoredRows]:
         yield inspect_unpacked(batch, tokens, Origin(NAME, first_row=row, is_records=False))
 
 
-def like(original: Table, table: pa.Table) -> Table:
-    """`table`, as the type of `original`."""
+def like(original: Table, packs: pa.Table) -> Table:
+    """`packs`, as the type of `original`."""
     if not is_dataset(original):
-        return table
+        return packs
+    from mlpack.sources.guarded_dataset import DatasetOfPacks  # it imports `datasets`
+
     # Without a fingerprint, all the content would be hashed to make one.
-    return sys.modules["datasets"].Dataset(table, fingerprint=secrets.token_hex(8))
+    return DatasetOfPacks(packs, fingerprint=secrets.token_hex(8))
 
 
 def _is_table(data: object) -> bool:

@@ -83,6 +83,13 @@ class TokenizerRecord:
     sha256: str = stored_as("sha256", TEXT)  # of all that decides the ids, the chat template too
     # Of the tokens and their ids alone. Data sets that agree in this can be blended.
     vocabulary_sha256: str = stored_as("vocabulary_sha256", TEXT)
+    # So that a tokenizer which has gained tokens since, such as one for padding, is known again.
+    vocabulary_size: int | None = stored_as("vocabulary_size", optional(COUNT), None)
+    chat_template: str | None = stored_as("chat_template", optional(TEXT), None)  # of chats alone
+
+
+def vocabulary_sha256(vocabulary: dict[str, int]) -> str:
+    return hashlib.sha256(orjson.dumps(vocabulary, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,13 +34,17 @@ def gather(values: Sequence[int], group: dist.ProcessGroup | None) -> list[list[
     """Every rank's `values`. They travel as a tensor, so nothing is pickled."""
     if not is_distributed():
         return [list(values)]
-    device = torch.device("cpu")
-    if dist.get_backend(group) == "nccl":
-        device = torch.device("cuda", torch.cuda.current_device())
+    # Such as "cpu:gloo,cuda:nccl". The backend's own name is "undefined" if none was chosen.
+    kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+    device = "cpu" if "cpu" in kinds else kinds[0]
     own = torch.tensor(values, dtype=torch.int64, device=device)
     everyone = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
     dist.all_gather(everyone, own, group=group)
     return torch.stack(everyone).tolist()
+
+
+def wait_for_all() -> None:
+    gather([0], None)
 
 
 def from_first_rank(value: int, group: dist.ProcessGroup | None) -> int:

@@ -168,3 +168,17 @@ def test_the_flat_form_is_that_of_transformers_own_collator():
     assert set(ours) - set(theirs) == {"packing", "use_cache"}
     for name, value in theirs.items():
         torch.testing.assert_close(ours[name], value, rtol=0, atol=0)
+
+
+def test_berts_loss_on_flat_rows_is_the_unpacked_one():
+    rows = bert_rows(12, longest=20)
+    mlpack.pack(write_rows("in.parquet", rows), "packed", max_length=48, seed=0)
+    dataset = PackedDataset("packed")
+    torch.manual_seed(0)
+    model = BertPreTrainingLoss(mlpack.hf.unpad(tiny_bert(hidden=16, initializer_range=0.2))).eval()
+    collator = mlpack.torch.collator_for(model.model, dataset)
+    assert isinstance(collator, FlatCollator)
+    batches = [collator(dataset.__getitems__(range(len(dataset)))), collator([dataset[-1]])]
+    counts = BertPreTrainingLoss.step_counts(batches)
+    _, *packed_losses = map(sum, zip(*(model(batch, counts) for batch in batches), strict=True))
+    assert same(model, packed_losses, unpacked_bert_losses(model.model, rows))

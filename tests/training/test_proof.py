@@ -1,5 +1,6 @@
 """`verify` must raise where a plain comparison of logits differs, and only there."""
 
+import contextlib
 import copy
 import random
 
@@ -246,3 +247,43 @@ def test_a_collator_may_mask_tokens_at_random(packs):
 
 def test_an_encoder_on_very_short_packs():
     assert isinstance(collator_for(tiny("bert"), generated_packs(2, 4)), BertCollator)
+
+
+@pytest.mark.parametrize("rounding", ["autocast", "matmul"])
+def test_coarser_arithmetic_on_float32_weights_raises_no_false_alarm(packs, rounding, monkeypatch):
+    """The second stands for TF32: products round their inputs, and no dtype shows it."""
+    monkeypatch.setattr("mlpack.training.verify.runner._MOST_WIDENED", -1)
+    linear = torch.nn.functional.linear
+    if rounding == "matmul":
+        monkeypatch.setattr(
+            torch.nn.functional,
+            "linear",
+            lambda values, *rest: linear(values.half().float(), *rest),
+        )
+    with torch.autocast("cpu", enabled=rounding == "autocast"):
+        result = verify(tiny("llama", initializer_range=0.2), FlatCollator(), packs)
+    assert 1e-3 < result.tolerance < 0.5
+
+
+def test_autocast_inside_the_model_hides_no_fault(packs):
+    model = tiny("mistral")
+    model.forward = torch.autocast("cpu")(model.forward)  # as Accelerate does
+    assert verify(model, FlatCollator(), packs).tolerance < 1e-4
+    with pytest.raises(MlpackError, match="differ by"):
+        verify(model, CausalCollator(), packs)
+
+
+@pytest.mark.parametrize("longest", [49, 200])
+def test_no_index_past_a_table_is_ever_looked_up(longest, monkeypatch):
+    """On CUDA, that would end the process."""
+    look_up = torch.embedding
+    excesses = []
+
+    def watched(table, indices, *rest):
+        excesses.append(int(indices.max()) - len(table))
+        return look_up(table, indices, *rest)
+
+    monkeypatch.setattr(torch, "embedding", watched)
+    with contextlib.suppress(MlpackError):
+        collator_for(tiny("gpt_neo", "eager", pad_token_id=95), generated_packs(longest, 200))
+    assert max(excesses) < 0

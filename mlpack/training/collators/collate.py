@@ -20,6 +20,8 @@ from mlpack.training.collators.batch_columns import BatchColumns, refuse
 from mlpack.training.collators.pack_info import INFO
 from mlpack.training.data.pack_batch import PackBatch
 
+BOUNDARIES = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")  # of a flat batch
+
 
 @dataclass(frozen=True)
 class BertCollator:

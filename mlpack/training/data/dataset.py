@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError
 from mlpack.files import PathLike, explaining_os_errors
 from mlpack.sequences.targets import target_columns
 from mlpack.sources.blend import as_paths, open_sets
+from mlpack.sources.loader_guard import refuse_padding_collators
+from mlpack.sources.manifest import TokenizerRecord
 from mlpack.training.data.blended_sets import BlendedSets
 from mlpack.training.data.cache import cache_root
 from mlpack.training.data.pack_batch import EMPTY, Joined, PackBatch
@@ -81,6 +83,20 @@ class PackedDataset(Dataset):
         """Each sequence's sample id, in stored order."""
         return _joined([each.ids for each in self._sets])
 
+    def source_order(self) -> Array:
+        """The stored places of the sequences, in the order that they had before packing."""
+        orders = []
+        for first, each in zip(
+            offsets_from(np.array(self.sequences_by_set)), self._sets, strict=False
+        ):
+            keys = [each.ids] if each.piece_offsets is None else [each.piece_offsets, each.ids]
+            orders.append(first + np.lexsort(keys))
+        return _joined(orders)
+
+    def tokenizers(self) -> list[TokenizerRecord]:
+        """What `prepare` recorded, for each set that came from it."""
+        return [each.tokenizer for each in self._sets if each.tokenizer is not None]
+
     def lengths_in(self, indices: Sequence[Any]) -> Joined:
         """The lengths of these packs' sequences, and each pack's offset among them."""
         return self._stored.lengths_in(indices)
@@ -93,6 +109,7 @@ class PackedDataset(Dataset):
 
     def __getitems__(self, indices: Sequence[Any]) -> PackBatch:
         """DataLoader calls this with a whole batch."""
+        refuse_padding_collators(of=("transformers", "trl"))  # TRL's would pass the loss masks over
         are_stored = len(indices) > 0 and not isinstance(indices[0], OnlinePack)
         if are_stored and not EMPTY <= min(indices) <= max(indices) < len(self):
             raise IndexError(f"packs are numbered from 0 to {len(self) - 1}")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from mlpack.arrays import Array, offsets_from, ranges, row_sums
 from mlpack.errors import MlpackError
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import PACK, SAMPLE_IDS, SEQ_LENGTHS, TOKENS, is_served
+from mlpack.sequences.layout import PACK, PIECE_OFFSETS, SAMPLE_IDS, SEQ_LENGTHS, TOKENS, is_served
 from mlpack.training.data.dataset import PackedDataset
 from mlpack.training.data.pack_batch import EMPTY, Joined, PackBatch
 from mlpack.training.data.served import as_numbers, as_objects
@@ -35,6 +35,8 @@ class MemoryPacks(PackedDataset):
 class _MemorySet:
     """Does what `StoredSet` does."""
 
+    tokenizer = None
+
     def __init__(self, rows: Any, name: str) -> None:
         if rows.format["type"] == "custom":
             cause = "it has a transform, which changes its rows only as each is read"
@@ -49,6 +51,7 @@ class _MemorySet:
         self.lengths = index[SEQ_LENGTHS].values
         self._offsets = index[SEQ_LENGTHS].offsets
         self.ids = index[SAMPLE_IDS].values if SAMPLE_IDS in index else np.arange(len(self.lengths))
+        self.piece_offsets = index[PIECE_OFFSETS].values if PIECE_OFFSETS in index else None
         self.pack_lengths = np.diff(index[TOKENS].offsets)
         _require_whole(self.pack_lengths, row_sums(self.lengths, self._offsets), name)
         self.checksum = zlib.crc32(np.concatenate([self._offsets, self.ids, self.lengths]).data)
@@ -82,7 +85,8 @@ class _MemorySet:
 
 def _read_index(rows: Any) -> dict[str, Joined]:
     """The lengths and the ids. Of the tokens, only the offsets."""
-    names = [name for name in (SEQ_LENGTHS, SAMPLE_IDS, TOKENS) if name in rows.column_names]
+    wanted = (SEQ_LENGTHS, SAMPLE_IDS, PIECE_OFFSETS, TOKENS)
+    names = [name for name in wanted if name in rows.column_names]
     values: dict[str, list[Array]] = {name: [np.zeros(0, np.int64)] for name in names}
     sizes: dict[str, list[Array]] = {name: [] for name in names}
     for table in rows.select_columns(names).iter(_ROWS_AT_ONCE):

@@ -50,6 +50,7 @@ class StoredSet:
         self.name = data.name
         self.layout = data.layout
         self.has_pieces = data.has_pieces
+        self.tokenizer = data.manifest.tokenizer if data.manifest else None
         self.max_length: int | None = None
         self.max_per_pack: int | None = None
         if data.manifest is not None:
@@ -65,6 +66,10 @@ class StoredSet:
     @property
     def ids(self) -> Array:
         return self._arrays[SAMPLE_IDS]
+
+    @property
+    def piece_offsets(self) -> Array | None:
+        return self._arrays.get(PIECE_OFFSETS)
 
     @property
     def lengths(self) -> Array:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
-from transformers import Trainer
+from transformers import DataCollatorWithPadding, Trainer, default_data_collator
 
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import TOKENS, Role
 from mlpack.training.data.dataset import PackedDataset
 from mlpack.training.data.memory_packs import MemoryPacks
-from mlpack.training.hf.sft_constructor import is_sft_trainer
+from mlpack.training.hf import private
 
 _ORDERS = "would change the order, which mlpack draws"
 _DEALS = "would deal the batches to the ranks a second time"
@@ -35,7 +36,13 @@ _SFT_SETTINGS = (
     ("shuffle_dataset", False, _ORDERS),
 )
 _PAIR_LABELS = ("next_sentence_label", "sentence_order_label")
-_REPLACED_METHODS = ("get_train_dataloader", "_get_train_sampler", "get_batch_samples")
+_REPLACED_METHODS = ("get_train_dataloader", "get_batch_samples")
+_SFT_MODULE = "trl.trainer.sft_trainer"
+
+
+def is_sft_trainer(trainer: object) -> bool:
+    """Whoever has one has imported TRL, which is slow to load and may be absent."""
+    return _SFT_MODULE in sys.modules and isinstance(trainer, sys.modules[_SFT_MODULE].SFTTrainer)
 
 
 def require_no_conflicts(trainer: Trainer) -> None:
@@ -48,6 +55,9 @@ def require_no_conflicts(trainer: Trainer) -> None:
     if conflicts:
         causes, remedies = zip(*conflicts, strict=True)
         raise MlpackError("; ".join(causes), f"Set {', '.join(remedies)}.")
+    if "compute_loss" in vars(trainer):
+        cause = "`compute_loss` is set on the trainer itself, where it cannot be verified"
+        raise MlpackError(cause, "Override it in a subclass.")
     if trainer.args.n_gpu > 1:
         cause = "one process has several GPUs, and DataParallel would cut the batches apart"
         raise MlpackError(cause, "Start a process for each GPU with torchrun.")
@@ -57,10 +67,30 @@ def require_no_conflicts(trainer: Trainer) -> None:
 
 
 def require_usual_loading(trainer: Trainer) -> None:
-    for name in _REPLACED_METHODS:
+    for name in (*_REPLACED_METHODS, private.SAMPLER_METHOD):
         if getattr(type(trainer), name) is not getattr(Trainer, name):
             cause = f"{type(trainer).__name__} has its own `{name}`, which would not be called"
             raise MlpackError(cause, "Remove it, or use a PackLoader in your own loop.")
+
+
+def own_collator(given: Any, options: dict[str, Any]) -> Any:
+    """The user's, which must be one of mlpack's. None for those that the trainers make, to pad."""
+    kind = type(given)
+    is_sft_default = (kind.__module__, kind.__name__) == (
+        _SFT_MODULE,
+        "DataCollatorForLanguageModeling",
+    )
+    if given is default_data_collator or kind is DataCollatorWithPadding or is_sft_default:
+        return None
+    name = getattr(given, "__name__", kind.__name__)
+    if not any(base.__module__.startswith("mlpack.") for base in kind.__mro__):
+        cause = f"`data_collator` is {name}, which does not keep a pack's sequences apart"
+        remedy = "Leave it out, or give one of mlpack's collators or a subclass of one."
+        raise MlpackError(cause, remedy)
+    if options:
+        cause = f"the trainer has its own {name}, so `{next(iter(options))}` would have no effect"
+        raise MlpackError(cause, "Pass that option to the collator.")
+    return given
 
 
 def require_loss_per_token(trainer: Trainer) -> None:

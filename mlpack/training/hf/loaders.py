@@ -11,13 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 from transformers import TrainingArguments
 from transformers.trainer_utils import seed_worker
 
-from mlpack.arrays import ceil_div
-from mlpack.training.data.dataset import PackedDataset
-from mlpack.training.data.pack_batch import EMPTY
+from mlpack.arrays import offsets_from, row_sums
 from mlpack.training.loading.sampler import PackSampler
 
 
@@ -28,9 +26,17 @@ class StepSampler(PackSampler):
     trainer's count of epochs is never asked for.
     """
 
+    is_seed_drawn = False
+
     @property
     def sequences_per_epoch(self) -> float:
         return self._packs_in(0) * self.ratio
+
+    @property
+    def tokens_per_pack(self) -> float:
+        packs = np.array(self.dataset.packs_by_set)
+        tokens = row_sums(self.dataset.stored_pack_lengths(), offsets_from(packs))
+        return float((tokens / packs) @ self._stored.shares)
 
     def steps_for(self, epochs: float) -> int:
         whole, part = divmod(epochs, 1)
@@ -69,28 +75,31 @@ class TrainingBatches:
         return islice(self._sampler.batches_from(self._steps_done()), len(self))
 
 
-def evaluation_batches(packs: int, args: TrainingArguments) -> list[list[int]]:
-    """Each pack once. Empty rows, and not repeats, give every rank as many batches."""
-    size = args.eval_batch_size
-    batches = ceil_div(packs, size * args.world_size)
-    places = np.arange(batches * args.world_size * size).reshape(batches, args.world_size, size)
-    return np.where(places < packs, places, EMPTY)[:, args.process_index].tolist()
+class TrainerLoader(DataLoader):
+    """Asks for its collator as each pass begins, since the model is not ready before."""
 
+    def __init__(
+        self,
+        items: Dataset,
+        batches: Iterable[list],
+        verified_collator: Callable[[], Any],
+        args: TrainingArguments,
+    ) -> None:
+        workers = args.dataloader_num_workers
+        super().__init__(
+            items,
+            batch_sampler=batches,
+            num_workers=workers,
+            pin_memory=args.dataloader_pin_memory,
+            persistent_workers=args.dataloader_persistent_workers,
+            prefetch_factor=args.dataloader_prefetch_factor,
+            multiprocessing_context=args.dataloader_multiprocessing_context,
+            worker_init_fn=partial(seed_worker, num_workers=workers, rank=args.process_index),
+            # Or each pass would draw from the stream of dropout, and a resumed run would differ.
+            generator=torch.Generator().manual_seed(torch.initial_seed()),
+        )
+        self._verified_collator = verified_collator
 
-def loader_of(
-    packs: PackedDataset, batches: Iterable[list], collator: Any, args: TrainingArguments
-) -> DataLoader:
-    workers = args.dataloader_num_workers
-    return DataLoader(
-        packs,
-        batch_sampler=batches,
-        collate_fn=collator,
-        num_workers=workers,
-        pin_memory=args.dataloader_pin_memory,
-        persistent_workers=args.dataloader_persistent_workers,
-        prefetch_factor=args.dataloader_prefetch_factor,
-        multiprocessing_context=args.dataloader_multiprocessing_context,
-        worker_init_fn=partial(seed_worker, num_workers=workers, rank=args.process_index),
-        # Or each pass would draw from the stream of dropout, and a resumed run would differ.
-        generator=torch.Generator().manual_seed(torch.initial_seed()),
-    )
+    def __iter__(self) -> Any:
+        self.collate_fn = self._verified_collator()
+        return super().__iter__()

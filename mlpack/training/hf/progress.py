@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback, TrainerState
 
 from mlpack.errors import MlpackError
-from mlpack.files import PathLike
+from mlpack.files import PathLike, explaining_os_errors
 from mlpack.places import local_path
-from mlpack.traces.recorded_files import rank_path
+from mlpack.traces.rank_file import RankFile
+from mlpack.traces.recorded_files import rank_path, rank_paths
 from mlpack.training.collators.pack_info import INFO, PackInfo, StepCounts, step_counts
 from mlpack.training.data.memory_packs import MemoryPacks
 from mlpack.training.hf.loaders import StepSampler
 from mlpack.training.loading.sampler_trace import SamplerTrace
+from mlpack.training.ranks import wait_for_all
 
 _KEY = "mlpack"  # among the callbacks' states, in a checkpoint's trainer_state.json
+_UNSAVED = "_no_checkpoint"  # marks the trace of a run that has neither been saved nor ended
 
 
 class Progress(TrainerCallback):
@@ -23,12 +27,17 @@ class Progress(TrainerCallback):
 
     def __init__(self, sampler: StepSampler, trace: PathLike | None) -> None:
         self.sampler = sampler
-        self.has_begun = False
+        self._has_begun = False
         self.tokens = 0  # in the whole run, on all ranks
         self._folder = None if trace is None else local_path(trace, "`trace`")
         self._trace: SamplerTrace | None = None
         self._fetched: tuple[list[PackInfo], StepCounts] | None = None
         self._unlogged: list[StepCounts] = []
+
+    def use(self, sampler: StepSampler) -> None:
+        if not self._has_begun and sampler.is_seed_drawn:
+            sampler.seed = self.sampler.seed  # a look at the loader may have shown this order
+        self.sampler = sampler
 
     def note_fetched(self, batches: list[dict[str, Any]]) -> None:
         self._fetched = [batch[INFO] for batch in batches], step_counts(batches)
@@ -47,8 +56,17 @@ class Progress(TrainerCallback):
         if self._trace is not None:
             self._trace.sync()
 
+    def keep_trace(self) -> None:
+        """From now on, a new run cannot take this one's folder."""
+        if self._folder is not None:
+            (self._folder / _UNSAVED).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if self._trace is not None:
+            self._trace.close()
+
     def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
-        self.has_begun = True
+        self._has_begun = True
         self._unlogged = []
         callbacks = _callback_states(state)
         is_resumed = state.global_step > 0 or _KEY in callbacks
@@ -60,7 +78,10 @@ class Progress(TrainerCallback):
         self.tokens = callbacks[_KEY]["tokens"] if is_resumed else 0
         callbacks[_KEY] = {"order": order, "packs": self._packs_checksum(), "tokens": self.tokens}
         self.sampler.go_to_step(state.global_step)
-        self._begin_trace(is_resumed)
+        if self._folder is not None:
+            self._begin_trace(self._folder, is_resumed)
+        if args.process_index == 0:
+            print(self._announcement(state.max_steps, is_resumed), flush=True)
 
     def on_optimizer_step(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
         assert self._fetched is not None
@@ -75,7 +96,25 @@ class Progress(TrainerCallback):
                 self._trace.record(current, info)
 
     def on_train_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
-        self.sync()
+        self.keep_trace()
+
+    def _announcement(self, steps: int, is_resumed: bool) -> str:
+        """A batch size that counts packs is easily taken for one that counts sequences."""
+        sampler = self.sampler
+        packs = round(sampler.batch_size / sampler.ratio)
+        tokens = packs * sampler.tokens_per_pack
+        size = (
+            f"mlpack: {steps:,} steps. A step holds {packs:,} packs: on average "
+            f"{sampler.batch_size:,.1f} sequences and {tokens:,.0f} tokens. "
+            "To choose the sequences, give `attach` its `sequences_per_step`."
+        )
+        seed = f"mlpack: the order's seed is {sampler.seed}."
+        if sampler.is_seed_drawn and not is_resumed:
+            seed += (
+                " It was drawn, since the trainer's `seed` has its default of 42. "
+                f"To repeat this run, set `data_seed={sampler.seed}`."
+            )
+        return f"{size}\n{seed}"
 
     def _load(self, saved: dict[str, Any] | None, step: int) -> None:
         if saved is None:
@@ -94,17 +133,33 @@ class Progress(TrainerCallback):
         packs = self.sampler.dataset
         return packs.checksum if isinstance(packs, MemoryPacks) else None
 
-    def _begin_trace(self, is_resumed: bool) -> None:
-        if self._folder is None:
-            return
-        path = rank_path(self._folder, self.sampler.rank)
+    def _begin_trace(self, folder: Path, is_resumed: bool) -> None:
+        path = rank_path(folder, self.sampler.rank)
+        if not is_resumed:
+            self._set_crashed_run_aside(folder)
         if not is_resumed and path.is_file() and path.stat().st_size:
             remedy = "Give each run its own `trace`, or pass `resume_from_checkpoint`."
             raise MlpackError("it already holds a trace", remedy, path)
-        self._trace = SamplerTrace(self._folder, self.sampler)
+        self._trace = SamplerTrace(folder, self.sampler)
         if is_resumed:
             self._trace.resume()
         self._trace.begin_pass()  # a folder that will not do is refused before the first step
+        if is_resumed:
+            self.keep_trace()
+        else:
+            wait_for_all()  # or a slower rank would take the mark for an earlier run's
+            (folder / _UNSAVED).touch()
+
+    def _set_crashed_run_aside(self, folder: Path) -> None:
+        """It died before its first checkpoint, so it can only start again."""
+        rank, ranks = self.sampler.rank, self.sampler.ranks
+        if (folder / _UNSAVED).exists():
+            for owner, path in rank_paths(folder).items():
+                if owner % ranks == rank:
+                    with explaining_os_errors(path):
+                        RankFile(path).close()  # refuses the file of a run that is still alive
+                        path.replace(path.with_name(f"_{path.name}.crashed"))
+        wait_for_all()
 
 
 def _callback_states(state: Any) -> dict[str, Any]:

@@ -58,6 +58,7 @@ class PackSampler(Sampler[list]):
         self.accumulation = accumulation
         self.balance = bool(balance)
         self.rank, self.ranks = rank_and_size(rank, ranks, group)
+        self._assumes_one_process = rank is None and not is_distributed()
         self._given_seed = seed
         self._seed_group = seed_group
         self.seed = self._choose_seed()
@@ -114,6 +115,12 @@ class PackSampler(Sampler[list]):
 
     def begin_pass(self) -> None:
         """Settle where the next pass starts. Iterating does this by itself."""
+        if self._assumes_one_process and is_distributed() and dist.get_world_size() > 1:
+            cause = "this sampler was made before the ranks met, so each would serve every pack"
+            remedy = (
+                "Make it after init_process_group or the Accelerator, or give `rank` and `ranks`."
+            )
+            raise MlpackError(cause, remedy)
         if self._is_pass_over():
             if self._moves_on:
                 self._go_to(self.epoch + 1)

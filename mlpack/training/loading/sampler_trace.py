@@ -54,6 +54,10 @@ class SamplerTrace:
         if self._recorder is not None:
             self._recorder.sync()
 
+    def close(self) -> None:
+        if self._recorder is not None:
+            self._recorder.close()
+
     def resume(self) -> None:
         """Call this once the sampler has loaded a state."""
         sampler = self._sampler

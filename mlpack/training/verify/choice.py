@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import nn
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import TOKENS, Role
 from mlpack.training.collators.collate import BertCollator, CausalCollator, FlatCollator
+from mlpack.training.verify.hints import first_position
 from mlpack.training.verify.probes import DataSample
 from mlpack.training.verify.runner import Disproof, Runner
 from mlpack.training.verify.verification import Proof, collate
@@ -40,10 +41,12 @@ def collator_for(
         )
     sample = DataSample(dataset)
     reasons: dict[str, str] = {}
+    refusals: list[MlpackError] = []
     with runner.borrowed():
         proof = Proof(runner, sample)
         first = sample.sequences[0].as_served(sample.sequences[0].per_token[TOKENS], ignore)
         flat = FlatCollator(
+            first_position=first_position(runner.model),
             pad_id=runner.hints.pad_id,
             shifted_labels=shifted_labels,
             ignore=ignore,
@@ -54,8 +57,12 @@ def collator_for(
             is_causal = runner.is_causal(first.resized(_TOKENS_FOR_DIRECTION))
         except Disproof as reason:
             raise MlpackError(f"{runner.name}: {reason}", remedy) from reason
-        kinds = _for_decoder(runner, flat) if is_causal else _for_encoder(runner, flat, sample)
-        for collator in _with_first_positions(list(kinds), runner.hints.pad_id):
+        for collator in _candidates(runner, flat, sample, is_causal=is_causal):
+            try:
+                collate(collator, sample.rows[:1])
+            except MlpackError as refusal:  # of a column, for which another may have a place
+                refusals.append(refusal)
+                continue
             try:
                 runner.call(collate(collator, proof.short.rows()))  # whole, with its labels
                 proof.run(collator)
@@ -63,17 +70,40 @@ def collator_for(
                 reasons.setdefault(type(collator).__name__, str(reason))
             else:
                 return collator
+    if refusals:
+        raise refusals[0]
+    if not reasons:
+        cause = (
+            f"{runner.name} has flash-attention, which takes no mask, and the data has no labels"
+        )
+        raise MlpackError(cause, "Store labels with the data, or choose SDPA.")
     tried = " ".join(f"With {name}, {reason.rstrip('.')}." for name, reason in reasons.items())
     if (positions := runner.hints.positions) and positions < sample.longest_pack:
         remedy += f" Or try packs of at most {positions:,} tokens, its number of positions."
     raise MlpackError(f"{runner.name} cannot be trained on packs unchanged. {tried}", remedy)
 
 
-def _for_decoder(runner: Runner, flat: FlatCollator) -> Iterator[OurCollator]:
-    """A flat row comes first: it has no padding, and variable-length kernels take it."""
-    yield flat
-    yield replace(flat, seq_idx=True)
-    yield CausalCollator(
+def _candidates(
+    runner: Runner, flat: FlatCollator, sample: DataSample, *, is_causal: bool
+) -> list[OurCollator]:
+    """The quickest comes first."""
+    if is_causal:
+        flat_rows = [flat, replace(flat, seq_idx=True)]
+        masked_rows = _causal_rows(runner, flat)
+    else:
+        # Without stored labels, a flat row's would be its tokens.
+        flat_rows = [flat] if sample.sequences[0].has_labels else []
+        masked_rows = _bidirectional_rows(runner, flat, sample)
+    if runner.hints.has_flash_attention:
+        return [*flat_rows]
+    if is_causal or runner.hints.attends_by_boundaries:
+        return [*flat_rows, *masked_rows]
+    return [*masked_rows, *flat_rows]
+
+
+def _causal_rows(runner: Runner, flat: FlatCollator) -> list[OurCollator]:
+    rows = CausalCollator(
+        first_position=flat.first_position,
         pad_id=flat.pad_id,
         mask_dtype=runner.dtype,
         shifted_labels=flat.shifted_labels,
@@ -81,25 +111,18 @@ def _for_decoder(runner: Runner, flat: FlatCollator) -> Iterator[OurCollator]:
         token_type_ids=flat.token_type_ids,
         model_shifts=flat.model_shifts,
     )
+    return [rows]
 
 
-def _for_encoder(runner: Runner, flat: FlatCollator, sample: DataSample) -> Iterator[OurCollator]:
+def _bidirectional_rows(
+    runner: Runner, flat: FlatCollator, sample: DataSample
+) -> list[OurCollator]:
     rows = BertCollator(
         max_length=sample.longest_pack,
         pad_id=flat.pad_id,
         mask_dtype=runner.dtype,
         ignore=flat.ignore,
+        first_position=flat.first_position,
     )
-    if runner.hints.sliding_window is not None:
-        yield replace(rows, window=runner.hints.sliding_window)
-    yield rows
-    # Flash-attention takes no mask. Without stored labels, a flat row's would be its tokens.
-    if sample.sequences[0].has_labels:
-        yield flat
-
-
-def _with_first_positions(collators: list[OurCollator], pad_id: int) -> Iterator[OurCollator]:
-    """RoBERTa and its kin count positions from just past the padding token."""
-    for collator in collators:
-        yield collator
-        yield replace(collator, first_position=pad_id + 1)
+    window = runner.hints.sliding_window
+    return [rows] if window is None else [replace(rows, window=window), rows]

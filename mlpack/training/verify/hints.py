@@ -5,9 +5,21 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from torch import nn
+
 _WINDOW = re.compile(r"window(_size)?$|local_attention|chunk_size|original_max_position")
 _ROW_LIMIT = re.compile(r"^(max_position_embeddings|n_positions|max_seq_len)$")
+_LONG = 301  # tokens, where the configuration names no window: past the usual hidden ones
 _LONGEST_SPAN = 1 << 14  # longer windows would make the proof cost more than a training step
+
+
+def first_position(model: nn.Module) -> int:
+    """RoBERTa and its kin keep a position for padding, and count from just past it."""
+    for name, module in model.named_modules():
+        padding = getattr(module, "padding_idx", None)
+        if "position" in name.rpartition(".")[2] and isinstance(padding, int):
+            return padding + 1
+    return 0
 
 
 class Hints:
@@ -31,8 +43,18 @@ class Hints:
         return bool(getattr(self._config, "is_encoder_decoder", False))
 
     @property
-    def needs_half_precision(self) -> bool:
-        return "flash" in str(getattr(self._config, "_attn_implementation", ""))
+    def has_flash_attention(self) -> bool:
+        """It needs half precision, and takes no mask."""
+        return "flash" in self._attention
+
+    @property
+    def attends_by_boundaries(self) -> bool:
+        """Then a flat row costs what its sequences cost."""
+        return self.has_flash_attention or self._attention.startswith("mlpack")
+
+    @property
+    def _attention(self) -> str:
+        return str(getattr(self._config, "_attn_implementation", ""))
 
     @property
     def sliding_window(self) -> int | None:
@@ -43,9 +65,12 @@ class Hints:
         """Past so many, a model fails, or scales its positions for the whole batch."""
         return min(self._spans(_ROW_LIMIT), default=None)
 
-    def windows(self) -> list[int]:
-        """Distances past which a layer may treat tokens differently."""
-        return self._spans(_WINDOW)
+    def length_past_windows(self, longest: int = _LONGEST_SPAN) -> int:
+        """Past each window that a sequence of `longest` tokens would meet."""
+        # An encoder's window reaches half its width to either side.
+        windows = [span for span in self._spans(_WINDOW) if span // 2 < longest]
+        # Half as long again, so that many tokens have keys outside the window.
+        return max([_LONG, *(span + span // 2 for span in windows)])
 
     def row_spans(self) -> list[int]:
         """Sizes that a model may count from the start of the row, and not of the sequence."""

@@ -5,24 +5,26 @@ from __future__ import annotations
 import inspect
 import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from mlpack.errors import MlpackError, brief
 from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, TOKENS, Role
+from mlpack.training.data.examples import Example
 from mlpack.training.verify.hints import Hints
-from mlpack.training.verify.probes import ProbeSequence
 
 Change = Callable[[Tensor], Tensor]
 
 _MOST_WIDENED = 1 << 30  # weights; their copy in float32 takes 4 GiB
 _MOST_OUTPUTS = 2048  # of each token; a large vocabulary's logits are thinned to so many
+_TRIAL_MATRIX = 64  # rows; smaller products may take an exact path
 _WOKEN_SCALE = 0.02  # the usual deviation of fresh weights
 
 
@@ -42,10 +44,10 @@ class Runner:
         self.model: nn.Module = getattr(model, "_orig_mod", model)
         self.name = type(self.model).__name__
         self.hints = Hints(self.model)
-        self._embedding = _token_embedding(self.model)
-        weight = next(self._embedding.parameters())
+        self.embedding = _token_embedding(self.model)
+        weight = next(self.embedding.parameters())
         self.dtype = weight.dtype
-        self._device = weight.device
+        self.device = weight.device
         self._stand_ins: dict[str, Tensor] = {}  # for some of the weights
         self._is_widened = False
 
@@ -54,13 +56,19 @@ class Runner:
         """Without dropout, and with the modes and the random states put back afterwards."""
         modes = [(module, module.training) for module in self.model.modules()]
         python_state, numpy_state = random.getstate(), np.random.get_state()
-        gpus = [self._device] if self._device.type == "cuda" else []
+        gpus = [self.device] if self.device.type == "cuda" else []
         try:
             self.model.eval()
-            with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.no_grad():
+            with (
+                torch.random.fork_rng(gpus),
+                torch.inference_mode(False),
+                torch.no_grad(),
+                torch.compiler.set_stance("force_eager"),
+            ):
                 self._stand_ins = _woken_weights(self.model)
                 yield
         finally:
+            torch.clear_autocast_cache()  # weights that were cast here would get no gradient
             self._stand_ins = {}
             self.model.train(modes[0][1])  # for any module that a forward pass has made
             for module, was_training in modes:
@@ -70,14 +78,14 @@ class Runner:
 
     @contextmanager
     def widened(self) -> Iterator[None]:
-        """On a copy of the weights in float32, where one fits: half precision hides much."""
+        """In float32 and without autocast, where a copy fits: half precision hides much."""
         weights = dict(self.model.named_parameters())
-        are_plain = all(map(_is_plain, weights.values()))
-        fits = sum(each.numel() for each in weights.values()) <= _MOST_WIDENED
         before = self._stand_ins
-        self._is_widened = are_plain and fits and not self.hints.needs_half_precision
+        halves = {name: each for name, each in (weights | before).items() if _is_half(each)}
+        are_plain = all(map(_is_plain, weights.values()))
+        fits = sum(each.numel() for each in halves.values()) <= _MOST_WIDENED
+        self._is_widened = are_plain and fits and not self.hints.has_flash_attention
         if self._is_widened:
-            halves = {name: each for name, each in (weights | before).items() if _is_half(each)}
             self._stand_ins = before | {
                 name: each.detach().float() for name, each in halves.items()
             }
@@ -102,28 +110,30 @@ class Runner:
         return {name: value for name, value in inputs.items() if takes_any or name in parameters}
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
-        inputs = tree_map_only(Tensor, self._placed, dict(inputs))
-        try:
+        inputs = self.placed(inputs)
+        with self._in_its_precision(), faults_as_disproof("the model"):
             if self._stand_ins:
                 return functional_call(self.model, self._stand_ins, (), inputs)
             return self.model(**inputs)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:  # a model may raise anything at inputs that it did not expect
-            raise Disproof(f"the model raises {type(error).__name__}: {brief(error)}") from error
+
+    def placed(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return tree_map_only(Tensor, self._placed, dict(inputs))
 
     def outputs(self, inputs: Mapping[str, Any], change: Change | None = None) -> Tensor:
         """`change` is applied to the tokens' embeddings."""
         shape = inputs[TOKENS].shape
+        with self.changing_embeddings(shape, change or (lambda embeddings: embeddings)):
+            return per_token(self.call(inputs), shape)
+
+    def changing_embeddings(self, shape: torch.Size, change: Change) -> Any:
+        """A context. Some models embed other things by the same table, which `shape` leaves out."""
 
         def hook(module: nn.Module, arguments: Any, embeddings: Tensor) -> Tensor:
-            is_of_tokens = embeddings.shape[:-1] == shape
-            return change(embeddings) if change is not None and is_of_tokens else embeddings
+            return change(embeddings) if embeddings.shape[:-1] == shape else embeddings
 
-        with self._embedding.register_forward_hook(hook):
-            return _per_token(self.call(inputs), shape)
+        return self.embedding.register_forward_hook(hook)
 
-    def inputs_alone(self, sequence: ProbeSequence) -> dict[str, Any]:
+    def inputs_alone(self, sequence: Example) -> dict[str, Any]:
         """What an unpacked run would give the model."""
         columns = {TOKENS: sequence.per_token[TOKENS], "attention_mask": np.ones(len(sequence))}
         if self.takes_segments and (segments := sequence.column(Role.SEGMENT_IDS)) is not None:
@@ -136,13 +146,13 @@ class Runner:
             inputs[name] = torch.from_numpy(values.astype(np.int64))[None]
         return self.accepted(inputs)
 
-    def is_causal(self, sequence: ProbeSequence) -> bool:
+    def is_causal(self, sequence: Example) -> bool:
         """Whether the first token's output is independent of the later tokens."""
         with torch.enable_grad():
             outputs, embeddings = self.traced(self.inputs_alone(sequence))
             return not influence(outputs[0, :1], embeddings)[0, 1:].any()
 
-    def shifts_labels(self, sequence: ProbeSequence) -> bool | None:
+    def shifts_labels(self, sequence: Example) -> bool | None:
         """Whether the model's loss passes over a row's first label. None if it has no loss."""
         inputs = self.inputs_alone(sequence)
         labels = torch.full_like(inputs[TOKENS], IGNORED_LABEL)
@@ -166,9 +176,61 @@ class Runner:
             raise Disproof("no gradient reaches the token embeddings, so nothing can be shown")
         return outputs, leaves[0]
 
+    @contextmanager
+    def _in_its_precision(self) -> Iterator[None]:
+        kind = self.device.type
+        with ExitStack() as stack:
+            if self._is_widened:
+                stack.enter_context(torch.autocast(kind, enabled=False))
+                # Accelerate turns autocast on again, inside the model's own `forward`.
+                stack.enter_context(
+                    self.embedding.register_forward_pre_hook(
+                        lambda *_: torch.set_autocast_enabled(kind, False)
+                    )
+                )
+            elif self.hints.has_flash_attention and self.dtype == torch.float32:
+                stack.enter_context(torch.autocast(kind))  # it cannot train without
+            yield
+
     def _placed(self, tensor: Tensor) -> Tensor:
-        tensor = tensor.to(self._device)
+        tensor = tensor.to(self.device)
         return tensor.float() if self._is_widened and _is_half(tensor) else tensor
+
+
+@contextmanager
+def faults_as_disproof(subject: str) -> Iterator[None]:
+    try:
+        with _CheckedLookups():
+            yield
+    except (torch.OutOfMemoryError, Disproof):
+        raise
+    except Exception as error:  # a model may raise anything at inputs that it did not expect
+        raise Disproof(f"{subject} raises {type(error).__name__}: {brief(error)}") from error
+
+
+class _CheckedLookups(TorchFunctionMode):
+    """On CUDA, an index past an embedding's end would end the process."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.embedding:
+            indices, table = args[:2]
+            # DeepSpeed's sharded tables are empty between their uses.
+            if len(table) and ((indices < 0) | (indices >= len(table))).any():
+                raise IndexError(
+                    f"{int(indices.max()):,} is looked up among {len(table):,} entries"
+                )
+        return func(*args, **(kwargs or {}))
+
+
+def nudged(embeddings: Tensor) -> Tensor:
+    """Each moved by one step of rounding. It is measured, since autocast and TF32 coarsen it."""
+    generator = torch.Generator().manual_seed(0)
+    values = (1 + torch.rand(_TRIAL_MATRIX, _TRIAL_MATRIX, generator=generator)).to(embeddings)
+    rounded = nn.functional.linear(values, torch.eye(_TRIAL_MATRIX).to(embeddings))
+    step = max(2 * float((rounded - values).abs().max()), torch.finfo(embeddings.dtype).eps)
+    signs = torch.randint(2, embeddings.shape, generator=generator).to(embeddings) * 2 - 1
+    # Three quarters of the widest step round to one step, whatever the value.
+    return embeddings + embeddings.detach() * signs * (0.75 * step)
 
 
 def influence(outputs: Tensor, embeddings: Tensor) -> Tensor:
@@ -210,7 +272,7 @@ def _token_embedding(model: Any) -> nn.Module:
     raise MlpackError(f"{type(model).__name__} has no token embedding that can be found", remedy)
 
 
-def _per_token(output: Any, shape: torch.Size) -> Tensor:
+def per_token(output: Any, shape: torch.Size) -> Tensor:
     """The first output that has values for each token: the logits, or the last hidden state."""
     if isinstance(output, Mapping):
         output = list(output.values())

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import IGNORED_LABEL, TOKENS
 from mlpack.training.collators.pack_info import INFO
-from mlpack.training.verify.probes import DataSample, Probe, ProbeSequence
-from mlpack.training.verify.runner import Disproof, Runner, influence
+from mlpack.training.data.examples import Example
+from mlpack.training.verify.probes import DataSample, Probe
+from mlpack.training.verify.runner import Disproof, Runner, influence, nudged
 
 Collator = Callable[[Any], Mapping[str, Any]]
 
-_LONG = 301  # tokens, where the configuration names no window: past the usual hidden ones
 _WIDE = 1100  # tokens in the long batch at least, since some layers pool blocks of a row
 _LEAST_UNMASKED = 0.3  # of the tokens, under a collator that masks them at random
 _NOISE_FACTOR = 5  # how far a sound model may move, in units of its measured noise
@@ -46,7 +46,7 @@ class Place(NamedTuple):
 class _Batch(NamedTuple):
     inputs: dict[str, Any]
     labels: Tensor | None
-    sequences: list[ProbeSequence]
+    sequences: list[Example]
     places: list[Place]  # of the sequences
 
 
@@ -77,10 +77,7 @@ class Proof:
         self._runner = runner
         self._sample = sample
         self.short = sample.short_probe()
-        # An encoder's window reaches half its width to either side.
-        windows = [span for span in runner.hints.windows() if span // 2 < sample.longest_sequence]
-        # Half as long again, so that many tokens have keys outside the window.
-        length = max([_LONG, *(span + span // 2 for span in windows)])
+        length = runner.hints.length_past_windows(sample.longest_sequence)
         if (positions := runner.hints.positions) and positions < sample.longest_sequence:
             length = max(length, positions + positions // 2)
         self._long = sample.long_probe(length, tokens=max([_WIDE, *runner.hints.row_spans()]))
@@ -90,7 +87,8 @@ class Proof:
     def run(self, collator: Collator) -> Verification:
         collate(collator, self._sample.rows[:1])  # it may refuse what the probes leave out
         short = self._batch(collator, self.short)
-        self._require_apart(short.inputs, short.places)
+        with torch.enable_grad():
+            require_apart(*self._runner.traced(short.inputs), short.places)
         self._require_labels_inside(short)
         with self._runner.widened():
             results = [self._compare(collator, probe) for probe in (self.short, self._long)]
@@ -104,30 +102,13 @@ class Proof:
     def _batch(self, collator: Collator, probe: Probe) -> _Batch:
         inputs = collate(collator, probe.rows())
         labels = inputs.pop("labels", None)  # with them, some models give outputs only at labels
-        places = _places(probe, inputs.get(TOKENS))
+        places = places_of(probe, inputs.get(TOKENS))
         ignore = getattr(collator, "ignore", ())
         sequences = [
             sequence.as_served(inputs[TOKENS][place].cpu().numpy(), ignore)
             for sequence, place in zip(probe.sequences, places, strict=True)
         ]
         return _Batch(self._runner.accepted(inputs), labels, sequences, places)
-
-    def _require_apart(self, inputs: Mapping[str, Any], places: list[Place]) -> None:
-        """A gradient shows a leak of any size, in any precision: without one it is exactly zero."""
-        with torch.enable_grad():
-            outputs, embeddings = self._runner.traced(inputs)
-            for place in places:
-                sizes = influence(outputs[place], embeddings)
-                if not sizes.isfinite().all():
-                    raise Disproof("the gradient is not finite")
-                own = float(sizes[place].max())
-                sizes[place] = 0
-                if sizes.any():
-                    share = float(sizes.max()) / own
-                    raise Disproof(
-                        "one sequence changes the output of another "
-                        f"(its gradient there is {share:.1e} of that sequence's own)"
-                    )
 
     def _require_labels_inside(self, batch: _Batch) -> None:
         """Whether a sequence's first label may count depends on the model's loss."""
@@ -147,11 +128,11 @@ class Proof:
     def _compare(self, collator: Collator, probe: Probe) -> Verification:
         inputs, _, sequences, places = self._batch(collator, probe)
         longest = max(sequences, key=len)
-        tolerance = max(_NOISE_FACTOR * self._noise(longest), _LEAST_TOLERANCE)
+        tolerance = tolerance_for(self._noise(longest))
         packed = self._runner.outputs(inputs)
         largest = 0.0
         for sequence, place in zip(sequences, places, strict=True):
-            difference = _difference(packed[place], self._require_runs_alone(sequence))
+            difference = largest_move(packed[place], self._require_runs_alone(sequence))
             if not difference <= tolerance:  # also when it is not a number
                 raise Disproof(
                     f"the outputs of a sequence of {len(sequence):,} tokens differ by "
@@ -169,19 +150,13 @@ class Proof:
             "or depends on the length of the row"
         )
 
-    def _noise(self, sequence: ProbeSequence) -> float:
+    def _noise(self, sequence: Example) -> float:
         """How far the outputs move when each embedding moves by one step of rounding."""
-
-        def nudge(embeddings: Tensor) -> Tensor:
-            signs = torch.randint(2, embeddings.shape, generator=torch.Generator().manual_seed(0))
-            away = torch.where(signs.bool(), torch.inf, -torch.inf).to(embeddings)
-            return torch.nextafter(embeddings, away)
-
         alone = self._require_runs_alone(sequence)
-        nudged = self._runner.outputs(self._runner.inputs_alone(sequence), nudge)
-        return _difference(nudged[0], alone)
+        moved = self._runner.outputs(self._runner.inputs_alone(sequence), nudged)
+        return largest_move(moved[0], alone)
 
-    def _require_runs_alone(self, sequence: ProbeSequence) -> Tensor:
+    def _require_runs_alone(self, sequence: Example) -> Tensor:
         """No collator can mend a fault here, so it is the user's error and not a disproof."""
         runner = self._runner
         try:
@@ -199,6 +174,25 @@ class Proof:
         return outputs
 
 
+def tolerance_for(noise: float) -> float:
+    return max(_NOISE_FACTOR * noise, _LEAST_TOLERANCE)
+
+
+def require_apart(outputs: Tensor, embeddings: Tensor, places: list[Place]) -> None:
+    """A gradient shows a leak of any size, in any precision: without one it is exactly zero."""
+    for place in places:
+        sizes = influence(outputs[place], embeddings)
+        if not sizes.isfinite().all():
+            raise Disproof("the gradient is not finite")
+        own = float(sizes[place].max())
+        sizes[place] = 0
+        if sizes.any():
+            raise Disproof(
+                "one sequence changes the output of another "
+                f"(its gradient there is {float(sizes.max()) / own:.1e} of that sequence's own)"
+            )
+
+
 def collate(collator: Collator, rows: list[Any]) -> dict[str, Any]:
     """The model's inputs."""
     with warnings.catch_warnings():
@@ -206,7 +200,7 @@ def collate(collator: Collator, rows: list[Any]) -> dict[str, Any]:
         return {name: value for name, value in collator(rows).items() if name != INFO}
 
 
-def _places(probe: Probe, tokens: Tensor | None) -> list[Place]:
+def places_of(probe: Probe, tokens: Tensor | None) -> list[Place]:
     """A batch is one row of all the packs, or a row for each that is padded at its end."""
     if (
         not isinstance(tokens, Tensor)
@@ -228,7 +222,7 @@ def _places(probe: Probe, tokens: Tensor | None) -> list[Place]:
     return places
 
 
-def _difference(ours: Tensor, alone: Tensor) -> float:
+def largest_move(ours: Tensor, alone: Tensor) -> float:
     """The largest move of one token's outputs, over the usual size of a token's outputs."""
     # Some models rule a token out with the lowest number there is.
     counts = alone > torch.finfo(alone.dtype).min / 2

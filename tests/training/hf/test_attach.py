@@ -1,39 +1,35 @@
 """`attach` in one process. The unpacked side is plain transformers."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import chat_sft
 import pytest
 import torch
 from datasets import Dataset
-from helpers import read_rows, write_rows
+from helpers import read_rows
 from model_families import generated_packs, tiny
 from small_tokenizers import from_hub
 from tiny_chats import SIZES, chat_rows, seeded_model, tiny_model, with_labels
-from tiny_trainers import Gradients, assert_as_unpacked, build, flat, traced_steps, unpacked_loss
+from tiny_trainers import (
+    CHATS,
+    LABELLED,
+    Gradients,
+    assert_as_unpacked,
+    build,
+    flat,
+    in_memory,
+    stored,
+    traced_steps,
+    unpacked_loss,
+)
 from transformers import BertConfig, BertForPreTraining, Trainer, TrainerCallback
 
-import mlpack
 from mlpack import MlpackError
 from mlpack.hf import attach
 from mlpack.torch import BertCollator, CausalCollator, FlatCollator, PackedDataset, PackSampler
 
-pytestmark = pytest.mark.slow
-
-CHATS = chat_rows(16)
-LABELLED = [with_labels(row) for row in CHATS]
-
-
-def in_memory(rows=CHATS, seed=0, max_length=128):
-    return mlpack.pack_dataset(Dataset.from_list(rows), max_length, seed=seed)
-
-
-def stored(rows=CHATS, name="packed", max_length=128):
-    mlpack.pack(write_rows(f"{name}.parquet", rows), name, max_length=max_length, seed=0)
-    return name
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*trains with masks")]
 
 
 def train_as_unpacked(kind, data, rows, **options):
@@ -111,19 +107,6 @@ def test_trl_cuts_no_stored_pack_and_a_cut_in_memory_is_refused():
     assert next(iter(trainer.get_train_dataloader()))["input_ids"].numel() == 1200
     with pytest.raises(MlpackError, match=r"has 1,024 tokens.*1,200.*max_length=None"):
         attach(build("sft", in_memory(rows, max_length=1200)))
-
-
-def test_sft_trainer_takes_packs_if_it_is_imported_later_too():
-    # A stand-in for TRL, which takes seconds to import. The other tests use the real one.
-    Path("trl/trainer").mkdir(parents=True)
-    Path("trl/trainer/__init__.py").touch()
-    Path("trl/__init__.py").write_text("from trl.trainer.sft_trainer import SFTTrainer")
-    Path("trl/trainer/sft_trainer.py").write_text("class SFTTrainer:\n  def __init__(self): pass")
-    code = (
-        "import sys, mlpack.torch; assert 'trl' not in sys.modules; "
-        "from trl import SFTTrainer; assert SFTTrainer().__init__.__wrapped__"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_sft_trainer_does_not_train_on_a_packed_dataset_unattached():
@@ -265,13 +248,13 @@ def test_what_attach_would_silently_undo_is_refused():
         "Rename label_ids": build("sft", in_memory(LABELLED).rename_column("labels", "label_ids")),
         "holds no packs": build("llama", Dataset.from_list(LABELLED)),
         "has loss weights": build("llama", weighted),
-        "attached already": attach(plain),
+        "attached already": attach(build("llama", packs)),
         "not a trainer": plain.model,
     }
     for cause, trainer in refusals.items():
         with pytest.raises(MlpackError, match=cause):
-            attach(trainer)
-    attach(refusals["has loss weights"], ignore=["sample_weight"])
+            attach(trainer).train()
+    assert attach(build("llama", weighted), ignore=["sample_weight"]).train().global_step == 2
     with pytest.raises(MlpackError, match="`ignore` would have no effect"):
         attach(build("llama", packs, data_collator=FlatCollator()), ignore=["sample_weight"])
 

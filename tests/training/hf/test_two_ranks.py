@@ -9,7 +9,7 @@ import pytest
 import torch
 from helpers import ROOT, failed, statuses, write_rows
 from tiny_chats import chat_rows, seeded_model, with_labels
-from tiny_trainers import assert_as_unpacked, traced_steps, unpacked_loss
+from tiny_trainers import assert_as_unpacked, gradient, traced_steps, unpacked_loss
 
 import mlpack
 from mlpack.torch import PackedDataset, PackSampler
@@ -51,6 +51,15 @@ def test_all_that_two_ranks_must_do(runs, subtests):
         check_balanced(runs)
     with subtests.test("three runs pass"):
         check_three_runs(runs)
+    with subtests.test("FSDP2"):
+        check_sharded(runs)
+    with subtests.test("predictions come once each, in order"):
+        labels = torch.load(runs / "predicted.pt")["labels"]
+        for found, row in zip(labels, map(with_labels, chat_rows(7, seed=1)), strict=True):
+            assert found == row["labels"] + [-100] * (len(found) - len(row["labels"]))
+    again = [row["sample"] for step in traced_steps(runs / "runs/again") for row in step]
+    assert sorted(again) == list(range(50))
+    assert "before the ranks met" in torch.load(runs / "early.pt")["error"]
     assert "the same `seed` on every rank" in torch.load(runs / "apart.pt")["error"]
 
 
@@ -67,6 +76,18 @@ def check_as_unpacked(runs, kind):
     assert sorted(row["sample"] for step in traced_steps(trace) for row in step) == list(range(50))
     tokens = sum(len(row["input_ids"]) for row in CHATS)
     assert result["logs"][-1]["num_input_tokens_seen"] == tokens
+
+
+def check_sharded(runs):
+    model = seeded_model()
+    (step,) = traced_steps(runs / "runs/sharded")
+    unpacked_loss(model, [LABELLED[row["sample"]] for row in step]).backward()
+    found = torch.load(runs / "sharded.pt")["gradient"]
+    torch.testing.assert_close(found, gradient(model), rtol=1e-4, atol=1e-5)
+    result = torch.load(runs / "fsdp.pt")
+    assert_as_unpacked(
+        seeded_model(), LABELLED, runs / "runs/fsdp", result["logs"], result["gradients"]
+    )
 
 
 def check_resumed(runs, kind):

@@ -1,5 +1,6 @@
 """Every run that test_two_ranks.py judges. The ranks are forked, so the imports are paid once."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -11,11 +12,14 @@ import torch
 import torch.distributed as dist
 from datasets import Dataset
 from tiny_chats import chat_rows, seeded_model, with_labels
-from tiny_trainers import Gradients, build, flat
-from transformers import TrainerCallback
+from tiny_trainers import Crash, Gradients, build, flat, gradient
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from transformers import LlamaForCausalLM, TrainerCallback
+from transformers.distributed import DistributedConfig
 
 import mlpack.hf
-from mlpack.torch import PackedDataset
+from mlpack.torch import PackedDataset, PackLoader, PackSampler, collator_for, step_counts
 from mlpack.traces.recorded_files import recorded_seed
 
 KILLED_AFTER = 5  # steps; the last checkpoint is then in the middle of the second epoch
@@ -72,8 +76,62 @@ def packed_apart():
         keep("apart", error=str(error))
 
 
+def predicted():
+    """Seven sequences leave the second rank without any in the last batch."""
+    rows = Dataset.from_list([with_labels(row) for row in chat_rows(7, seed=1)])
+    trainer = build("llama", PackedDataset("packed"), settings={"per_device_eval_batch_size": 3})
+    labels = mlpack.hf.attach(trainer).predict(mlpack.pack_dataset(rows, 128, seed=0)).label_ids
+    keep("predicted", labels=labels.tolist())
+
+
+def sharded():
+    """FSDP2, in a loop of one's own."""
+    model = seeded_model()
+    mesh = init_device_mesh("cpu", (2,))
+    for module in (*model.model.layers, model):
+        fully_shard(module, mesh=mesh)
+    sampler = PackSampler(PackedDataset("packed"), 2)
+    collator = collator_for(mlpack.hf.unpad(model), sampler.dataset)
+    batch = next(iter(PackLoader(sampler, collator, trace="runs/sharded")))
+    labels = step_counts([batch]).labels
+    del batch["packing"]
+    (model(**batch, num_items_in_batch=labels).loss * sampler.ranks).backward()
+    keep("sharded", gradient=gradient(model))
+
+
+def sharded_under_attach():
+    model = LlamaForCausalLM.from_pretrained(
+        "model", distributed_config=DistributedConfig(fsdp_size=2)
+    )
+    gradients = Gradients()
+    trainer = build("llama", PackedDataset("packed"), model, callbacks=[gradients])
+    mlpack.hf.attach(trainer, "runs/fsdp").train()
+    keep("fsdp", logs=trainer.state.log_history, gradients=gradients.steps)
+
+
+def made_too_early(sampler):
+    try:
+        next(iter(sampler))
+    except mlpack.MlpackError as error:
+        keep("early", error=str(error))
+
+
+def crashed_before_a_checkpoint():
+    def run(callbacks=None):
+        trainer = build("llama", PackedDataset("packed"), callbacks=callbacks)
+        mlpack.hf.attach(trainer, trace="runs/again").train()
+
+    with contextlib.suppress(KeyboardInterrupt):
+        run([Crash()])
+    run()
+
+
 def first_start():
     packed_apart()
+    predicted()
+    sharded()
+    sharded_under_attach()
+    crashed_before_a_checkpoint()
     for kind in ("llama", "sft", "bert"):
         measured(kind)
     long_run("llama", "resumed_llama", callbacks=[Kill()])
@@ -104,7 +162,9 @@ def as_rank(rank, meeting, job):
         WORLD_SIZE="2",
         LOCAL_WORLD_SIZE="2",
     )
-    dist.init_process_group("gloo", f"file://{meeting}/ranks", rank=rank, world_size=2)
+    early = PackSampler(PackedDataset("packed"), 1)
+    dist.init_process_group(init_method=f"file://{meeting}/ranks", rank=rank, world_size=2)
+    made_too_early(early)
     job()
     dist.barrier()
 
@@ -124,6 +184,7 @@ def on_two_ranks(job):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)  # a pool of threads would not survive the fork
+    seeded_model().save_pretrained("model")
     # The first rank to die may take the other with it.
     assert -signal.SIGKILL in on_two_ranks(first_start)
     assert -signal.SIGKILL in on_two_ranks(second_start)

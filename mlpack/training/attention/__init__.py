@@ -1,0 +1,1 @@
+"""Attention that costs what the sequences cost, for Hugging Face's models."""

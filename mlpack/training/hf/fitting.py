@@ -1,0 +1,121 @@
+"""Fit the batches to the model that will train: the quickest way that `verify` passes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from mlpack.errors import MlpackError
+from mlpack.training.attention import trunk
+from mlpack.training.attention.unpad import COST_OF_MASKS, switch_on
+from mlpack.training.collators.collate import BertCollator, FlatCollator
+from mlpack.training.data.dataset import PackedDataset
+from mlpack.training.hf.heads import WholeHead, leaner_heads
+from mlpack.training.hf.losses import require_labels
+from mlpack.training.verify.choice import collator_for
+from mlpack.training.verify.probes import DataSample
+from mlpack.training.verify.runner import Disproof, Runner
+from mlpack.training.verify.training_loss import LossCheck
+from mlpack.training.verify.verification import verify
+
+MeanLoss = Callable[[WholeHead, dict[str, Any]], Tensor]
+
+
+class Fitting:
+    """`collator` is the user's own, or None for what `collator_for` gives with `options`."""
+
+    def __init__(
+        self, model: nn.Module, packs: PackedDataset, collator: Any, options: dict[str, Any]
+    ) -> None:
+        self._model = model
+        self._packs = packs
+        self._longest_verified = _longest_in(packs)
+        self._has_flat_attention = False
+        self.head = WholeHead()
+
+        def verified_collator() -> Any:
+            if collator is None:
+                return collator_for(model, packs, **options)
+            verify(model, collator, packs)
+            return collator
+
+        self._collator = self._quickest(verified_collator)
+        require_labels(self._collator, packs)
+
+    def collator_for(self, packs: PackedDataset) -> Any:
+        """Other data may have wider packs, and sequences past a window that was never met."""
+        collator = self._collator
+        if type(collator) is BertCollator:
+            widest = packs.max_length or int(packs.stored_pack_lengths().max())
+            collator = replace(collator, max_length=max(collator.max_length, widest))
+        if packs is not self._packs and _longest_in(packs) > self._longest_verified:
+            verify(self._model, collator, packs)
+            self._longest_verified = _longest_in(packs)
+        return collator
+
+    def verify_loss(self, loss: MeanLoss, *, reads_logits: bool) -> None:
+        """Then choose the leanest head that leaves the loss as it is."""
+        runner = Runner(self._model)
+        probe = DataSample(self._packs).short_probe()
+        whole = partial(loss, self.head)
+        with runner.borrowed():
+            check = LossCheck(runner, _trunk_or_all(runner.model), self._collator, probe)
+            try:
+                check.require_as_unpacked(whole)
+            except Disproof as reason:
+                cause = f"the trainer's loss is not the unpacked run's on packs: {reason}"
+                remedy = (
+                    "In `compute_loss`, give the model all its inputs, as in model(**inputs), "
+                    "and return the mean over the batch's labels."
+                )
+                raise MlpackError(cause, remedy) from reason
+            if reads_logits or not self._has_flat_attention:
+                return
+            shifts = bool(runner.shifts_labels(probe.sequences[0]))
+            for head in leaner_heads(trunk.hugging_face_model(runner.model), shifts_labels=shifts):
+                with suppress(Disproof):
+                    check.require_same(partial(loss, head), whole)
+                    self.head = head
+                    return
+
+    def _quickest(self, verified_collator: Callable[[], Any]) -> Any:
+        """Flat attention if it passes, and else masks."""
+        model = self._model
+        try:
+            is_ours_to_undo = trunk.unpadding_of(model) is None
+            switch_on(model, DataSample(self._packs).short_probe().sequences[0])
+        except (Disproof, MlpackError) as reason:
+            return self._with_masks(verified_collator(), reason)
+        try:
+            collator = verified_collator()
+        except MlpackError:
+            if not is_ours_to_undo:
+                raise
+            trunk.uninstall(model)
+            return self._with_masks(verified_collator(), "its flat rows do not pass `verify`")
+        if not isinstance(collator, FlatCollator):
+            return self._with_masks(collator, f"its batches come from {type(collator).__name__}")
+        self._has_flat_attention = True
+        return collator
+
+    def _with_masks(self, collator: Any, reason: object) -> Any:
+        name = type(self._model).__name__
+        why = reason.cause if isinstance(reason, MlpackError) else str(reason).rstrip(".")
+        warnings.warn(f"{name} trains with masks, since {why}. {COST_OF_MASKS}", stacklevel=2)
+        return collator
+
+
+def _trunk_or_all(model: nn.Module) -> nn.Module:
+    own = (each.base_model for each in model.modules() if isinstance(each, PreTrainedModel))
+    return next(own, model)
+
+
+def _longest_in(packs: PackedDataset) -> int:
+    return int(packs.stored_lengths().max())
