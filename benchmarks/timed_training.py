@@ -68,7 +68,7 @@ class Clock(TrainerCallback):
         self.step_ends.append(time.perf_counter())
 
 
-def report_speed(trainer):
+def report_speed(trainer, more=tuple):
     """Train, and print what `measured` reads. The time includes the loader and the optimizer."""
     clock = Clock()
     trainer.add_callback(clock)
@@ -86,7 +86,7 @@ def report_speed(trainer):
     on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     peak = torch.cuda.max_memory_allocated() if ON_GPU else on_host
     seconds = clock.step_ends[-1] - clock.step_ends[0]
-    print(json.dumps([sum(tokens) / seconds, peak / 1e9]))
+    print(json.dumps([sum(tokens) / seconds, peak / 1e9, *more()]))
 
 
 def measured(script, cases, rounds):

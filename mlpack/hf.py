@@ -1,17 +1,18 @@
-"""Train on packs with Hugging Face's `Trainer` or TRL's `SFTTrainer`."""
+"""Train Hugging Face's models without padding: on packs, or on the batches that you have."""
 
 from __future__ import annotations
 
 from typing import Any
 
 try:
-    from mlpack.training.attention.unpad import unpad
+    from mlpack.training.attention.trunk import TokenCounts
+    from mlpack.training.attention.unpad import token_counts, undo_unpad, unpad
     from mlpack.training.hf.attach import attach
 except ModuleNotFoundError as error:
     message = f"{error}. Install mlpack with the extra `hf`."
     raise ModuleNotFoundError(message, name=error.name) from error
 
-__all__ = ["attach", "unpad"]
+__all__ = ["TokenCounts", "attach", "token_counts", "undo_unpad", "unpad"]
 
 
 def __getattr__(name: str) -> Any:

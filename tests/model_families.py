@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 import transformers
+from padded_batches import assert_same, padded_batch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
 
 import mlpack
-from mlpack.hf import unpad
+from mlpack.hf import token_counts, unpad
 from mlpack.torch import FlatCollator, collator_for
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "models.md"
@@ -152,12 +153,15 @@ def outcome(family, attention):
 
 
 def takes_fast_path(family, attention):
-    """Whether `unpad` accepts it. Then its flat rows must be equal by our own comparison too."""
+    """Whether `unpad` accepts it. Then its batches must be equal by our own comparison too."""
     model = tiny(family, attention)
     try:
         unpad(model)
     except mlpack.MlpackError:
         return False
+    for side in ("right", "left"):
+        assert_same(model, tiny(family, attention), padded_batch(side))
+    assert token_counts(model).computed <= token_counts(model).real, (family, attention)
     packs = generated_packs(labels=lambda tokens: tokens)
     collator = collator_for(model, packs)
     assert isinstance(collator, FlatCollator), (family, attention)

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from mlpack.errors import MlpackError
 from mlpack.training.attention.kernels import KERNELS, Needs, Pattern, Spans, best_kernel
 from mlpack.training.collators import masks
 
@@ -62,7 +63,7 @@ def in_place_of_masks(mask: FlatMask) -> Iterator[None]:
     finally:
         _request.reset(before)
     if not request.was_taken:
-        raise NotImplementedError("it makes its masks by itself")
+        raise MlpackError("it makes its masks by itself")
 
 
 def _mask(usual: str, **arguments: Any) -> Any:
@@ -81,7 +82,7 @@ def _requested_mask(config: Any, window: int | None, has_overlay: bool | None) -
     if request is None:
         return None
     if has_overlay or (window and window == getattr(config, "attention_chunk_size", None)):
-        raise NotImplementedError("its mask is neither full, nor causal, nor a sliding window")
+        raise MlpackError("its mask is neither full, nor causal, nor a sliding window")
     request.was_taken = True
     return request.mask._replace(window=window)
 

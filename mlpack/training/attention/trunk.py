@@ -2,38 +2,56 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
+import re
+import warnings
 from collections.abc import Callable
-from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from mlpack.errors import MlpackError
 from mlpack.training.attention import interface
+from mlpack.training.attention.flattening import Flattening, with_shared_starts, without_padding
+from mlpack.training.attention.interception import intercept
 from mlpack.training.attention.kernels import Spans
+from mlpack.training.attention.padded import MASK, PaddedBatch, Rules, has_only_tokens
 from mlpack.training.collators.collate import BOUNDARIES
 
 KEPT_PLACES = "kept_places"  # an input: the places of a flat row that the head is to run on
-_STATE = "_mlpack_unpadding"  # an attribute of the trunk, so that a copy of the model has its own
-_INNER = "_mlpack_inner_forward"
+_STATE = "_mlpack_unpadding"  # an attribute, so that a copy of the model has its own
+_LEAST_SAVING = 0.03  # of the tokens; less does not pay for the gathers
+_NOISE_RATE = re.compile("drop|jitter")  # in the name of a module's setting
+
+
+class TokenCounts(NamedTuple):
+    """Totals over a model's padded batches."""
+
+    given: int = 0  # with the padding
+    real: int = 0
+    computed: int = 0
 
 
 class Unpadding:
-    """One trunk's state. It sends flat rows to the attention that takes their boundaries."""
+    """One trunk's state. Flat rows go to flat attention, and with `rules`, padded batches too."""
 
     def __init__(self, model: PreTrainedModel) -> None:
-        trunk = model.base_model
+        self.rules: Rules | None = None
+        self.counts = TokenCounts()
+        self.has_had_flat_row = False
+        self.hooks: list[Any] = []
         self._config = model.config.get_text_config()
-        self._parameters = list(inspect.signature(type(trunk).forward).parameters)[1:]
-        self.usual_attention = _usual_name(self._config._attn_implementation)
-        self._attention = interface.NAMES.get(self.usual_attention, self.usual_attention)
+        self._trunks_parameters = _parameters(trunk_of(model))
+        self._models_parameters = _parameters(model)
+        self._usual_attention = _usual_name(self._config._attn_implementation)
+        self._attention = interface.NAMES.get(self._usual_attention, self._usual_attention)
+        self._labels: list[Tensor] = []  # of the call that is under way
 
     @property
     def has_our_attention(self) -> bool:
-        return self._attention != self.usual_attention
+        return self._attention != self._usual_attention
 
     @property
     def is_current(self) -> bool:
@@ -43,33 +61,123 @@ class Unpadding:
     def switch_attention(self, *, on: bool) -> None:
         # `set_attn_implementation` would change a tower for pictures too.
         if on or self.is_current:
-            self._config._attn_implementation = self._attention if on else self.usual_attention
+            self._config._attn_implementation = self._attention if on else self._usual_attention
 
-    def forward(self, inner: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> Any:
+    def note_labels(self, model: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
+        """The trunk does not get them, but they say which of its outputs are read."""
+        inputs = dict(zip(self._models_parameters, args, strict=False)) | kwargs
+        given = [inputs.get("labels"), inputs.get("shift_labels")]
+        self._labels = [labels for labels in given if isinstance(labels, Tensor)]
+
+    def forward(
+        self, trunk: nn.Module, inner: Callable[..., Any], args: tuple, kwargs: dict[str, Any]
+    ) -> Any:
         kept = kwargs.pop(KEPT_PLACES, None)
-        inputs = dict(zip(self._parameters, args, strict=False)) | kwargs
+        inputs = dict(zip(self._trunks_parameters, args, strict=False)) | kwargs
+        outputs = None
         if self.is_current and _is_flat(inputs):
-            outputs = self._on_flat_row(inner, inputs)
-        else:
+            spans = Spans(*(inputs[name] for name in BOUNDARIES))
+            outputs = self._on_flat_row(inner, inputs, interface.FlatMask(spans))
+        elif self.is_current and self.rules is not None and has_only_tokens(inputs):
+            outputs = self._on_padded_batch(trunk, inner, inputs, self.rules)
+        if outputs is None:
             outputs = inner(*args, **kwargs)
         if kept is not None:
             hidden = outputs.last_hidden_state
             outputs.last_hidden_state = hidden.index_select(1, kept.to(hidden.device))
         return outputs
 
-    def _on_flat_row(self, inner: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+    def _on_flat_row(
+        self, inner: Callable[..., Any], inputs: dict[str, Any], mask: interface.FlatMask
+    ) -> Any:
+        self.has_had_flat_row = True
         if not self.has_our_attention:
+            return inner(**inputs | dict(zip(BOUNDARIES, mask.spans, strict=True)))
+        with interface.in_place_of_masks(mask):
             return inner(**inputs)
-        spans = Spans(*(inputs[name] for name in BOUNDARIES))
-        with interface.in_place_of_masks(interface.FlatMask(spans)):
-            return inner(**inputs)
+
+    @torch.compiler.disable(recursive=False)  # it goes by the values, but the trunk is compiled
+    def _on_padded_batch(
+        self, trunk: nn.Module, inner: Callable[..., Any], inputs: dict[str, Any], rules: Rules
+    ) -> Any:
+        """None if the batch is to run as it is."""
+        plan = self._plan(trunk, inputs, rules)
+        if plan is None:
+            return None
+        batch, flattening = plan
+        outputs = self._on_flat_row(inner, *batch.flat_inputs(flattening))
+        return batch.padded_outputs(outputs, flattening, trunk, inner)
+
+    @torch.compiler.disable
+    def _plan(
+        self, trunk: Any, inputs: dict[str, Any], rules: Rules
+    ) -> tuple[PaddedBatch, Flattening] | None:
+        labels, self._labels = self._labels, []
+        if not PaddedBatch.is_one(inputs) or getattr(self._config, "output_attentions", False):
+            return None
+        batch = PaddedBatch(inputs, rules)
+        given, real = batch.is_real.size, int(batch.is_real.sum())
+        # NEFTune scales its noise by the length of the row.
+        has_neftune = trunk.training and hasattr(
+            trunk.get_input_embeddings(), "neftune_noise_alpha"
+        )
+        flattening = None
+        if not has_neftune and not batch.needs_its_padding(
+            labels, getattr(self._config, "pad_token_id", None)
+        ):
+            flattening = self._leanest(trunk, batch, rules)
+            if not _pays(len(flattening.places), given):
+                flattening = None
+        computed = given if flattening is None else len(flattening.places)
+        before = self.counts
+        self.counts = TokenCounts(
+            before.given + given, before.real + real, before.computed + computed
+        )
+        return None if flattening is None else (batch, flattening)
+
+    def _leanest(self, trunk: nn.Module, batch: PaddedBatch, rules: Rules) -> Flattening:
+        plain = without_padding(batch.is_real)
+        identity = batch.identity() if rules.shares_starts else None
+        if identity is None:
+            return plain
+        shared = with_shared_starts(batch.is_real, identity)
+        if not _pays(len(shared.places), len(plain.places)):
+            return plain
+        if (noise := _active_dropout(trunk)) is not None:
+            warnings.warn(
+                f"Rows that start alike are computed apart, since they would share the noise of "
+                f"`{noise}`. Set it to 0 to compute their start once.",
+                stacklevel=1,
+            )
+            return plain
+        return shared
+
+
+def _pays(computed: int, otherwise: int) -> bool:
+    return computed <= (1 - _LEAST_SAVING) * otherwise
+
+
+def _active_dropout(trunk: nn.Module) -> str | None:
+    """By the modules, since TRL turns their dropout off and leaves the configuration as it is."""
+    for path, module in trunk.named_modules():
+        if not module.training:
+            continue
+        if "Drop" in type(module).__name__ and getattr(module, "p", 0) > 0:
+            return path
+        for name, value in vars(module).items():
+            if isinstance(value, float) and value > 0 and _NOISE_RATE.search(name):
+                return f"{path}.{name}".lstrip(".")
+    return None
 
 
 def _is_flat(inputs: dict[str, Any]) -> bool:
-    others = ("attention_mask", "cache", "past_key_values")
-    has_others = any(inputs.get(name) is not None for name in others)
+    has_others = any(inputs.get(name) is not None for name in (MASK, "cache", "past_key_values"))
     has_boundaries = all(inputs.get(name) is not None for name in BOUNDARIES)
     return has_boundaries and not has_others and not inputs.get("output_attentions")
+
+
+def _parameters(module: nn.Module) -> list[str]:
+    return list(inspect.signature(type(module).forward).parameters)[1:]
 
 
 def _usual_name(attention: str) -> str:
@@ -86,40 +194,59 @@ def hugging_face_model(model: nn.Module) -> PreTrainedModel:
     raise MlpackError(cause, "Give a PreTrainedModel.")
 
 
+def trunk_of(model: nn.Module) -> Any:
+    trunk = hugging_face_model(model).base_model
+    parts = list(trunk.children())
+    # OPT's only holds a decoder, which the head calls directly.
+    return parts[0] if len(parts) == 1 and isinstance(parts[0], PreTrainedModel) else trunk
+
+
 def unpadding_of(model: nn.Module) -> Unpadding | None:
-    return vars(hugging_face_model(model).base_model).get(_STATE)
+    return vars(trunk_of(model)).get(_STATE)
 
 
 def install(model: nn.Module) -> Unpadding:
-    """It is not verified here."""
+    """For flat rows. It is not verified here."""
+    uninstall(model)
     own = hugging_face_model(model)
     interface.register()
     unpadding = Unpadding(own)
     unpadding.switch_attention(on=True)
-    setattr(own.base_model, _STATE, unpadding)
-    _intercept(own.base_model)
+    setattr(trunk_of(own), _STATE, unpadding)
+    intercept(trunk_of(own), _through_trunk)
     return unpadding
 
 
+def watch_labels(model: nn.Module, unpadding: Unpadding) -> None:
+    """PEFT passes hooks by, and TRL and Liger replace `forward`, so both ways are needed."""
+    own = hugging_face_model(model)
+    if own is trunk_of(own):
+        return
+    setattr(own, _STATE, unpadding)
+    intercept(own, _through_model)
+    for module in {model, own}:
+        hook = module.register_forward_pre_hook(unpadding.note_labels, with_kwargs=True)
+        unpadding.hooks.append(hook)
+
+
 def uninstall(model: nn.Module) -> None:
-    trunk = hugging_face_model(model).base_model
-    unpadding = vars(trunk).pop(_STATE, None)
+    unpadding = vars(trunk_of(model)).pop(_STATE, None)
+    vars(hugging_face_model(model)).pop(_STATE, None)
     if unpadding is not None:
         unpadding.switch_attention(on=False)
+        for hook in unpadding.hooks:
+            hook.remove()
 
 
-def _intercept(module: nn.Module) -> None:
-    """PEFT calls `forward` directly, which passes hooks by. Without a state, this does nothing."""
-    if _INNER in vars(module):
-        return
+def _through_trunk(trunk: Any, inner: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
+    unpadding = getattr(trunk, _STATE, None)
+    if unpadding is None:
+        return inner(*args, **kwargs)
+    return unpadding.forward(trunk, inner, args, kwargs)
 
-    @functools.wraps(type(module).forward)
-    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        inner = getattr(self, _INNER)
-        unpadding = getattr(self, _STATE, None)
-        if unpadding is None:
-            return inner(*args, **kwargs)
-        return unpadding.forward(inner, args, kwargs)
 
-    setattr(module, _INNER, module.forward)
-    module.forward = MethodType(forward, module)
+def _through_model(model: Any, inner: Callable[..., Any], args: tuple, kwargs: dict) -> Any:
+    unpadding = getattr(model, _STATE, None)
+    if unpadding is not None:
+        unpadding.note_labels(model, args, kwargs)
+    return inner(*args, **kwargs)

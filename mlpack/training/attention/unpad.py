@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import nn
+from transformers import PreTrainedModel
+from transformers.utils import find_labels
 
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import SEQ_LENGTHS, TOKENS
 from mlpack.training.attention import trunk
+from mlpack.training.attention.interface import FlatMask
+from mlpack.training.attention.padded import Positions, Rules
+from mlpack.training.attention.trunk import TokenCounts, Unpadding
 from mlpack.training.collators.collate import FlatCollator
-from mlpack.training.data.examples import Example
+from mlpack.training.collators.pack_info import INFO
 from mlpack.training.verify.hints import first_position
-from mlpack.training.verify.runner import Disproof, Runner
-from mlpack.training.verify.verification import verify
+from mlpack.training.verify.padded_batches import PaddedCheck
+from mlpack.training.verify.runner import Disproof, Runner, float_outputs
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -26,36 +34,144 @@ COST_OF_MASKS = (
 
 
 def unpad(model: Model) -> Model:
-    """Make a Hugging Face model attend within each sequence of a flat batch, and return it."""
-    runner = Runner(model)
-    length = min(runner.hints.length_past_windows(), (runner.hints.positions or 1 << 30) - 2)
-    tokens = np.random.default_rng(0).integers(4, 50, length + 20)
-    rows = [{TOKENS: tokens, SEQ_LENGTHS: [length, 20]}]
+    """Change a Hugging Face model in place so that it computes only real tokens, and return it.
+
+    Its outputs and gradients stay the same, on padded batches and on flat ones. Rows of a padded
+    batch that start alike compute that start once. Raises `MlpackError`, and leaves the model as it
+    was, if a check on small generated batches shows that it would change.
+    """
+    own = _only_hugging_face_model(model)
+    unpadding = trunk.unpadding_of(model)
+    if unpadding is not None and unpadding.is_current and unpadding.rules is not None:
+        return model
+    # FSDP needs the call to start at its root. A wrapper of the user's has arguments of its own.
+    runner = Runner(model if hasattr(model, "get_input_embeddings") else own)
     try:
-        switch_on(model, Example({TOKENS: tokens[:9]}, {}, None))
-        verify(model, FlatCollator(first_position=first_position(model)), rows)
-    except (Disproof, MlpackError) as reason:
-        trunk.uninstall(model)
-        raise MlpackError(f"{runner.name} cannot be unpadded: {reason}", COST_OF_MASKS) from reason
+        if runner.hints.is_encoder_decoder:
+            raise Disproof("it has an encoder and a decoder")
+        _verify_and_set_rules(runner, own)
+    except Disproof as reason:
+        if unpadding is None or not unpadding.is_current:
+            trunk.uninstall(model)
+        remedy = f"Train it on padded batches as it is, or on packs with masks. {COST_OF_MASKS}"
+        raise MlpackError(f"{type(own).__name__} cannot be unpadded: {reason}", remedy) from reason
     return model
 
 
-def switch_on(model: nn.Module, example: Example) -> None:
+def undo_unpad(model: Model) -> Model:
+    """Make the model compute as it did before `unpad`, and return it."""
+    trunk.uninstall(model)
+    return model
+
+
+def token_counts(model: nn.Module) -> TokenCounts:
+    """The tokens of the padded batches that this process has given the model since `unpad`."""
+    unpadding = trunk.unpadding_of(model)
+    if unpadding is None:
+        raise MlpackError("this model is not unpadded", "Call mlpack.hf.unpad(model) first.")
+    return unpadding.counts
+
+
+def switch_on(runner: Runner) -> Unpadding:
     """Put flat attention in place, if it runs, and batches that are not flat stay as they were."""
+    model = runner.model
     unpadding = trunk.unpadding_of(model)
     if unpadding is not None and unpadding.is_current:
-        return
-    runner = Runner(model)
-    alone = runner.inputs_alone(example)
-    flat = FlatCollator(first_position=first_position(model))
-    row = flat([{TOKENS: example.per_token[TOKENS], SEQ_LENGTHS: [len(example)]}])
+        return unpadding
+    collator = FlatCollator(first_position=first_position(model))
+    tokens = [token % (runner.hints.vocabulary_size or 1) for token in range(5, 12)]
+    flat = collator([{TOKENS: tokens, SEQ_LENGTHS: [len(tokens)]}])
+    del flat["labels"], flat[INFO]
+    alone = runner.accepted({TOKENS: flat[TOKENS], "use_cache": False})
     with runner.borrowed():
-        before = runner.outputs(alone)
-        trunk.install(model)
+        before = float_outputs(runner.call(alone))
+        unpadding = trunk.install(model)
         try:
-            if not torch.allclose(runner.outputs(alone), before, rtol=1e-2, atol=1e-5):
+            after = float_outputs(runner.call(alone))
+            if not all(torch.allclose(after[name], before[name], 1e-2, 1e-5) for name in before):
                 raise Disproof("it computes otherwise once its attention has another name")
-            runner.call({name: row[name] for name in row.keys() - {"labels", "packing"}})
-        except Disproof:
+            runner.call(flat)
+            if not unpadding.has_had_flat_row:
+                raise Disproof("its head does not pass the boundaries on to its trunk")
+        except Disproof as reason:
             trunk.uninstall(model)
+            if FlatMask.__name__ in str(reason):
+                raise Disproof("its layers apply the mask by themselves") from reason
             raise
+    return unpadding
+
+
+def _verify_and_set_rules(runner: Runner, own: PreTrainedModel) -> None:
+    outermost, body = runner.model, trunk.trunk_of(own)
+    labels = [name for name in find_labels(type(own)) if name != "labels"]
+    try:
+        check = PaddedCheck(runner, body, labels)
+        with runner.borrowed():
+            is_causal, is_per_token = check.describe()
+    except Disproof:
+        if own is body:
+            raise
+        # The head wants other inputs, or a padding token that its trainer has yet to set.
+        runner = Runner(body)
+        check = PaddedCheck(runner, body, [])
+        with runner.borrowed():
+            is_causal, is_per_token = check.describe()[0], False
+    unpadding = switch_on(runner)
+    candidates = list(_candidates(runner, unpadding, is_causal=is_causal))
+    with runner.borrowed():
+        rules = _first_that_passes(candidates, check, unpadding)
+    unpadding.rules = replace(rules, pools_by_padding_id=is_causal and not is_per_token)
+    unpadding.counts = TokenCounts()
+    trunk.watch_labels(outermost, unpadding)
+
+
+def _candidates(runner: Runner, unpadding: Unpadding, *, is_causal: bool) -> Iterator[Rules]:
+    """Those that save the most come first."""
+    first = first_position(runner.model)
+    kinds = [Positions.PAST_PADDING_ID] if first else [Positions.COUNTED, Positions.BY_COLUMN]
+    layouts = [*((kind, True) for kind in kinds), (kinds[0], False)]
+    may_share = is_causal and unpadding.has_our_attention
+    for shares_starts in (True, False) if may_share else (False,):
+        for positions, takes_left_padding in layouts:
+            yield Rules(
+                positions=positions,
+                first_position=first,
+                takes_left_padding=takes_left_padding,
+                is_causal=is_causal,
+                shares_starts=shares_starts,
+                scales_positions=runner.hints.scales_positions,
+            )
+
+
+def _first_that_passes(candidates: list[Rules], check: PaddedCheck, unpadding: Unpadding) -> Rules:
+    for rules in candidates:
+        flattened = partial(_under, rules, unpadding)
+        try:
+            check.require_equal(flattened, is_left_padded=rules.takes_left_padding)
+        except Disproof:
+            if rules is candidates[-1]:
+                raise
+        else:
+            check.require_equal_on_long_rows(flattened)
+            break
+    return rules
+
+
+@contextmanager
+def _under(rules: Rules, unpadding: Unpadding) -> Iterator[None]:
+    unpadding.rules, unpadding.counts = rules, TokenCounts()
+    try:
+        yield
+    finally:
+        unpadding.rules = None
+    if unpadding.counts.computed == unpadding.counts.given:
+        raise Disproof("its trunk is not given tokens and their mask alone")
+
+
+def _only_hugging_face_model(model: nn.Module) -> PreTrainedModel:
+    own = trunk.hugging_face_model(model)
+    inside = set(own.modules())
+    if any(isinstance(each, PreTrainedModel) and each not in inside for each in model.modules()):
+        cause = f"{type(model).__name__} holds several Hugging Face models"
+        raise MlpackError(cause, "Call `unpad` on each.")
+    return own

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
-from transformers import PreTrainedModel
 
 from mlpack.errors import MlpackError
 from mlpack.training.attention import trunk
@@ -90,7 +89,7 @@ class Fitting:
         model = self._model
         try:
             is_ours_to_undo = trunk.unpadding_of(model) is None
-            switch_on(model, DataSample(self._packs).short_probe().sequences[0])
+            switch_on(Runner(model))
         except (Disproof, MlpackError) as reason:
             return self._with_masks(verified_collator(), reason)
         try:
@@ -113,8 +112,9 @@ class Fitting:
 
 
 def _trunk_or_all(model: nn.Module) -> nn.Module:
-    own = (each.base_model for each in model.modules() if isinstance(each, PreTrainedModel))
-    return next(own, model)
+    with suppress(MlpackError):
+        return trunk.trunk_of(model)
+    return model
 
 
 def _longest_in(packs: PackedDataset) -> int:

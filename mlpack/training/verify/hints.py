@@ -32,7 +32,26 @@ class Hints:
     def pad_id(self) -> int:
         """Padding is masked, so any token that the model knows will do."""
         pad_id = self._whole_number("pad_token_id") or 0
-        return pad_id if 0 <= pad_id < (self._whole_number("vocab_size") or 1) else 0
+        return pad_id if 0 <= pad_id < (self.vocabulary_size or 1) else 0
+
+    @property
+    def vocabulary_size(self) -> int | None:
+        return self._whole_number("vocab_size")
+
+    @property
+    def mask_id(self) -> int | None:
+        """The token that stands for a masked one."""
+        token = self._whole_number("mask_token_id")
+        return token if token is not None and 0 <= token < (self.vocabulary_size or 0) else None
+
+    def special_ids(self) -> list[int]:
+        named = [self._whole_number(name) for name in self._settings if name.endswith("_token_id")]
+        return [self.pad_id, *(token for token in named if token is not None)]
+
+    @property
+    def scales_positions(self) -> bool:
+        """By the highest one in the batch."""
+        return re.search("dynamic|longrope", str(self._settings.get("rope_parameters"))) is not None
 
     @property
     def has_segments(self) -> bool:

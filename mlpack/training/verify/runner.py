@@ -96,12 +96,16 @@ class Runner:
             self._is_widened = False
 
     @property
-    def takes_segments(self) -> bool:
-        """GPT-2 has no setting for them, and adds them to its embeddings all the same."""
+    def parameter_names(self) -> list[str]:
+        """Those of the model's own `forward`, under any adapter."""
         model: Any = self.model
         unadapted = model.get_base_model() if hasattr(model, "get_base_model") else model
-        is_named = "token_type_ids" in inspect.signature(unadapted.forward).parameters
-        return is_named or self.hints.has_segments
+        return list(inspect.signature(unadapted.forward).parameters)
+
+    @property
+    def takes_segments(self) -> bool:
+        """GPT-2 has no setting for them, and adds them to its embeddings all the same."""
+        return "token_type_ids" in self.parameter_names or self.hints.has_segments
 
     def accepted(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Those that the model has a parameter for."""
@@ -204,6 +208,8 @@ def faults_as_disproof(subject: str) -> Iterator[None]:
             yield
     except (torch.OutOfMemoryError, Disproof):
         raise
+    except MlpackError as error:
+        raise Disproof(error.cause) from error
     except Exception as error:  # a model may raise anything at inputs that it did not expect
         raise Disproof(f"{subject} raises {type(error).__name__}: {brief(error)}") from error
 
@@ -270,6 +276,16 @@ def _token_embedding(model: Any) -> nn.Module:
             return module
     remedy = "Give it a method get_input_embeddings, as Hugging Face's models have."
     raise MlpackError(f"{type(model).__name__} has no token embedding that can be found", remedy)
+
+
+def float_outputs(output: Any) -> dict[str, Tensor]:
+    """By name, or else by number. Tuples of the layers' outputs are left out."""
+    named = output.items() if isinstance(output, Mapping) else enumerate(output)
+    return {
+        str(name): each
+        for name, each in named
+        if isinstance(each, Tensor) and each.is_floating_point()
+    }
 
 
 def per_token(output: Any, shape: torch.Size) -> Tensor:

@@ -5,8 +5,9 @@ import copy
 import pytest
 import torch
 from model_families import generated_packs, tiny
+from padded_batches import assert_same, padded_batch, twins
 
-from mlpack.hf import unpad
+from mlpack.hf import token_counts, unpad
 from mlpack.torch import collator_for
 from mlpack.training.attention import interface, kernels
 
@@ -78,6 +79,16 @@ def test_keys_are_repeated_only_for_a_kernel_that_needs_it(flash, takes_groups, 
     flash.takes_groups = takes_groups
     assert difference(tiny("llama", num_key_value_heads=1), flash) < 1e-5
     assert flash.calls == [(2, key_heads)] * 2
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+def test_shared_starts_take_one_call_too(flash, family):
+    ours, theirs = twins(tiny(family, initializer_range=0.2))
+    assert_same(ours, theirs, padded_batch("left"))
+    flash.calls.clear()
+    ours(**padded_batch())
+    assert len(flash.calls) == 2
+    assert token_counts(ours).computed < token_counts(ours).real
 
 
 def test_a_kernel_that_computes_something_else_is_not_used(flash):

@@ -53,6 +53,10 @@ def test_all_that_two_ranks_must_do(runs, subtests):
         check_three_runs(runs)
     with subtests.test("FSDP2"):
         check_sharded(runs)
+    for way in ("DDP", "FSDP2"):
+        with subtests.test("unpad on padded batches", way=way):
+            found = torch.load(runs / "padded.pt")
+            torch.testing.assert_close(found[f"unpadded {way}"], found[f"padded {way}"])
     with subtests.test("predictions come once each, in order"):
         labels = torch.load(runs / "predicted.pt")["labels"]
         for found, row in zip(labels, map(with_labels, chat_rows(7, seed=1)), strict=True):

@@ -11,10 +11,12 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from datasets import Dataset
+from padded_batches import padded_batch
 from tiny_chats import chat_rows, seeded_model, with_labels
 from tiny_trainers import Crash, Gradients, build, flat, gradient
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
 from transformers import LlamaForCausalLM, TrainerCallback
 from transformers.distributed import DistributedConfig
 
@@ -84,12 +86,16 @@ def predicted():
     keep("predicted", labels=labels.tolist())
 
 
-def sharded():
-    """FSDP2, in a loop of one's own."""
-    model = seeded_model()
+def shard(model):
     mesh = init_device_mesh("cpu", (2,))
     for module in (*model.model.layers, model):
         fully_shard(module, mesh=mesh)
+    return model
+
+
+def sharded():
+    """FSDP2, in a loop of one's own."""
+    model = shard(seeded_model())
     sampler = PackSampler(PackedDataset("packed"), 2)
     collator = collator_for(mlpack.hf.unpad(model), sampler.dataset)
     batch = next(iter(PackLoader(sampler, collator, trace="runs/sharded")))
@@ -107,6 +113,19 @@ def sharded_under_attach():
     trainer = build("llama", PackedDataset("packed"), model, callbacks=[gradients])
     mlpack.hf.attach(trainer, "runs/fsdp").train()
     keep("fsdp", logs=trainer.state.log_history, gradients=gradients.steps)
+
+
+def on_padded_batches():
+    """One rank's batch is flattened, and the other's has nothing to remove."""
+    batch = padded_batch() if dist.get_rank() else padded_batch(lengths=[9] * 3, shared=0)
+    batch["labels"] = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
+    gradients = {}
+    for name, change in {"padded": lambda model: model, "unpadded": mlpack.hf.unpad}.items():
+        replicated = DistributedDataParallel(change(seeded_model()))
+        for way, model in {"DDP": replicated, "FSDP2": shard(change(seeded_model()))}.items():
+            model(**batch).loss.backward()
+            gradients[f"{name} {way}"] = gradient(model)
+    keep("padded", **gradients)
 
 
 def made_too_early(sampler):
@@ -130,6 +149,7 @@ def first_start():
     packed_apart()
     predicted()
     sharded()
+    on_padded_batches()
     sharded_under_attach()
     crashed_before_a_checkpoint()
     for kind in ("llama", "sft", "bert"):

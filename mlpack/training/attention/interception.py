@@ -1,0 +1,38 @@
+"""Stand in front of one module's `forward`. Hooks would not do: PEFT calls `forward` directly."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from torch import nn
+
+# It gets the module, the `forward` that the module had, and the arguments.
+Handler = Callable[[Any, Callable[..., Any], tuple, dict[str, Any]], Any]
+
+_INNER = "_mlpack_inner_forward"  # kept on the module, so that a deep copy calls its own
+
+
+def intercept(module: nn.Module, handler: Handler) -> None:
+    """It stays for good, since others may wrap it in turn. A second call changes nothing."""
+    if getattr(module.forward, "mlpack_handler", None) is handler:
+        return
+    inner_name = f"{_INNER}_{sum(name.startswith(_INNER) for name in vars(module))}"
+
+    @functools.wraps(type(module).forward)
+    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        return handler(self, getattr(self, inner_name), args, kwargs)
+
+    forward.mlpack_handler = handler  # type: ignore[attr-defined]
+    setattr(module, inner_name, module.forward)
+    module.forward = MethodType(forward, module)
+    vars(module)["_replicate_for_data_parallel"] = MethodType(_replicate_for_data_parallel, module)
+
+
+def _replicate_for_data_parallel(module: nn.Module) -> nn.Module:
+    """DataParallel's copies are shallow, and would all call the first device's `forward`."""
+    replica = type(module)._replicate_for_data_parallel(module)
+    del replica.forward
+    return replica
