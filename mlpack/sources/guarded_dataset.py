@@ -21,7 +21,7 @@ class DatasetOfPacks(Dataset):
             refuse_padding_collators(of=("transformers",), has_boundaries=has_boundaries)
         return super().__getitems__(keys)
 
-    # Every other way to derive a data set goes through one of these, or copies this one.
+    # The other methods that derive a data set go through one of these, or copy this one.
 
     def select(self, *args: Any, **kwargs: Any) -> Dataset:
         return _guarded(super().select(*args, **kwargs))

@@ -287,3 +287,21 @@ def test_no_index_past_a_table_is_ever_looked_up(longest, monkeypatch):
     with contextlib.suppress(MlpackError):
         collator_for(tiny("gpt_neo", "eager", pad_token_id=95), generated_packs(longest, 200))
     assert max(excesses) < 0
+
+
+def test_shards_that_look_like_plain_weights_get_no_stand_ins():
+    """As under DeepSpeed's ZeRO-3, each weight is empty but for the time of its use."""
+
+    def gather(module, _):
+        module.weight.data = whole[module]
+
+    def release(module, *_):
+        module.weight.data = whole[module].new_empty(0)
+
+    model = tiny("llama").to(torch.bfloat16).requires_grad_(False)
+    embedding = model.get_input_embeddings()
+    whole = {embedding: embedding.weight.data}
+    embedding.register_forward_pre_hook(gather)
+    embedding.register_forward_hook(release)
+    release(embedding)
+    assert verify(model, FlatCollator(), generated_packs()).tolerance > 1e-3

@@ -15,18 +15,21 @@ Handler = Callable[[Any, Callable[..., Any], tuple, dict[str, Any]], Any]
 _INNER = "_mlpack_inner_forward"  # kept on the module, so that a deep copy calls its own
 
 
+def is_intercepted(module: nn.Module) -> bool:
+    """`torch.save` keeps the attributes, but gives the module its own `forward` again."""
+    return _INNER in vars(module) and getattr(module, _INNER) != module.forward
+
+
 def intercept(module: nn.Module, handler: Handler) -> None:
     """It stays for good, since others may wrap it in turn. A second call changes nothing."""
-    if getattr(module.forward, "mlpack_handler", None) is handler:
+    if is_intercepted(module):
         return
-    inner_name = f"{_INNER}_{sum(name.startswith(_INNER) for name in vars(module))}"
 
     @functools.wraps(type(module).forward)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        return handler(self, getattr(self, inner_name), args, kwargs)
+        return handler(self, getattr(self, _INNER), args, kwargs)
 
-    forward.mlpack_handler = handler  # type: ignore[attr-defined]
-    setattr(module, inner_name, module.forward)
+    setattr(module, _INNER, module.forward)
     module.forward = MethodType(forward, module)
     vars(module)["_replicate_for_data_parallel"] = MethodType(_replicate_for_data_parallel, module)
 

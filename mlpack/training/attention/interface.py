@@ -6,6 +6,7 @@ They stand in for SDPA or eager attention, and hand it every batch that is not f
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -151,6 +152,12 @@ def _each_sequence(
     options: dict[str, Any],
 ) -> Tensor:
     """By the model's usual attention, so that whatever else that does is done."""
+    if module.training and query.device.type in _DEVICES_WITH_KERNELS:
+        warnings.warn(
+            "No kernel for whole rows fits this attention, so it makes a call for each sequence, "
+            "which is slow for short ones. SDPA in half precision, on a recent PyTorch, has one.",
+            stacklevel=1,
+        )
     attend = _usual_attention(usual, module)
     query_sizes = spans.query_offsets.diff().tolist()
     key_sizes = spans.key_offsets.diff().tolist()

@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 from mlpack.errors import MlpackError
 from mlpack.training.attention import interface
 from mlpack.training.attention.flattening import Flattening, with_shared_starts, without_padding
-from mlpack.training.attention.interception import intercept
+from mlpack.training.attention.interception import intercept, is_intercepted
 from mlpack.training.attention.kernels import Spans
 from mlpack.training.attention.padded import MASK, PaddedBatch, Rules, has_only_tokens
 from mlpack.training.collators.collate import BOUNDARIES
@@ -43,11 +43,15 @@ class Unpadding:
         self.has_had_flat_row = False
         self.hooks: list[Any] = []
         self._config = model.config.get_text_config()
-        self._trunks_parameters = _parameters(trunk_of(model))
-        self._models_parameters = _parameters(model)
+        self._trunks_parameters = parameters_of(trunk_of(model))
+        self._models_parameters = parameters_of(model)
         self._usual_attention = _usual_name(self._config._attn_implementation)
         self._attention = interface.NAMES.get(self._usual_attention, self._usual_attention)
         self._labels: list[Tensor] = []  # of the call that is under way
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        interface.register()  # for a model that `torch.load` brings into a new process
+        vars(self).update(state)
 
     @property
     def has_our_attention(self) -> bool:
@@ -75,7 +79,9 @@ class Unpadding:
         kept = kwargs.pop(KEPT_PLACES, None)
         inputs = dict(zip(self._trunks_parameters, args, strict=False)) | kwargs
         outputs = None
-        if self.is_current and _is_flat(inputs):
+        if _is_flat(inputs) and inputs.get("output_attentions"):
+            outputs = inner(**inputs | {"use_cache": False})  # so a mask is made from the positions
+        elif self.is_current and _is_flat(inputs):
             spans = Spans(*(inputs[name] for name in BOUNDARIES))
             outputs = self._on_flat_row(inner, inputs, interface.FlatMask(spans))
         elif self.is_current and self.rules is not None and has_only_tokens(inputs):
@@ -113,7 +119,7 @@ class Unpadding:
         self, trunk: Any, inputs: dict[str, Any], rules: Rules
     ) -> tuple[PaddedBatch, Flattening] | None:
         labels, self._labels = self._labels, []
-        if not PaddedBatch.is_one(inputs) or getattr(self._config, "output_attentions", False):
+        if not PaddedBatch.is_one(inputs):
             return None
         batch = PaddedBatch(inputs, rules)
         given, real = batch.is_real.size, int(batch.is_real.sum())
@@ -173,10 +179,10 @@ def _active_dropout(trunk: nn.Module) -> str | None:
 def _is_flat(inputs: dict[str, Any]) -> bool:
     has_others = any(inputs.get(name) is not None for name in (MASK, "cache", "past_key_values"))
     has_boundaries = all(inputs.get(name) is not None for name in BOUNDARIES)
-    return has_boundaries and not has_others and not inputs.get("output_attentions")
+    return has_boundaries and not has_others
 
 
-def _parameters(module: nn.Module) -> list[str]:
+def parameters_of(module: nn.Module) -> list[str]:
     return list(inspect.signature(type(module).forward).parameters)[1:]
 
 
@@ -202,7 +208,8 @@ def trunk_of(model: nn.Module) -> Any:
 
 
 def unpadding_of(model: nn.Module) -> Unpadding | None:
-    return vars(trunk_of(model)).get(_STATE)
+    trunk = trunk_of(model)
+    return vars(trunk).get(_STATE) if is_intercepted(trunk) else None
 
 
 def install(model: nn.Module) -> Unpadding:

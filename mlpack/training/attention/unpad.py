@@ -78,6 +78,8 @@ def switch_on(runner: Runner) -> Unpadding:
     unpadding = trunk.unpadding_of(model)
     if unpadding is not None and unpadding.is_current:
         return unpadding
+    if getattr(trunk.hugging_face_model(model).config, "output_attentions", False):
+        raise Disproof("its configuration asks for the attentions of every batch")
     collator = FlatCollator(first_position=first_position(model))
     tokens = [token % (runner.hints.vocabulary_size or 1) for token in range(5, 12)]
     flat = collator([{TOKENS: tokens, SEQ_LENGTHS: [len(tokens)]}])
@@ -128,7 +130,12 @@ def _verify_and_set_rules(runner: Runner, own: PreTrainedModel) -> None:
 def _candidates(runner: Runner, unpadding: Unpadding, *, is_causal: bool) -> Iterator[Rules]:
     """Those that save the most come first."""
     first = first_position(runner.model)
-    kinds = [Positions.PAST_PADDING_ID] if first else [Positions.COUNTED, Positions.BY_COLUMN]
+    kinds = [Positions.BY_COLUMN, Positions.COUNTED]
+    if first:
+        kinds = [Positions.PAST_PADDING_ID]
+    elif runner.can_widen:
+        # Counted rows can share at any offset, but only an exact check shows that it is the same.
+        kinds.reverse()
     layouts = [*((kind, True) for kind in kinds), (kinds[0], False)]
     may_share = is_causal and unpadding.has_our_attention
     for shares_starts in (True, False) if may_share else (False,):

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, row_of_value, row_sums
+from mlpack.arrays import Array, offsets_from, row_of_value, row_sums
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import (
     IGNORED_LABEL,
@@ -54,6 +54,7 @@ class BatchColumns:
         }
         self._weights: Array | None = None
         self._class_labels: Array | None = None
+        self._first_labels: Array | None = None
 
     def take_per_token(self, role: Role) -> Array | None:
         name = role.find(self._left)
@@ -117,6 +118,12 @@ class BatchColumns:
             labels[weights == 0] = IGNORED_LABEL
             self._weigh(weights)
 
+    def take_first_labels(self, labels: Array) -> None:
+        """Each sequence's becomes -100, and is kept for `packing`."""
+        starts = offsets_from(self.lengths)[:-1]
+        self._first_labels = labels[starts]
+        labels[starts] = IGNORED_LABEL
+
     def info(self, labels: Array) -> PackInfo:
         for name, column in self._left.items():
             self._require_harmless(name, column)
@@ -125,6 +132,7 @@ class BatchColumns:
             labels,
             class_labels=self._class_labels,
             loss_weights=self._weights,
+            first_labels=self._first_labels,
             columns={name: column.values for name, column in self._left.items()},
         )
 

@@ -178,12 +178,15 @@ class FlatCollator:
         batch.apply_loss_masks(labels)
         if stored is not None and self.shifted_labels:
             labels = np.roll(labels, 1)
+            labels[offsets_from(batch.lengths)[:-1]] = (
+                IGNORED_LABEL  # those were another sequence's
+            )
         if len(labels) and labels.max() == IGNORED_LABEL:
             # One such batch may be chance. PackedDataset refuses data that has no other.
             warnings.warn("no token of this batch is a target", stacklevel=2)
         # Or each sequence would learn to predict the first token of the next.
-        if self.model_shifts or self.shifted_labels:
-            labels[offsets_from(batch.lengths)[:-1]] = IGNORED_LABEL
+        if self.model_shifts:
+            batch.take_first_labels(labels)
         return labels
 
     def _require_usual_positions(self, batch: BatchColumns) -> None:

@@ -32,6 +32,7 @@ class PackInfo:
     columns: Mapping[str, Array] = field(default_factory=dict)
     offsets: Array | None = None  # in data that was split, where each piece starts
     sources: Array | None = None  # in a blend, each sequence's set, within which its ids count
+    first_labels: Array | None = None  # where a collator has put -100 in their place
 
     @classmethod
     def of(cls, rows: PackBatch, labels: Array | None = None, **extras: Any) -> PackInfo:

@@ -12,6 +12,7 @@ from mlpack.errors import MlpackError, require_range
 from mlpack.files import PathLike
 from mlpack.training.data.dataset import PackedDataset
 from mlpack.training.hf import private
+from mlpack.training.hf.boundary_guard import BoundaryGuard
 from mlpack.training.hf.conflicts import (
     is_sft_trainer,
     own_collator,
@@ -106,6 +107,9 @@ def _attach(
         return sampler
 
     def new_fitting(current: PackedDataset) -> Fitting:
+        # The data may have been replaced since, and `model_init` makes a new model.
+        require_same_vocabulary(trainer, current)
+        adopt_chat_format(trainer, current, is_sft=is_sft)
         return Fitting(trainer.model, current, collator, collator_options)
 
     trainer.train_dataset = packs
@@ -113,6 +117,7 @@ def _attach(
     if sequences_per_step is not None:
         trainer.args = _with_step_of(sequences_per_step, new_sampler().ratio, trainer)
     trainer._progress = Progress(new_sampler(), trace)
+    trainer._guard = BoundaryGuard()
     trainer._new_sampler = new_sampler
     trainer._new_fitting = new_fitting
     trainer._own_class = own = type(trainer)

@@ -8,7 +8,7 @@ from typing import Any
 
 from transformers import DataCollatorWithPadding, Trainer, default_data_collator
 
-from mlpack.errors import MlpackError
+from mlpack.errors import MlpackError, require_choice
 from mlpack.sequences.layout import TOKENS, Role
 from mlpack.training.data.dataset import PackedDataset
 from mlpack.training.data.memory_packs import MemoryPacks
@@ -37,6 +37,7 @@ _SFT_SETTINGS = (
 )
 _PAIR_LABELS = ("next_sentence_label", "sentence_order_label")
 _REPLACED_METHODS = ("get_train_dataloader", "get_batch_samples")
+_COLLATOR_OPTIONS = ("ignore", "shifted_labels")
 _SFT_MODULE = "trl.trainer.sft_trainer"
 
 
@@ -75,6 +76,8 @@ def require_usual_loading(trainer: Trainer) -> None:
 
 def own_collator(given: Any, options: dict[str, Any]) -> Any:
     """The user's, which must be one of mlpack's. None for those that the trainers make, to pad."""
+    for name in options:
+        require_choice("the option", name, _COLLATOR_OPTIONS)
     kind = type(given)
     is_sft_default = (kind.__module__, kind.__name__) == (
         _SFT_MODULE,

@@ -20,8 +20,12 @@ from mlpack.training.collators.pack_info import INFO
 from mlpack.training.data.dataset import PackedDataset
 from mlpack.training.data.examples import as_row, examples_of
 from mlpack.training.data.pack_batch import EMPTY
+from mlpack.training.hf.boundary_guard import BoundaryGuard
 from mlpack.training.hf.data import as_packs
 from mlpack.training.hf.loaders import TrainerLoader
+from mlpack.training.hf.losses import count_labels
+from mlpack.training.hf.progress import Progress
+from mlpack.training.hf.tokenizers import require_same_vocabulary
 from mlpack.training.ranks import gather
 
 
@@ -29,7 +33,10 @@ class EvaluationOnPacks(Trainer):
     """A loss alone is computed on the stored packs. Predictions need a row for each sequence."""
 
     _verified_collator: Callable[[PackedDataset], Any]
-    _evaluated: Tensor | None = None  # in an evaluation, this rank's summed loss and labels
+    _progress: Progress
+    _guard: BoundaryGuard
+    _is_evaluating = False
+    _totals = torch.zeros(2, dtype=torch.float64)  # this rank's summed loss, and its labels
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
         data: Any = self.eval_dataset
@@ -48,6 +55,8 @@ class EvaluationOnPacks(Trainer):
         return self._loader(packs, _Sequences(packs))
 
     def _loader(self, packs: PackedDataset, items: Any) -> DataLoader:
+        if packs.tokenizers() != self._progress.sampler.dataset.tokenizers():
+            require_same_vocabulary(self, packs)
         batches = _each_once(len(items), self.args)
         return TrainerLoader(items, batches, partial(self._verified_collator, packs), self.args)
 
@@ -63,32 +72,51 @@ class EvaluationOnPacks(Trainer):
         arguments = (dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
         if not isinstance(dataloader, TrainerLoader):
             return super().evaluation_loop(*arguments)
-        totals = self._evaluated = torch.zeros(2, dtype=torch.float64)
+        self._is_evaluating = True
+        self._totals = torch.zeros(2, dtype=torch.float64)
         try:
             output: Any = super().evaluation_loop(*arguments)
         finally:
-            self._evaluated = None
+            self._is_evaluating = False
             self.gather_function = self.accelerator.gather_for_metrics
-        loss, labels = self.accelerator.reduce(totals.float().to(self.args.device), "sum")
+            if not self.is_in_train:
+                self._guard.close()
+        loss, labels = self.accelerator.reduce(self._totals.float().to(self.args.device), "sum")
         sequences = self.num_examples(dataloader)
-        output.metrics[f"{metric_key_prefix}_loss"] = (loss / labels).item()
+        output.metrics.pop(f"{metric_key_prefix}_loss", None)
+        if labels:
+            output.metrics[f"{metric_key_prefix}_loss"] = (loss / labels).item()
         output.metrics[f"{metric_key_prefix}_sequences"] = sequences
         return output._replace(num_samples=sequences)
 
     def prediction_step(
         self, model: Any, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None
     ) -> Any:
-        loss, logits, labels = super().prediction_step(
-            model, inputs, prediction_loss_only, ignore_keys
-        )
-        if INFO not in inputs or prediction_loss_only:
+        arguments = (model, inputs, prediction_loss_only, ignore_keys)
+        if INFO not in inputs:
+            return super().prediction_step(*arguments)
+        batch = dict(inputs)  # a trainer's own step may take keys out
+        with self._guard.on(batch):
+            loss, logits, labels = super().prediction_step(*arguments)
+        if loss is not None and (count := count_labels(batch)):
+            self._totals = self._totals + torch.tensor(
+                [float(loss) * count, count], dtype=torch.float64
+            )
+        if prediction_loss_only:
             return loss, logits, labels
-        lengths = inputs[INFO].lengths.tolist()
-        in_rows = partial(_in_rows, shape=inputs[TOKENS].shape, lengths=lengths or [1])
-        inputs[TOKENS] = in_rows(inputs[TOKENS])  # for `include_for_metrics`
+        lengths = batch[INFO].lengths.tolist()
+        in_rows = partial(_in_rows, shape=batch[TOKENS].shape, lengths=lengths or [1])
+        inputs[TOKENS] = in_rows(batch[TOKENS])  # for `include_for_metrics`
         sequences = sum(count for (count,) in gather([len(lengths)], None))
         self.gather_function = partial(self._gather_rows, sequences)
-        return loss, *tree_map_only(Tensor, in_rows, (logits, labels))
+        logits, labels = tree_map_only(Tensor, in_rows, (logits, labels))
+        if (
+            lengths
+            and isinstance(labels, Tensor)
+            and (firsts := batch[INFO].first_labels) is not None
+        ):
+            labels[:, 0] = torch.from_numpy(firsts)
+        return loss, logits, labels
 
     def _gather_rows(self, sequences: int, values: Any) -> Any:
         """In the last batch the first ranks have the sequences, so the fillers come last."""

@@ -9,13 +9,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from mlpack.errors import MlpackError
+from mlpack.sequences.layout import IGNORED_LABEL
 from mlpack.training.attention import trunk
 from mlpack.training.attention.unpad import COST_OF_MASKS, switch_on
 from mlpack.training.collators.collate import BertCollator, FlatCollator
+from mlpack.training.collators.pack_info import INFO
 from mlpack.training.data.dataset import PackedDataset
+from mlpack.training.data.examples import examples_of
 from mlpack.training.hf.heads import WholeHead, leaner_heads
 from mlpack.training.hf.losses import require_labels
 from mlpack.training.verify.choice import collator_for
@@ -46,7 +50,7 @@ class Fitting:
             return collator
 
         self._collator = self._quickest(verified_collator)
-        require_labels(self._collator, packs)
+        self._labels = require_labels(self._collator, packs)
 
     def collator_for(self, packs: PackedDataset) -> Any:
         """Other data may have wider packs, and sequences past a window that was never met."""
@@ -57,15 +61,20 @@ class Fitting:
         if packs is not self._packs and _longest_in(packs) > self._longest_verified:
             verify(self._model, collator, packs)
             self._longest_verified = _longest_in(packs)
+        if not getattr(collator, "model_shifts", True) and not _has_labels(packs):
+            return partial(_without_labels, collator)
         return collator
 
-    def verify_loss(self, loss: MeanLoss, *, reads_logits: bool) -> None:
+    def verify_loss(self, loss: MeanLoss, *, reads_logits: bool, is_fp16: bool) -> None:
         """Then choose the leanest head that leaves the loss as it is."""
         runner = Runner(self._model)
         probe = DataSample(self._packs).short_probe()
         whole = partial(loss, self.head)
         with runner.borrowed():
-            check = LossCheck(runner, _trunk_or_all(runner.model), self._collator, probe)
+            runner.model.training = True  # a loss may ask. The layers stay without dropout
+            check = LossCheck(
+                runner, _trunk_or_all(runner.model), self._collator, probe, self._labels
+            )
             try:
                 check.require_as_unpacked(whole)
             except Disproof as reason:
@@ -78,7 +87,9 @@ class Fitting:
             if reads_logits or not self._has_flat_attention:
                 return
             shifts = bool(runner.shifts_labels(probe.sequences[0]))
-            for head in leaner_heads(trunk.hugging_face_model(runner.model), shifts_labels=shifts):
+            own = trunk.hugging_face_model(runner.model)
+            is_fp16 |= runner.dtype == torch.float16
+            for head in leaner_heads(own, shifts_labels=shifts, is_fp16=is_fp16):
                 with suppress(Disproof):
                     check.require_same(partial(loss, head), whole)
                     self.head = head
@@ -115,6 +126,17 @@ def _trunk_or_all(model: nn.Module) -> nn.Module:
     with suppress(MlpackError):
         return trunk.trunk_of(model)
     return model
+
+
+def _has_labels(packs: PackedDataset) -> bool:
+    return next(examples_of(packs.__getitems__([0]))).has_labels
+
+
+def _without_labels(collator: Any, rows: Any) -> dict[str, Any]:
+    """Data to predict on may have none, and its tokens are no labels for a tagger."""
+    batch = collator(rows)
+    info = replace(batch[INFO], first_labels=None)
+    return batch | {"labels": torch.full_like(batch["labels"], IGNORED_LABEL), INFO: info}
 
 
 def _longest_in(packs: PackedDataset) -> int:

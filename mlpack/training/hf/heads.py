@@ -54,9 +54,14 @@ class ChunkedHead(TrimmedHead):
 
     @staticmethod
     def fits(model: Any) -> bool:
-        """It needs a plain linear head that nobody has wrapped or hooked."""
+        """It needs a plain linear head, whose logits no hook expects."""
         head = model.get_output_embeddings()
-        return type(head) is nn.Linear and "forward" not in vars(head) and not head._forward_hooks
+        if type(head) is not nn.Linear or "forward" in vars(head):
+            return False
+        # The hooks by which FSDP and DeepSpeed gather weights do not look at the outputs.
+        hooks = [*head._forward_hooks.values(), *model._forward_hooks.values()]
+        libraries = [getattr(hook, "__module__", "").partition(".")[0] for hook in hooks]
+        return set(libraries) <= {"torch", "deepspeed"}
 
     @contextmanager
     def inputs(self, batch: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -145,11 +150,12 @@ class _LinearCrossEntropy(torch.autograd.Function):
         return *gradients, None, None, None
 
 
-def leaner_heads(model: Any, *, shifts_labels: bool) -> list[WholeHead]:
+def leaner_heads(model: Any, *, shifts_labels: bool, is_fp16: bool) -> list[WholeHead]:
     """The leanest comes first."""
     trimmed = TrimmedHead(shift=int(shifts_labels))
     has_usual_loss = getattr(model.loss_function, "__name__", "") == "ForCausalLMLoss"
-    if shifts_labels and has_usual_loss and ChunkedHead.fits(model):
+    # A chunk's gradients are taken before float16's loss scale can apply.
+    if shifts_labels and has_usual_loss and not is_fp16 and ChunkedHead.fits(model):
         return [ChunkedHead(model), trimmed]
     return [trimmed]
 

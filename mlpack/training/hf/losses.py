@@ -21,14 +21,14 @@ def count_labels(batch: Mapping[str, Any]) -> int:
     return int((batch["labels"] != IGNORED_LABEL).sum())
 
 
-def require_labels(collator: Any, packs: PackedDataset) -> None:
-    """Without any, every step would have a loss of 0. The first pack nearly always has some."""
+def require_labels(collator: Any, packs: PackedDataset) -> torch.Tensor:
+    """Gives some. Without any, every step would have a loss of 0."""
     numbers = np.linspace(0, len(packs) - 1, min(len(packs), _PACKS_SEARCHED), dtype=int)
     for number in numbers.tolist():
         batch = collator([packs[number]])
         require_no_loss_weights(batch)
         if count_labels(batch):
-            return
+            return batch["labels"][batch["labels"] != IGNORED_LABEL]
     cause = f"no token is a target, in {len(numbers):,} packs from all over `train_dataset`"
     raise MlpackError(cause, "Correct its labels or masks. An encoder needs stored labels.")
 

@@ -26,7 +26,10 @@ from mlpack.training.hf.losses import (
     require_no_loss_weights,
     weighted,
 )
+from mlpack.training.hf.tokenizers import require_same_vocabulary
 from mlpack.training.ranks import gather
+
+_LIBRARIES = ("transformers.", "trl.", "mlpack.")  # their trainers pass a batch on whole
 
 
 class OnPacks(private.PrivateOverrides, EvaluationOnPacks):
@@ -34,6 +37,7 @@ class OnPacks(private.PrivateOverrides, EvaluationOnPacks):
     _new_sampler: Callable[[], StepSampler]
     _new_fitting: Callable[[PackedDataset], Fitting]
     _fitting: Fitting | None = None
+    _is_verifying = False
     _has_computed_loss = False  # in this training step
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
@@ -46,23 +50,35 @@ class OnPacks(private.PrivateOverrides, EvaluationOnPacks):
             return super().train(*args, **kwargs)
         finally:
             self._progress.close()
+            self._guard.close()
 
     def _verified_collator(self, packs: PackedDataset) -> Any:
         """A loader asks as its pass begins, when the model is placed, sharded and patched."""
         if self._fitting is None:
-            fitting = self._new_fitting(self._progress.sampler.dataset)
+            self._fitting = self._fit()
+        if not self._own_class.__module__.startswith(_LIBRARIES):
+            self._guard.watch(self)
+        return self._fitting.collator_for(packs)
+
+    def _fit(self) -> Fitting:
+        fitting = self._new_fitting(self._progress.sampler.dataset)
+        self._is_verifying = True
+        try:
             with private.without_metrics(self):
                 fitting.verify_loss(
                     partial(self._mean_loss, self.model),
                     reads_logits=reads_logits(self, self._own_class),
+                    is_fp16=self.args.fp16,
                 )
-            # Or data that cannot be evaluated would end the run at its first evaluation.
-            data: Any = self.eval_dataset
-            for each in data.values() if isinstance(data, dict) else [data]:
-                if isinstance(each, PackedDataset):
-                    fitting.collator_for(each)
-            self._fitting = fitting
-        return self._fitting.collator_for(packs)
+        finally:
+            self._is_verifying = False
+        # Or data that cannot be evaluated would end the run at its first evaluation.
+        data: Any = self.eval_dataset
+        for each in data.values() if isinstance(data, dict) else [data]:
+            if isinstance(each, PackedDataset):
+                require_same_vocabulary(self, each)
+                fitting.collator_for(each)
+        return fitting
 
     def get_train_dataloader(self) -> DataLoader:
         sampler = self._progress.sampler
@@ -102,14 +118,12 @@ class OnPacks(private.PrivateOverrides, EvaluationOnPacks):
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         real_tokens = int(inputs[INFO].lengths.sum())
         self._has_computed_loss = False
-        loss = super().training_step(model, inputs, num_items_in_batch)
+        with self._guard.on(inputs):
+            loss = super().training_step(model, inputs, num_items_in_batch)
         if not self._has_computed_loss:
-            cause = (
-                "this trainer's `training_step` does not call `compute_loss`, which was verified"
-            )
-            raise MlpackError(
-                cause, "Compute the loss there, or use a PackLoader in your own loop."
-            )
+            cause = "this trainer's own step does not give the whole batch to `compute_loss`"
+            remedy = "Pass all its keys on, or use a PackLoader in your own loop."
+            raise MlpackError(cause, remedy)
         # The trainer goes on to count the tokens, by summing this.
         inputs["attention_mask"] = torch.ones(real_tokens, dtype=torch.int64)
         return loss
@@ -132,9 +146,7 @@ class OnPacks(private.PrivateOverrides, EvaluationOnPacks):
         mean, outputs = result if return_outputs else (result, None)
         labels = count_labels(inputs)
         weight = float(labels > 0)
-        if self._evaluated is not None:
-            self._evaluated += torch.tensor([weighted(mean, weight).item() * labels, labels])
-        elif labels and num_items_in_batch is not None:
+        if labels and num_items_in_batch is not None and not self._is_evaluating:
             # The ranks' gradients are averaged, and not summed.
             weight = labels / float(num_items_in_batch) * self.args.world_size
         loss = weighted(mean, weight)
@@ -148,6 +160,8 @@ class OnPacks(private.PrivateOverrides, EvaluationOnPacks):
             return super().compute_loss(model, inputs, num_items_in_batch=labels, **options)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        if self._is_verifying:  # a loss may log, but these batches are not the run's
+            return
         if "loss" in logs:
             logs.update(self._progress.take_logs())
         super().log(logs, *args, **kwargs)

@@ -48,7 +48,8 @@ class PaddedCheck:
         stop = min(runner.hints.vocabulary_size or _MOST_IDS, _MOST_IDS)
         ids = np.setdiff1d(np.arange(min(_FIRST_ID, stop // 4), stop), runner.hints.special_ids())
         self._groups_ids, self._loners_ids = np.array_split(ids, 2)
-        self._expected: dict[bool, dict[str, Tensor]] = {}  # by whether rows are padded at the left
+        # By whether rows are padded at the left: what the padded run gives, as it is and nudged.
+        self._expected: dict[bool, list[dict[str, Tensor]]] = {}
 
     def describe(self) -> tuple[bool, bool]:
         """Whether the model is causal, and whether it gives an output for each token."""
@@ -65,15 +66,14 @@ class PaddedCheck:
         batch = self._short_batch(is_left_padded)
         with self._runner.widened(), torch.enable_grad():
             if is_left_padded not in self._expected:
-                self._expected[is_left_padded] = self._with_gradient(self._run(batch), batch)
+                self._expected[is_left_padded] = [
+                    self._with_gradient(self._run(batch, is_nudged=each), batch)
+                    for each in (False, True)
+                ]
             with flattened():
                 result = self._run(batch)
             self._require_apart(result, batch)
-            self._compare(
-                self._with_gradient(result, batch),
-                self._expected[is_left_padded],
-                lambda: self._with_gradient(self._run(batch, is_nudged=True), batch),
-            )
+            self._compare(self._with_gradient(result, batch), *self._expected[is_left_padded])
 
     def require_equal_on_long_rows(self, flattened: Flattened) -> None:
         """Past the model's windows, in a flat row that is longer than its positions."""
@@ -102,7 +102,7 @@ class PaddedCheck:
         with self._runner.widened():
             with flattened():
                 found = hidden_states()
-            self._compare(found, hidden_states(), lambda: hidden_states(is_nudged=True))
+            self._compare(found, hidden_states(), hidden_states(is_nudged=True))
 
     def _short_batch(self, is_left_padded: bool) -> dict[str, Any]:
         """Three rows that start alike, one of them within another, and a loner with its own ids."""
@@ -174,15 +174,12 @@ class PaddedCheck:
         self,
         found: dict[str, Tensor],
         expected: dict[str, Tensor],
-        with_noise: Callable[[], dict[str, Tensor]],
+        nudged_outputs: dict[str, Tensor],
     ) -> None:
-        moves = dict(_moves(found, expected))
-        if all(move <= _LEAST_TOLERANCE for move in moves.values()):
-            return
         # Few values can round alike by chance, so the noisiest output speaks for all.
-        noises = dict(_moves(with_noise(), expected))
+        noises = dict(_moves(nudged_outputs, expected))
         outputs_noise = max(noise for name, noise in noises.items() if name != _GRADIENT)
-        for name, move in moves.items():
+        for name, move in _moves(found, expected):
             tolerance = max(tolerance_for(max(noises[name], outputs_noise)), _LEAST_TOLERANCE)
             if not move <= tolerance:  # also when it is not a number
                 raise Disproof(

@@ -25,6 +25,7 @@ Change = Callable[[Tensor], Tensor]
 _MOST_WIDENED = 1 << 30  # weights; their copy in float32 takes 4 GiB
 _MOST_OUTPUTS = 2048  # of each token; a large vocabulary's logits are thinned to so many
 _TRIAL_MATRIX = 64  # rows; smaller products may take an exact path
+_WOKEN_SHARE = 0.1  # of their value
 _WOKEN_SCALE = 0.02  # the usual deviation of fresh weights
 
 
@@ -46,6 +47,11 @@ class Runner:
         self.hints = Hints(self.model)
         self.embedding = _token_embedding(self.model)
         weight = next(self.embedding.parameters())
+        self._sharded: list[Any] = [
+            each for each in self.model.modules() if hasattr(each, "reshard")
+        ]
+        # DeepSpeed's shards and the first FSDP's look like plain weights, but are flat.
+        self._has_whole_weights = weight.ndim == 2 and not self._sharded
         self.dtype = weight.dtype
         self.device = weight.device
         self._stand_ins: dict[str, Tensor] = {}  # for some of the weights
@@ -65,9 +71,11 @@ class Runner:
                 torch.no_grad(),
                 torch.compiler.set_stance("force_eager"),
             ):
-                self._stand_ins = _woken_weights(self.model)
+                self._stand_ins = _woken_weights(self.model) if self._has_whole_weights else {}
                 yield
         finally:
+            for sharded in self._sharded:  # or an optimizer would be given FSDP's gathered copies
+                sharded.reshard()
             torch.clear_autocast_cache()  # weights that were cast here would get no gradient
             self._stand_ins = {}
             self.model.train(modes[0][1])  # for any module that a forward pass has made
@@ -76,18 +84,22 @@ class Runner:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
 
+    @property
+    def can_widen(self) -> bool:
+        weights = list(self.model.parameters())
+        fits = sum(each.numel() for each in weights if _is_half(each)) <= _MOST_WIDENED
+        are_plain = self._has_whole_weights and all(map(_is_plain, weights))
+        return are_plain and fits and not self.hints.has_flash_attention
+
     @contextmanager
     def widened(self) -> Iterator[None]:
         """In float32 and without autocast, where a copy fits: half precision hides much."""
-        weights = dict(self.model.named_parameters())
         before = self._stand_ins
-        halves = {name: each for name, each in (weights | before).items() if _is_half(each)}
-        are_plain = all(map(_is_plain, weights.values()))
-        fits = sum(each.numel() for each in halves.values()) <= _MOST_WIDENED
-        self._is_widened = are_plain and fits and not self.hints.has_flash_attention
+        self._is_widened = self.can_widen
         if self._is_widened:
+            weights = dict(self.model.named_parameters()) | before
             self._stand_ins = before | {
-                name: each.detach().float() for name, each in halves.items()
+                name: each.detach().float() for name, each in weights.items() if _is_half(each)
             }
         try:
             yield
@@ -127,7 +139,8 @@ class Runner:
         """`change` is applied to the tokens' embeddings."""
         shape = inputs[TOKENS].shape
         with self.changing_embeddings(shape, change or (lambda embeddings: embeddings)):
-            return per_token(self.call(inputs), shape)
+            outputs = per_token(self.call(inputs), shape).reshape(*shape, -1)
+        return outputs[..., :: 1 + outputs.shape[-1] // _MOST_OUTPUTS].contiguous()
 
     def changing_embeddings(self, shape: torch.Size, change: Change) -> Any:
         """A context. Some models embed other things by the same table, which `shape` leaves out."""
@@ -250,13 +263,19 @@ def influence(outputs: Tensor, embeddings: Tensor) -> Tensor:
 
 
 def _woken_weights(model: nn.Module) -> dict[str, Tensor]:
-    """An adapter or a gate that starts at zero hides its branch, until training moves it."""
+    """Weights that start all alike hide things until training moves them.
+
+    An adapter at zero hides its branch, and a norm at one hides that it bends rotary positions.
+    """
     generator = torch.Generator().manual_seed(0)
-    return {
-        name: (_WOKEN_SCALE * torch.randn(each.shape, generator=generator)).to(each)
-        for name, each in model.named_parameters()
-        if _is_plain(each) and each.requires_grad and each.numel() and not each.any()
-    }
+    woken = {}
+    for name, each in model.named_parameters():
+        if _is_plain(each) and each.requires_grad and each.numel() and each.min() == each.max():
+            scale = _WOKEN_SCALE + _WOKEN_SHARE * float(each.max())
+            woken[name] = each.detach() + (scale * torch.randn(each.shape, generator=generator)).to(
+                each
+            )
+    return woken
 
 
 def _is_plain(weight: Tensor) -> bool:
@@ -293,7 +312,10 @@ def per_token(output: Any, shape: torch.Size) -> Tensor:
     if isinstance(output, Mapping):
         output = list(output.values())
     for each in output if isinstance(output, list | tuple) else [output]:
-        if isinstance(each, Tensor) and each.is_floating_point() and each.shape[:2] == shape:
-            outputs = each.reshape(*shape, -1)
-            return outputs[..., :: 1 + outputs.shape[-1] // _MOST_OUTPUTS].contiguous()
+        if (
+            isinstance(each, Tensor)
+            and each.is_floating_point()
+            and each.shape[: len(shape)] == shape
+        ):
+            return each
     raise Disproof("the model has no output for each token: it pools a row, or adds its own tokens")

@@ -184,7 +184,7 @@ def require_apart(outputs: Tensor, embeddings: Tensor, places: list[Place]) -> N
         sizes = influence(outputs[place], embeddings)
         if not sizes.isfinite().all():
             raise Disproof("the gradient is not finite")
-        own = float(sizes[place].max())
+        own = max(float(sizes[place].max()), 1e-30)
         sizes[place] = 0
         if sizes.any():
             raise Disproof(

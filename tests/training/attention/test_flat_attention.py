@@ -78,6 +78,13 @@ def test_loss_and_gradients_are_the_unpacked_ones_at_less_than_the_rows_square(
     torch.testing.assert_close(gradient, gradient_of(theirs, expected), rtol=1e-4, atol=1e-5)
 
 
+def test_asking_for_the_attentions_keeps_the_sequences_apart():
+    model = unpad(tiny("llama", "eager"))
+    batch = inputs_of(model, labelled_packs()[:2])
+    del batch["use_cache"]
+    torch.testing.assert_close(model(**batch, output_attentions=True).logits, model(**batch).logits)
+
+
 def test_dropout_in_attention_applies():
     model = unpad(tiny("bert", hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.5))
     batch = inputs_of(model, labelled_packs()[:2])

@@ -218,7 +218,7 @@ def test_a_model_that_would_change_is_refused_with_the_reason():
     refusals = {
         "output at a masked place": tiny("bert", head=transformers.AutoModelForQuestionAnswering),
         "one row would change the output of another": tiny("lfm2"),
-        "apply the mask by themselves": tiny("bloom", "eager"),
+        "apply the mask by themselves": tiny("mpnet", "eager"),
         "an encoder and a decoder": tiny("t5", "eager", transformers.AutoModelForSeq2SeqLM),
         "no Hugging Face model": torch.nn.Linear(2, 2),
         "on each": torch.nn.ModuleList([llama(), llama()]),
@@ -252,3 +252,15 @@ def test_a_compiled_model_is_not_compiled_for_each_batch():
         torch.testing.assert_close(compiled(**batch).loss, theirs(**batch).loss)
         counts.append(len(graphs))
     assert 0 < counts[2] == counts[-1]
+
+
+def test_a_norm_that_bends_rotary_positions_once_it_is_trained_keeps_them():
+    ours, theirs = twins(tiny("hunyuan_v1_dense", head_dim=16, initializer_range=0.2))
+    assert_same(ours, theirs, padded_batch("left"))
+
+
+def test_a_model_that_was_saved_whole_runs_and_can_be_unpadded_again():
+    torch.save(unpad(llama()), "whole.pt")
+    loaded = torch.load("whole.pt", weights_only=False)
+    assert_same(loaded, llama(), padded_batch())
+    assert computed(unpad(loaded), padded_batch()) == SHARED

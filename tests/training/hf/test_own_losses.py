@@ -1,9 +1,12 @@
 """The loss that will train is verified, and the head skips only what nobody reads."""
 
+import copy
+
 import pytest
 import torch
 from model_families import tiny
 from peft import LoraConfig, get_peft_model
+from small_tokenizers import from_hub
 from tiny_chats import chat_rows, seeded_model, with_labels
 from tiny_trainers import (
     LABELLED,
@@ -12,9 +15,10 @@ from tiny_trainers import (
     assert_as_unpacked,
     build,
     in_memory,
+    unpacked_loss,
 )
 from torch.nn.functional import cross_entropy
-from transformers import Trainer, TrainerCallback, TrainingArguments
+from transformers import AutoModelForCausalLM, Trainer, TrainerCallback, TrainingArguments
 
 from mlpack import MlpackError
 from mlpack.hf import SFTTrainer, attach
@@ -102,6 +106,93 @@ def test_lost_positions_are_found_where_they_matter():
         attach(trainer).train()
 
 
+@pytest.mark.parametrize("loss", [mean_over_rows, sum_over_labels])
+def test_a_loss_is_verified_on_labels_wherever_the_data_has_them(loss):
+    trainer = with_loss(loss)
+    untrained = {"input_ids": [9] * 40, "labels": [-100] * 40}
+    rows = [{name: row[name] + untrained[name] for name in row} for row in LABELLED]
+    trainer.train_dataset = in_memory(rows)
+    with pytest.raises(MlpackError, match="not the unpacked run's"):
+        attach(trainer).train()
+
+
+def test_a_real_model_in_half_precision_hides_no_wrong_loss():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokenizer = from_hub(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16, num_hidden_layers=8)
+    text = (
+        "The generated sentence number {} says that packing must not change what a model learns. "
+    )
+    rows = [tokenizer(text.format(number) * 2)["input_ids"] for number in range(8)]
+
+    def begin(loss):
+        trainer = with_loss(loss, model)
+        trainer.train_dataset = in_memory([{"input_ids": row} for row in rows])
+        return next(iter(attach(trainer).get_train_dataloader()))
+
+    assert "cu_seq_lens_q" in begin(mean_over_labels)
+    with pytest.raises(MlpackError, match="off that of the unpacked batch"):
+        begin(mean_over_rows)
+
+
+def test_a_loss_is_verified_as_in_training_and_its_logs_are_left_out():
+    def careless_in_training(model, inputs):
+        return (only_the_tokens if model.training else mean_over_labels)(model, inputs)
+
+    def logging(model, inputs):
+        trainer.log({"calls": 1})
+        return mean_over_labels(model, inputs)
+
+    with pytest.raises(MlpackError, match="changes the output of another"):
+        attach(with_loss(careless_in_training)).train()
+    trainer = attach(with_loss(logging))
+    trainer.train()
+    assert sum("calls" in log for log in trainer.state.log_history) == 4
+
+
+class DropsBoundaries(Trainer):
+    def _prepare_inputs(self, inputs):
+        return {name: inputs[name] for name in ("input_ids", "labels", "packing")}
+
+
+class DropsThemForItsTeacher(Trainer):
+    def __init__(self, model, *args, **kwargs):
+        super().__init__(model, *args, **kwargs)
+        self.teacher = copy.deepcopy(model)
+
+    def compute_loss(self, model, inputs, num_items_in_batch=None):
+        distance = (
+            (model(**inputs).logits - self.teacher(inputs["input_ids"]).logits).square().mean()
+        )
+        return mean_over_labels(model, inputs) + self.state.global_step * distance
+
+
+class DropsThemInEvaluation(Trainer):
+    def prediction_step(self, model, inputs, *_):
+        return only_the_tokens(model, inputs), None, None
+
+
+@pytest.mark.parametrize("kind", [DropsBoundaries, DropsThemForItsTeacher, DropsThemInEvaluation])
+def test_no_step_may_lose_the_boundaries(kind):
+    args = TrainingArguments(**SETTINGS, eval_strategy="epoch")
+    trainer = kind(seeded_model(), args, train_dataset=in_memory(), eval_dataset=in_memory())
+    with pytest.raises(MlpackError, match="without its boundaries"):
+        attach(trainer).train()
+
+
+def test_a_sound_prediction_step_of_ones_own_gives_the_unpacked_loss():
+    class OwnStep(Trainer):
+        def prediction_step(self, model, inputs, *_):
+            del inputs["packing"]
+            return model(**inputs).loss.detach(), None, None
+
+    trainer = attach(
+        OwnStep(seeded_model(), TrainingArguments(**SETTINGS), train_dataset=in_memory())
+    )
+    expected = unpacked_loss(seeded_model(), LABELLED).item()
+    assert trainer.evaluate(in_memory())["eval_loss"] == pytest.approx(expected, rel=1e-5)
+
+
 def test_a_sound_loss_of_ones_own_trains_as_unpacked_and_gets_all_logits():
     gradients = Gradients()
     trainer = attach(with_loss(mean_over_labels, callbacks=[gradients]), "trace")
@@ -182,7 +273,7 @@ def test_a_loss_that_would_pass_verification_by_is_refused():
             return loss.detach()
 
     trainer = OwnStep(seeded_model(), TrainingArguments(**SETTINGS), train_dataset=in_memory())
-    with pytest.raises(MlpackError, match="does not call `compute_loss`"):
+    with pytest.raises(MlpackError, match="without its boundaries"):
         attach(trainer).train()
     trainer = build("llama", in_memory())
     trainer.compute_loss = only_the_tokens

@@ -16,7 +16,7 @@ from small_tokenizers import byte_tokenizer
 from tiny_chats import chat_rows, seeded_model, with_labels
 from tiny_trainers import CHATS, LABELLED, Crash, build, in_memory, stored, traced_steps
 from torch.utils.data import DataLoader
-from transformers import TrainerCallback
+from transformers import AutoModelForTokenClassification, TrainerCallback
 
 import mlpack
 from mlpack import MlpackError
@@ -196,4 +196,28 @@ def test_the_pieces_of_split_sequences_are_predicted_in_order():
     rows = [{"input_ids": list(range(5, 5 + length))} for length in (50, 7, 33)]
     packs = mlpack.pack_dataset(Dataset.from_list(rows), 16, too_long="split", seed=0)
     labels = attach(build("llama", packs)).predict(packs).label_ids
-    assert labels[:, 1].tolist() == [6, 22, 38, 54, 6, 6, 22, -100]
+    assert labels[:, 0].tolist() == [5, 21, 37, 53, 5, 5, 21, 37]
+
+
+def test_a_tagger_predicts_on_packs_without_labels():
+    tagged = generated_packs(labels=lambda tokens: [token % 2 for token in tokens])
+    model = tiny("bert", head=AutoModelForTokenClassification)
+    trainer = attach(build("bert", Dataset.from_list(tagged), model))
+    result = trainer.predict(Dataset.from_list(generated_packs()))
+    assert result.predictions.shape == (60, 49, 2)
+    assert "test_loss" not in result.metrics
+
+
+def test_a_misspelt_option_is_refused_at_once():
+    with pytest.raises(MlpackError, match="'sequence_per_step' is unknown"):
+        attach(build("llama", in_memory()), sequence_per_step=8)
+
+
+@pytest.mark.filterwarnings("ignore:.*trains with masks")
+def test_a_model_that_returns_its_attentions_trains_and_is_saved():
+    model = tiny("llama", "eager", vocab_size=260)
+    model.config.output_attentions = True
+    trainer = attach(build("llama", in_memory(), model))
+    trainer.train()
+    trainer.save_model("final")
+    assert Path("final/config.json").is_file()

@@ -7,8 +7,14 @@ import pytest
 from helpers import FIXTURES
 from small_tokenizers import CHATML, byte_tokenizer, saved, word_tokenizer
 from tiny_chats import seeded_model
-from tiny_trainers import build
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from tiny_trainers import SETTINGS, build, in_memory
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    Trainer,
+    TrainingArguments,
+)
 
 import mlpack
 from mlpack import MlpackError
@@ -74,3 +80,22 @@ def test_a_template_that_the_user_chose_is_not_replaced():
     Path("other.jinja").write_text("{{ messages }}")
     with pytest.raises(MlpackError, match="`chat_template_path` is not the template"):
         attach(build("sft", packs, settings={"chat_template_path": "other.jinja"}))
+
+
+def test_evaluation_data_is_held_to_the_tokenizer_too(packs):
+    trainer = attach(build("llama", in_memory(), processing_class=word_tokenizer()))
+    with pytest.raises(MlpackError, match="ids mean other tokens"):
+        trainer.evaluate(packs)
+
+
+def test_a_model_that_is_made_anew_gets_the_stop_token():
+    tokenizer = base_tokenizer()
+    options = {"train_dataset": chat_packs(tokenizer), "processing_class": tokenizer}
+    trainer = Trainer(
+        args=TrainingArguments(**SETTINGS), model_init=lambda: seeded_model(), **options
+    )
+    attach(trainer).train()
+    assert (
+        tokenizer.convert_tokens_to_ids("<|im_end|>")
+        in trainer.model.generation_config.eos_token_id
+    )

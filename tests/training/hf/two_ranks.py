@@ -98,6 +98,7 @@ def sharded():
     model = shard(seeded_model())
     sampler = PackSampler(PackedDataset("packed"), 2)
     collator = collator_for(mlpack.hf.unpad(model), sampler.dataset)
+    assert all(hasattr(weight, "full_tensor") for weight in model.parameters())
     batch = next(iter(PackLoader(sampler, collator, trace="runs/sharded")))
     labels = step_counts([batch]).labels
     del batch["packing"]
