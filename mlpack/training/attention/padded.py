@@ -107,6 +107,7 @@ class PaddedBatch:
         names = [name for name in (TOKENS, SEGMENTS) if name in self._given]
         return [self._positions, *map(self._on_host, names)]
 
+    @torch.compiler.disable
     def flat_inputs(self, flattening: Flattening) -> tuple[dict[str, Any], FlatMask]:
         places = self._on_device(flattening.places)
         flat = {
@@ -124,6 +125,7 @@ class PaddedBatch:
         mask = FlatMask(spans, None if key_places is None else self._on_device(key_places))
         return self._inputs | flat | {MASK: None, "use_cache": False, "return_dict": True}, mask
 
+    @torch.compiler.disable
     def padded_outputs(
         self, outputs: Any, flattening: Flattening, trunk: nn.Module, inner: Callable[..., Any]
     ) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -104,20 +104,8 @@ def switch_on(runner: Runner) -> Unpadding:
 
 
 def _verify_and_set_rules(runner: Runner, own: PreTrainedModel) -> None:
-    outermost, body = runner.model, trunk.trunk_of(own)
-    labels = [name for name in find_labels(type(own)) if name != "labels"]
-    try:
-        check = PaddedCheck(runner, body, labels)
-        with runner.borrowed():
-            is_causal, is_per_token = check.describe()
-    except Disproof:
-        if own is body:
-            raise
-        # The head wants other inputs, or a padding token that its trainer has yet to set.
-        runner = Runner(body)
-        check = PaddedCheck(runner, body, [])
-        with runner.borrowed():
-            is_causal, is_per_token = check.describe()[0], False
+    outermost = runner.model
+    runner, check, is_causal, is_per_token = _check_of(runner, own)
     unpadding = switch_on(runner)
     candidates = list(_candidates(runner, unpadding, is_causal=is_causal))
     with runner.borrowed():
@@ -125,6 +113,26 @@ def _verify_and_set_rules(runner: Runner, own: PreTrainedModel) -> None:
     unpadding.rules = replace(rules, pools_by_padding_id=is_causal and not is_per_token)
     unpadding.counts = TokenCounts()
     trunk.watch_labels(outermost, unpadding)
+
+
+def _check_of(runner: Runner, own: PreTrainedModel) -> tuple[Runner, PaddedCheck, bool, bool]:
+    """What to run and its check, whether it is causal, and whether its head is per token."""
+    body = trunk.trunk_of(own)
+    with suppress(Disproof), runner.borrowed():
+        labels = [name for name in find_labels(type(own)) if name != "labels"]
+        check = PaddedCheck(runner, body, labels)
+        return runner, check, *check.describe()
+    # The head may want other inputs, or a padding token that its trainer has yet to set.
+    runner = Runner(body)
+    check = PaddedCheck(runner, body, [])
+    try:
+        with runner.borrowed():
+            is_causal, _ = check.describe()
+    except Disproof as reason:
+        cause = f"{type(own).__name__} cannot be checked, since on a plain padded batch {reason}"
+        remedy = "If it needs a GPU, as flash-attention does, move it there before `unpad`."
+        raise MlpackError(cause, remedy) from reason
+    return runner, check, is_causal, False
 
 
 def _candidates(runner: Runner, unpadding: Unpadding, *, is_causal: bool) -> Iterator[Rules]:

@@ -54,7 +54,9 @@ class ChunkedHead(TrimmedHead):
 
     @staticmethod
     def fits(model: Any) -> bool:
-        """It needs a plain linear head, whose logits no hook expects."""
+        """It needs the usual loss, and a plain linear head whose logits no hook expects."""
+        if getattr(model.loss_function, "__name__", "") != "ForCausalLMLoss":
+            return False
         head = model.get_output_embeddings()
         if type(head) is not nn.Linear or "forward" in vars(head):
             return False
@@ -153,9 +155,8 @@ class _LinearCrossEntropy(torch.autograd.Function):
 def leaner_heads(model: Any, *, shifts_labels: bool, is_fp16: bool) -> list[WholeHead]:
     """The leanest comes first."""
     trimmed = TrimmedHead(shift=int(shifts_labels))
-    has_usual_loss = getattr(model.loss_function, "__name__", "") == "ForCausalLMLoss"
     # A chunk's gradients are taken before float16's loss scale can apply.
-    if shifts_labels and has_usual_loss and not is_fp16 and ChunkedHead.fits(model):
+    if shifts_labels and not is_fp16 and ChunkedHead.fits(model):
         return [ChunkedHead(model), trimmed]
     return [trimmed]
 

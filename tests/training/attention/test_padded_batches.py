@@ -220,6 +220,7 @@ def test_a_model_that_would_change_is_refused_with_the_reason():
         "one row would change the output of another": tiny("lfm2"),
         "apply the mask by themselves": tiny("xglm", "eager"),
         "an encoder and a decoder": tiny("t5", "eager", transformers.AutoModelForSeq2SeqLM),
+        "move it there before": llama().to("meta"),
         "no Hugging Face model": torch.nn.Linear(2, 2),
         "on each": torch.nn.ModuleList([llama(), llama()]),
     }
