@@ -6,11 +6,9 @@ They stand in for SDPA or eager attention, and hand it every batch that is not f
 from __future__ import annotations
 
 import inspect
+import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -39,14 +37,9 @@ class FlatMask(NamedTuple):
     window: int | None = None
 
 
-@dataclass
-class _Request:
-    mask: FlatMask
-    was_taken: bool = False
-
-
-# Nothing of a batch but its padding reaches the mask function.
-_request: ContextVar[_Request | None] = ContextVar("request", default=None)
+# Nothing of a batch but its padding reaches the mask function, so the rest waits here.
+# `torch.compile` can trace this, but not a context variable.
+_request = threading.local()
 
 
 def register() -> None:
@@ -55,37 +48,28 @@ def register() -> None:
         AttentionMaskInterface.register(name, partial(_mask, usual))
 
 
-@contextmanager
-def in_place_of_masks(mask: FlatMask) -> Iterator[None]:
-    request = _Request(mask)
-    before = _request.set(request)
+def run_with(mask: FlatMask, forward: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+    """Call `forward`, whose layers get `mask` in place of the masks that it asks for."""
+    _request.mask, _request.was_taken = mask, False
     try:
-        yield
+        outputs = forward(**inputs)
     finally:
-        _request.reset(before)
-    if not request.was_taken:
+        _request.mask = None
+    if not _request.was_taken:
         raise MlpackError("it makes its masks by itself")
+    return outputs
 
 
 def _mask(usual: str, **arguments: Any) -> Any:
-    # A cache means generation, which must compile as one graph.
-    mask = None
-    if arguments["q_length"] == arguments["kv_length"]:
-        mask = _requested_mask(
-            arguments["config"], arguments.get("local_size"), arguments.get("use_vmap")
-        )
-    return _MASKS[usual](**arguments) if mask is None else mask
-
-
-@torch.compiler.disable
-def _requested_mask(config: Any, window: int | None, has_overlay: bool | None) -> FlatMask | None:
-    request = _request.get()
-    if request is None:
-        return None
-    if has_overlay or (window and window == getattr(config, "attention_chunk_size", None)):
+    mask = getattr(_request, "mask", None)
+    if mask is None:
+        return _MASKS[usual](**arguments)
+    window = arguments.get("local_size")
+    is_chunked = window and window == getattr(arguments["config"], "attention_chunk_size", None)
+    if is_chunked or arguments.get("use_vmap"):
         raise MlpackError("its mask is neither full, nor causal, nor a sliding window")
-    request.was_taken = True
-    return request.mask._replace(window=window)
+    _request.was_taken = True
+    return FlatMask(mask.spans, mask.key_places, window)
 
 
 def _attend(

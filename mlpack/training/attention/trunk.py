@@ -99,8 +99,7 @@ class Unpadding:
         self.has_had_flat_row = True
         if not self.has_our_attention:
             return inner(**inputs | dict(zip(BOUNDARIES, mask.spans, strict=True)))
-        with interface.in_place_of_masks(mask):
-            return inner(**inputs)
+        return interface.run_with(mask, inner, inputs)
 
     @torch.compiler.disable(recursive=False)  # it goes by the values, but the trunk is compiled
     def _on_padded_batch(

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import nn
@@ -23,14 +24,26 @@ from mlpack.training.collators.pack_info import INFO
 class BoundaryGuard:
     def __init__(self) -> None:
         self._batch: Mapping[str, Any] | None = None
+        self._noted: WeakSet[nn.Module] = WeakSet()
         self._hooks: dict[nn.Module, Any] = {}
 
+    @contextmanager
+    def noting_models(self) -> Iterator[None]:
+        """Remember each Hugging Face model that runs meanwhile, wherever a loss keeps it."""
+
+        def note(module: nn.Module, _: Any) -> None:
+            if isinstance(module, PreTrainedModel):
+                self._noted.add(module)
+
+        with nn.modules.module.register_module_forward_pre_hook(note):
+            yield
+
     def watch(self, trainer: Any) -> None:
-        """Each Hugging Face model that the trainer holds, until `close`."""
-        for value in vars(trainer).values():
-            modules = value.modules() if isinstance(value, nn.Module) else ()
-            if any(isinstance(each, PreTrainedModel) for each in modules):
-                trunk = trunk_of(value)
+        """Those, and each that the trainer holds, until `close`."""
+        held = [value for value in vars(trainer).values() if isinstance(value, nn.Module)]
+        for model in (*self._noted, *held):
+            if any(isinstance(each, PreTrainedModel) for each in model.modules()):
+                trunk = trunk_of(model)
                 if trunk not in self._hooks:
                     hook = trunk.register_forward_pre_hook(self._check, with_kwargs=True)
                     self._hooks[trunk] = hook

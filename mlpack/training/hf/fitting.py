@@ -65,7 +65,7 @@ class Fitting:
             return partial(_without_labels, collator)
         return collator
 
-    def verify_loss(self, loss: MeanLoss, *, reads_logits: bool, is_fp16: bool) -> None:
+    def verify_loss(self, loss: MeanLoss, *, reads_logits: bool, may_chunk: bool) -> None:
         """Then choose the leanest head that leaves the loss as it is."""
         runner = Runner(self._model)
         probe = DataSample(self._packs).short_probe()
@@ -88,8 +88,7 @@ class Fitting:
                 return
             shifts = bool(runner.shifts_labels(probe.sequences[0]))
             own = trunk.hugging_face_model(runner.model)
-            is_fp16 |= runner.dtype == torch.float16
-            for head in leaner_heads(own, shifts_labels=shifts, is_fp16=is_fp16):
+            for head in leaner_heads(own, shifts_labels=shifts, may_chunk=may_chunk):
                 with suppress(Disproof):
                     check.require_same(partial(loss, head), whole)
                     self.head = head

@@ -152,13 +152,21 @@ class _LinearCrossEntropy(torch.autograd.Function):
         return *gradients, None, None, None
 
 
-def leaner_heads(model: Any, *, shifts_labels: bool, is_fp16: bool) -> list[WholeHead]:
+def leaner_heads(model: Any, *, shifts_labels: bool, may_chunk: bool) -> list[WholeHead]:
     """The leanest comes first."""
     trimmed = TrimmedHead(shift=int(shifts_labels))
-    # A chunk's gradients are taken before float16's loss scale can apply.
-    if shifts_labels and not is_fp16 and ChunkedHead.fits(model):
+    if shifts_labels and may_chunk and ChunkedHead.fits(model):
         return [ChunkedHead(model), trimmed]
     return [trimmed]
+
+
+def may_chunk(trainer: Any) -> bool:
+    """Chunks take their gradients before float16's loss scale applies, and would cut a graph."""
+    is_fp16 = trainer.args.fp16 or any(
+        each.dtype == torch.float16 for each in trainer.model.parameters()
+    )
+    is_compiled = trainer.args.torch_compile or hasattr(trainer.model_wrapped, "_orig_mod")
+    return not is_fp16 and not is_compiled
 
 
 def reads_logits(trainer: Any, own_class: Any) -> bool:

@@ -18,7 +18,7 @@ from mlpack.training.hf import private
 from mlpack.training.hf.conflicts import require_no_conflicts
 from mlpack.training.hf.evaluation import EvaluationOnPacks
 from mlpack.training.hf.fitting import Fitting
-from mlpack.training.hf.heads import WholeHead, reads_logits
+from mlpack.training.hf.heads import WholeHead, may_chunk, reads_logits
 from mlpack.training.hf.loaders import StepSampler, TrainerLoader, TrainingBatches
 from mlpack.training.hf.losses import (
     as_a_whole_step,
@@ -64,11 +64,11 @@ class OnPacks(private.PrivateOverrides, EvaluationOnPacks):
         fitting = self._new_fitting(self._progress.sampler.dataset)
         self._is_verifying = True
         try:
-            with private.without_metrics(self):
+            with private.without_metrics(self), self._guard.noting_models():
                 fitting.verify_loss(
                     partial(self._mean_loss, self.model),
                     reads_logits=reads_logits(self, self._own_class),
-                    is_fp16=self.args.fp16,
+                    may_chunk=may_chunk(self),
                 )
         finally:
             self._is_verifying = False

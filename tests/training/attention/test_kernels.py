@@ -8,7 +8,7 @@ from model_families import generated_packs, tiny
 from padded_batches import assert_same, padded_batch, twins
 
 from mlpack.hf import token_counts, unpad
-from mlpack.torch import collator_for
+from mlpack.torch import FlatCollator, collator_for
 from mlpack.training.attention import interface, kernels
 
 pytestmark = pytest.mark.slow
@@ -109,3 +109,26 @@ def test_dropout_goes_to_nested_tensors(flash, monkeypatch):
     assert difference(model, flash) < 1e-5
     assert not flash.calls
     assert dropouts[-2:] == [1e-8] * 2
+
+
+def test_a_flat_batch_compiles_as_one_graph_for_all_shapes(monkeypatch):
+    """With PyTorch's own operator, which a compiler sees only the shapes of."""
+    graphs = []
+
+    def record(graph, _):
+        graphs.append(graph)
+        return lambda *_: pytest.fail("the graph is only traced")
+
+    model = unpad(tiny("mistral", num_key_value_heads=1)).train()
+    monkeypatch.setattr(interface, "_DEVICES_WITH_KERNELS", ("cpu",))
+    monkeypatch.setattr(kernels, "_first_that_works", lambda needs: "variable length")
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend=record, fullgraph=True)
+    packs = generated_packs()
+    for start in range(6):
+        batch = FlatCollator()(packs[3 * start : 4 * start + 2])
+        del batch["packing"]
+        with pytest.raises(pytest.fail.Exception):
+            compiled(**batch)
+    assert 0 < len(graphs) <= 3
+    assert all("varlen_attn" in graph.code for graph in graphs)

@@ -180,6 +180,18 @@ def test_no_step_may_lose_the_boundaries(kind):
         attach(trainer).train()
 
 
+def test_a_teacher_that_the_trainer_does_not_hold_is_watched_too():
+    teacher = seeded_model()
+
+    def with_a_weight_that_starts_at_zero(model, inputs):
+        distance = (model(**inputs).logits - teacher(inputs["input_ids"]).logits).square().mean()
+        return mean_over_labels(model, inputs) + trainer.state.global_step * distance
+
+    trainer = attach(with_loss(with_a_weight_that_starts_at_zero))
+    with pytest.raises(MlpackError, match="without its boundaries"):
+        trainer.train()
+
+
 def test_a_sound_prediction_step_of_ones_own_gives_the_unpacked_loss():
     class OwnStep(Trainer):
         def prediction_step(self, model, inputs, *_):
