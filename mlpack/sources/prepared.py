@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from mlpack.errors import MlpackError, brief
@@ -160,8 +160,10 @@ def preparation_of(paths: list[Path], name: str, *, must_be_whole: bool) -> Prep
         raise MlpackError(cause, "Pack each folder on its own.", name)
     if len(manifests) < len(by_folder):
         return Preparation()
+    templates = {each.tokenizer.chat_template for each in manifests} - {None}
+    template = templates.pop() if len(templates) == 1 else None  # of several, none is the data's
     return Preparation(
-        tokenizer=manifests[0].tokenizer,
+        tokenizer=replace(manifests[0].tokenizer, chat_template=template),
         max_length=max(each.options.max_length or 0 for each in manifests) or None,
         max_masked=max(each.options.max_masked or 0 for each in manifests),
     )

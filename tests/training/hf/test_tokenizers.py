@@ -99,3 +99,13 @@ def test_a_model_that_is_made_anew_gets_the_stop_token():
         tokenizer.convert_tokens_to_ids("<|im_end|>")
         in trainer.model.generation_config.eos_token_id
     )
+
+
+@pytest.mark.parametrize(("second", "expected"), [(CHATML, CHATML), ("Other " + CHATML, None)])
+def test_folders_that_are_packed_together_record_a_template_only_if_they_agree(second, expected):
+    Path("chats.json").write_text(json.dumps([{"prompt": "Write x.", "completion": "x"}]))
+    for name, template in {"a": CHATML, "b": second}.items():
+        tokenizer = saved(byte_tokenizer(template), f"tokenizer_{name}")
+        mlpack.prepare("chat", "chats.json", f"chats/{name}", tokenizer=tokenizer)
+    mlpack.pack("chats/*/*.parquet", "packed")
+    assert PackedDataset("packed").tokenizers()[0].chat_template == expected
