@@ -3,6 +3,7 @@
 `python tests/model_families.py` rewrites the table in docs/models.md.
 """
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -152,13 +153,14 @@ def outcome(family, attention):
     return f"equal: `{type(collator).__name__}({', '.join(options)})`"
 
 
-def takes_fast_path(family, attention):
-    """Whether `unpad` accepts it. Then its batches must be equal by our own comparison too."""
+def fast_path(family, attention):
+    """For which batches `unpad` accepts it. They must be equal by our own comparison too."""
     model = tiny(family, attention)
     try:
-        unpad(model)
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            unpad(model)
     except mlpack.MlpackError:
-        return False
+        return "no"
     for side in ("right", "left"):
         assert_same(model, tiny(family, attention), padded_batch(side))
     assert token_counts(model).computed <= token_counts(model).real, (family, attention)
@@ -166,14 +168,15 @@ def takes_fast_path(family, attention):
     collator = collator_for(model, packs)
     assert isinstance(collator, FlatCollator), (family, attention)
     assert largest_difference(model, collator, packs[:8]) < 2e-6, (family, attention)
-    return True
+    is_padded_only = any("Only padded batches" in str(each.message) for each in warned)
+    return "padded batches only" if is_padded_only else "yes"
 
 
 def table_row(family):
     cells = {attention: outcome(family, attention) for attention in ("eager", "sdpa")}
     offered = [attention for attention, cell in cells.items() if cell != "no such attention"]
-    (is_fast,) = {takes_fast_path(family, attention) for attention in offered}
-    return f"| `{family}` | {'yes' if is_fast else 'no'} | {cells['eager']} | {cells['sdpa']} |"
+    (fast,) = {fast_path(family, attention) for attention in offered}
+    return f"| `{family}` | {fast} | {cells['eager']} | {cells['sdpa']} |"
 
 
 def table_heading():

@@ -21,7 +21,7 @@ def is_intercepted(module: nn.Module) -> bool:
 
 
 def intercept(module: nn.Module, handler: Handler) -> None:
-    """It stays for good, since others may wrap it in turn. A second call changes nothing."""
+    """A second call changes nothing."""
     if is_intercepted(module):
         return
 
@@ -29,9 +29,21 @@ def intercept(module: nn.Module, handler: Handler) -> None:
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         return handler(self, getattr(self, _INNER), args, kwargs)
 
+    forward.mlpack_self = forward  # type: ignore[attr-defined]
     setattr(module, _INNER, module.forward)
     module.forward = MethodType(forward, module)
     vars(module)["_replicate_for_data_parallel"] = MethodType(_replicate_for_data_parallel, module)
+
+
+def release(module: nn.Module) -> None:
+    """Where another library has wrapped ours in turn, it must stay."""
+    outermost = getattr(module.forward, "__func__", None)
+    if outermost is None or getattr(outermost, "mlpack_self", None) is not outermost:
+        return
+    del module.forward, module._replicate_for_data_parallel
+    inner = vars(module).pop(_INNER)
+    if inner != module.forward:
+        module.forward = inner
 
 
 def _replicate_for_data_parallel(module: nn.Module) -> nn.Module:

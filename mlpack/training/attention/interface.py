@@ -96,6 +96,9 @@ def _attend(
         dtype = torch.get_autocast_dtype(query.device.type)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
     if key_places is not None:
+        if not is_causal:
+            cause = "a layer is no longer causal, so rows cannot share their starts"
+            raise MlpackError(cause, "Call `undo_unpad`, and then `unpad` again.")
         key_places = key_places.to(key.device)
         key, value = key.index_select(0, key_places), value.index_select(0, key_places)
 

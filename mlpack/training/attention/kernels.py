@@ -203,6 +203,8 @@ def _works(kernel: Callable[..., Tensor], needs: Needs) -> bool:
     try:
         with torch.random.fork_rng(devices):
             found = with_gradients(kernel(query, key, value, spans, pattern, _TRIAL_SCALE, dropout))
+    except torch.OutOfMemoryError:
+        raise
     except Exception:  # each release and backend refuses in its own way
         return False
     return all(

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
-from transformers import DynamicCache
 
 from mlpack.arrays import Array, on_host
 from mlpack.errors import MlpackError
@@ -20,6 +19,7 @@ from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, TOKENS
 from mlpack.training.attention.flattening import Flattening
 from mlpack.training.attention.interface import FlatMask
 from mlpack.training.attention.kernels import Spans
+from mlpack.training.attention.late_cache import LateCache
 
 EMBEDDINGS = "inputs_embeds"
 SEGMENTS = "token_type_ids"
@@ -88,7 +88,7 @@ class PaddedBatch:
         """Whether the result would change without it."""
         is_real, rules = self.is_real, self._rules
         has_gaps = (np.diff(is_real, axis=1, prepend=False) & is_real).sum(1).max() > 1
-        if has_gaps or not is_real.any():
+        if has_gaps or not is_real.any(1).all():
             return True
         if not rules.takes_left_padding and not is_real[:, 0].all():
             return True
@@ -100,9 +100,13 @@ class PaddedBatch:
                 return True
         return any(map(self._reads_padding, labels))
 
+    def is_causal(self, config: Any) -> bool:
+        """A decoder can be made bidirectional after it was verified, as for embeddings."""
+        return self._inputs.get("is_causal", getattr(config, "is_causal", None)) is not False
+
     def identity(self) -> list[Array] | None:
         """All that two tokens must agree in to be the same. Embeddings need a gradient each."""
-        if TOKENS not in self._given or self._inputs.get("is_causal") is False:
+        if TOKENS not in self._given:
             return None
         names = [name for name in (TOKENS, SEGMENTS) if name in self._given]
         return [self._positions, *map(self._on_host, names)]
@@ -150,9 +154,9 @@ class PaddedBatch:
             values["pooler_output"] = _pooled(trunk, values["last_hidden_state"])
         config: Any = trunk.config
         if self._expects_cache(config) and "cache" in {field.name for field in fields(outputs)}:
-            values["cache"] = _LateCache(
-                config, partial(inner, **self._inputs | {"return_dict": True})
-            )
+            run_padded = partial(inner, **self._inputs | {"return_dict": True})
+            is_real = ~is_padding.view(self._shape).to(values["last_hidden_state"].device)
+            values["cache"] = LateCache(config, run_padded, values["last_hidden_state"], is_real)
         outputs = type(outputs)(**values)
         is_dict = self._inputs.get("return_dict")
         return (
@@ -214,17 +218,3 @@ def _require_unread(is_padding: Tensor, gradient: Tensor | None) -> None:
             "row's first real token the label -100. Or call mlpack.hf.undo_unpad(model)."
         )
         raise MlpackError(cause, remedy)
-
-
-class _LateCache(DynamicCache):
-    """Most models return a cache unasked. This one is filled by a padded run, if it is read."""
-
-    def __init__(self, config: Any, run_padded: Callable[[], Any]) -> None:
-        super().__init__(config=config)
-        del self.layers
-        self._run_padded = run_padded
-
-    @cached_property
-    def layers(self) -> Any:  # type: ignore[override]
-        with torch.no_grad():
-            return self._run_padded().cache.layers

@@ -6,6 +6,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from transformers import PreTrainedModel
 from mlpack.errors import MlpackError
 from mlpack.training.attention import interface
 from mlpack.training.attention.flattening import Flattening, with_shared_starts, without_padding
-from mlpack.training.attention.interception import intercept, is_intercepted
+from mlpack.training.attention.interception import intercept, is_intercepted, release
 from mlpack.training.attention.kernels import Spans
 from mlpack.training.attention.padded import MASK, PaddedBatch, Rules, has_only_tokens
 from mlpack.training.collators.collate import BOUNDARIES
@@ -47,7 +48,9 @@ class Unpadding:
         self._models_parameters = parameters_of(model)
         self._usual_attention = _usual_name(self._config._attn_implementation)
         self._attention = interface.NAMES.get(self._usual_attention, self._usual_attention)
-        self._labels: list[Tensor] = []  # of the call that is under way
+        # Of the call that is under way.
+        self._labels: list[Tensor] = []
+        self._is_generating = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         interface.register()  # for a model that `torch.load` brings into a new process
@@ -72,6 +75,8 @@ class Unpadding:
         inputs = dict(zip(self._models_parameters, args, strict=False)) | kwargs
         given = [inputs.get("labels"), inputs.get("shift_labels")]
         self._labels = [labels for labels in given if isinstance(labels, Tensor)]
+        kept = inputs.get("logits_to_keep")
+        self._is_generating = isinstance(kept, int) and kept == 1  # the last column, padding or not
 
     def forward(
         self, trunk: nn.Module, inner: Callable[..., Any], args: tuple, kwargs: dict[str, Any]
@@ -84,7 +89,7 @@ class Unpadding:
         elif self.is_current and _is_flat(inputs):
             spans = Spans(*(inputs[name] for name in BOUNDARIES))
             outputs = self._on_flat_row(inner, inputs, interface.FlatMask(spans))
-        elif self.is_current and self.rules is not None and has_only_tokens(inputs):
+        elif self.is_current and self.rules is not None and _may_flatten(inputs):
             outputs = self._on_padded_batch(trunk, inner, inputs, self.rules)
         if outputs is None:
             outputs = inner(*args, **kwargs)
@@ -118,20 +123,15 @@ class Unpadding:
         self, trunk: Any, inputs: dict[str, Any], rules: Rules
     ) -> tuple[PaddedBatch, Flattening] | None:
         labels, self._labels = self._labels, []
-        if not PaddedBatch.is_one(inputs):
+        is_generating, self._is_generating = self._is_generating, False
+        if is_generating or not PaddedBatch.is_one(inputs):
             return None
         batch = PaddedBatch(inputs, rules)
         given, real = batch.is_real.size, int(batch.is_real.sum())
-        # NEFTune scales its noise by the length of the row.
-        has_neftune = trunk.training and hasattr(
-            trunk.get_input_embeddings(), "neftune_noise_alpha"
-        )
         flattening = None
-        if not has_neftune and not batch.needs_its_padding(
-            labels, getattr(self._config, "pad_token_id", None)
-        ):
+        if not batch.needs_its_padding(labels, getattr(self._config, "pad_token_id", None)):
             flattening = self._leanest(trunk, batch, rules)
-            if not _pays(len(flattening.places), given):
+            if not _pays(len(flattening.places), given) or _works_by_row(trunk):
                 flattening = None
         computed = given if flattening is None else len(flattening.places)
         before = self.counts
@@ -142,7 +142,9 @@ class Unpadding:
 
     def _leanest(self, trunk: nn.Module, batch: PaddedBatch, rules: Rules) -> Flattening:
         plain = without_padding(batch.is_real)
-        identity = batch.identity() if rules.shares_starts else None
+        identity = (
+            batch.identity() if rules.shares_starts and batch.is_causal(self._config) else None
+        )
         if identity is None:
             return plain
         shared = with_shared_starts(batch.is_real, identity)
@@ -156,6 +158,25 @@ class Unpadding:
             )
             return plain
         return shared
+
+
+def _may_flatten(inputs: dict[str, Any]) -> bool:
+    """A traced graph would keep one batch's layout, and `torch.func` hides the values."""
+    is_exporting = getattr(torch.compiler, "is_exporting", bool)()  # it begins in PyTorch 2.7
+    is_traced = (
+        is_exporting or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
+    )
+    return not is_traced and has_only_tokens(inputs)
+
+
+def _works_by_row(trunk: Any) -> bool:
+    """NEFTune scales its noise by a row's length, and PEFT's hooks choose an adapter for each."""
+    if trunk.training and hasattr(trunk.get_input_embeddings(), "neftune_noise_alpha"):
+        return True
+    hooks = (hook for module in trunk.modules() for hook in module._forward_pre_hooks.values())
+    return any(
+        isinstance(hook, partial) and hook.func.__module__.startswith("peft.") for hook in hooks
+    )
 
 
 def _pays(computed: int, otherwise: int) -> bool:
@@ -242,6 +263,8 @@ def uninstall(model: nn.Module) -> None:
         unpadding.switch_attention(on=False)
         for hook in unpadding.hooks:
             hook.remove()
+        release(trunk_of(model))
+        release(hugging_face_model(model))
 
 
 def _through_trunk(trunk: Any, inner: Callable[..., Any], args: tuple, kwargs: dict) -> Any:

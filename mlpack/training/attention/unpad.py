@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -53,7 +54,7 @@ def unpad(model: Model) -> Model:
     except Disproof as reason:
         if unpadding is None or not unpadding.is_current:
             trunk.uninstall(model)
-        remedy = f"Train it on padded batches as it is, or on packs with masks. {COST_OF_MASKS}"
+        remedy = f"Train it as it is. For packs, `collator_for` may find masks. {COST_OF_MASKS}"
         raise MlpackError(f"{type(own).__name__} cannot be unpadded: {reason}", remedy) from reason
     return model
 
@@ -73,34 +74,47 @@ def token_counts(model: nn.Module) -> TokenCounts:
 
 
 def switch_on(runner: Runner) -> Unpadding:
-    """Put flat attention in place, if it runs, and batches that are not flat stay as they were."""
+    """Put flat attention in place, if batches that are not flat stay as they were."""
     model = runner.model
     unpadding = trunk.unpadding_of(model)
     if unpadding is not None and unpadding.is_current:
         return unpadding
     if getattr(trunk.hugging_face_model(model).config, "output_attentions", False):
         raise Disproof("its configuration asks for the attentions of every batch")
-    collator = FlatCollator(first_position=first_position(model))
-    tokens = [token % (runner.hints.vocabulary_size or 1) for token in range(5, 12)]
-    flat = collator([{TOKENS: tokens, SEQ_LENGTHS: [len(tokens)]}])
-    del flat["labels"], flat[INFO]
-    alone = runner.accepted({TOKENS: flat[TOKENS], "use_cache": False})
+    alone = runner.accepted({TOKENS: _small_flat_batch(runner)[TOKENS], "use_cache": False})
     with runner.borrowed():
         before = float_outputs(runner.call(alone))
         unpadding = trunk.install(model)
-        try:
-            after = float_outputs(runner.call(alone))
-            if not all(torch.allclose(after[name], before[name], 1e-2, 1e-5) for name in before):
-                raise Disproof("it computes otherwise once its attention has another name")
-            runner.call(flat)
-            if not unpadding.has_had_flat_row:
-                raise Disproof("its head does not pass the boundaries on to its trunk")
-        except Disproof as reason:
-            trunk.uninstall(model)
-            if FlatMask.__name__ in str(reason):
-                raise Disproof("its layers apply the mask by themselves") from reason
-            raise
+        after = float_outputs(runner.call(alone))
+    if not all(torch.allclose(after[name], before[name], 1e-2, 1e-5) for name in before):
+        raise Disproof("it computes otherwise once its attention has another name")
     return unpadding
+
+
+def require_takes_flat_rows(runner: Runner, unpadding: Unpadding) -> None:
+    unpadding.has_had_flat_row = False
+    with runner.borrowed(), _in_plain_words():
+        runner.call(_small_flat_batch(runner))
+    if not unpadding.has_had_flat_row:
+        raise Disproof("its head does not pass the boundaries on to its trunk")
+
+
+def _small_flat_batch(runner: Runner) -> dict[str, Any]:
+    collator = FlatCollator(first_position=first_position(runner.model))
+    tokens = [token % (runner.hints.vocabulary_size or 1) for token in range(5, 12)]
+    batch = collator([{TOKENS: tokens, SEQ_LENGTHS: [len(tokens)]}])
+    del batch["labels"], batch[INFO]
+    return batch
+
+
+@contextmanager
+def _in_plain_words() -> Iterator[None]:
+    try:
+        yield
+    except Disproof as reason:
+        if FlatMask.__name__ in str(reason):
+            raise Disproof("its layers apply the mask by themselves") from reason
+        raise
 
 
 def _verify_and_set_rules(runner: Runner, own: PreTrainedModel) -> None:
@@ -108,11 +122,17 @@ def _verify_and_set_rules(runner: Runner, own: PreTrainedModel) -> None:
     runner, check, is_causal, is_per_token = _check_of(runner, own)
     unpadding = switch_on(runner)
     candidates = list(_candidates(runner, unpadding, is_causal=is_causal))
-    with runner.borrowed():
+    with runner.borrowed(), _in_plain_words():
         rules = _first_that_passes(candidates, check, unpadding)
     unpadding.rules = replace(rules, pools_by_padding_id=is_causal and not is_per_token)
     unpadding.counts = TokenCounts()
     trunk.watch_labels(outermost, unpadding)
+    try:
+        require_takes_flat_rows(runner, unpadding)
+    except Disproof as reason:
+        warnings.warn(
+            f"Only padded batches gain, and packs keep their masks: {reason}.", stacklevel=3
+        )
 
 
 def _check_of(runner: Runner, own: PreTrainedModel) -> tuple[Runner, PaddedCheck, bool, bool]:
@@ -132,7 +152,7 @@ def _check_of(runner: Runner, own: PreTrainedModel) -> tuple[Runner, PaddedCheck
         cause = f"{type(own).__name__} cannot be checked, since on a plain padded batch {reason}"
         remedy = "If it needs a GPU, as flash-attention does, move it there before `unpad`."
         raise MlpackError(cause, remedy) from reason
-    return runner, check, is_causal, False
+    return runner, check, is_causal, own.can_generate()
 
 
 def _candidates(runner: Runner, unpadding: Unpadding, *, is_causal: bool) -> Iterator[Rules]:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import IGNORED_LABEL
 from mlpack.training.attention import trunk
-from mlpack.training.attention.unpad import COST_OF_MASKS, switch_on
+from mlpack.training.attention.unpad import COST_OF_MASKS, require_takes_flat_rows, switch_on
 from mlpack.training.collators.collate import BertCollator, FlatCollator
 from mlpack.training.collators.pack_info import INFO
 from mlpack.training.data.dataset import PackedDataset
@@ -99,16 +99,17 @@ class Fitting:
         model = self._model
         try:
             is_ours_to_undo = trunk.unpadding_of(model) is None
-            switch_on(Runner(model))
-        except (Disproof, MlpackError) as reason:
-            return self._with_masks(verified_collator(), reason)
+        except MlpackError as reason:  # it is no Hugging Face model
+            return self._with_masks(verified_collator(), reason.cause)
         try:
+            runner = Runner(model)
+            require_takes_flat_rows(runner, switch_on(runner))
             collator = verified_collator()
-        except MlpackError:
-            if not is_ours_to_undo:
-                raise
-            trunk.uninstall(model)
-            return self._with_masks(verified_collator(), "its flat rows do not pass `verify`")
+        except (Disproof, MlpackError) as reason:
+            if is_ours_to_undo:
+                trunk.uninstall(model)
+            why = reason if isinstance(reason, Disproof) else "its flat rows do not pass `verify`"
+            return self._with_masks(verified_collator(), why)
         if not isinstance(collator, FlatCollator):
             return self._with_masks(collator, f"its batches come from {type(collator).__name__}")
         self._has_flat_attention = True
@@ -116,8 +117,7 @@ class Fitting:
 
     def _with_masks(self, collator: Any, reason: object) -> Any:
         name = type(self._model).__name__
-        why = reason.cause if isinstance(reason, MlpackError) else str(reason).rstrip(".")
-        warnings.warn(f"{name} trains with masks, since {why}. {COST_OF_MASKS}", stacklevel=2)
+        warnings.warn(f"{name} trains with masks, since {reason}. {COST_OF_MASKS}", stacklevel=2)
         return collator
 
 

@@ -56,6 +56,8 @@ class PaddedCheck:
         batch = self._batch([self._groups_ids[:4], self._loners_ids[:3]], [0, 0])
         with torch.enable_grad():
             result = self._run(batch)
+            if result.outputs[_HIDDEN].shape[:2] != batch[TOKENS].shape:
+                raise Disproof("it adds tokens of its own")
             first_token = self._with_all_outputs(result, result.outputs[_HIDDEN][0, :1])
             later_ids = batch[TOKENS][0, 1:]
             is_causal = not influence(first_token, result.by_id)[later_ids].any()

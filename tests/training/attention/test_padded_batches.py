@@ -2,13 +2,14 @@
 
 import copy
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
 from model_families import tiny
 from padded_batches import PAD, assert_same, padded_batch, twins
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from transformers import AutoModel, AutoModelForSequenceClassification
 
 from mlpack import MlpackError
@@ -114,6 +115,8 @@ UNCHANGED = {
     "attentions": padded_batch() | {"output_attentions": True},
     "a cache": padded_batch() | {"use_cache": True},
     "an unknown tensor": padded_batch() | {"pixel_values": torch.zeros(5, 3)},
+    "an empty row": padded_batch(lengths=(30, 21, 26, 0)),
+    "the last column alone": padded_batch() | {"logits_to_keep": 1},
     "nothing to remove": padded_batch(lengths=[30] * 5, shared=1),
 }
 
@@ -265,3 +268,73 @@ def test_a_model_that_was_saved_whole_runs_and_can_be_unpadded_again():
     loaded = torch.load("whole.pt", weights_only=False)
     assert_same(loaded, llama(), padded_batch())
     assert computed(unpad(loaded), padded_batch()) == SHARED
+
+
+def test_gradients_flow_through_a_cache_that_was_not_asked_for():
+    prompts = padded_batch(lengths=[20] * 3)["input_ids"]
+    gradients = []
+    for model in twins(llama()):
+        model(torch.full((3, 2), 7), cache=model(prompts).cache).logits.sum().backward()
+        gradients.append(model.get_input_embeddings().weight.grad)
+    torch.testing.assert_close(*gradients)
+
+
+def test_such_a_cache_is_refused_once_the_model_has_changed():
+    model = unpad(llama())
+    cache = model(**padded_batch()).cache
+    model.get_input_embeddings().weight.data.normal_()
+    with pytest.raises(MlpackError, match="use_cache=True"):
+        cache.get_seq_length()
+
+
+def test_a_decoder_that_is_made_bidirectional_shares_no_more():
+    ours, theirs = twins(llama())
+    ours.config.is_causal = theirs.config.is_causal = False
+    assert_same(ours, theirs, padded_batch())
+    assert token_counts(ours).computed == REAL
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("way", ["trace", "export", "func"])
+def test_a_traced_model_keeps_no_layout(way):
+    class Logits(torch.nn.Module):
+        def __init__(self, model):
+            super().__init__()
+            self.model = model
+
+        def forward(self, tokens, mask):
+            return self.model(tokens, mask).logits
+
+    ours, theirs = map(Logits, twins(tiny("bert", head=AutoModelForSequenceClassification)))
+    example, other = (tuple(padded_batch(lengths=(30, each, 20)).values()) for each in (14, 29))
+    if way == "func":
+        found = torch.func.grad(lambda scale: (scale * ours(*other)).sum())(torch.ones(3, 2))
+    else:
+        traced = (
+            torch.jit.trace(ours, example)
+            if way == "trace"
+            else torch.export.export(ours, example).module()
+        )
+        found = traced(*other)
+    torch.testing.assert_close(found, theirs(*other))
+
+
+def test_prompt_tuning_is_flattened_and_an_adapter_for_each_row_is_not():
+    def tuned():
+        return get_peft_model(
+            llama(), PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+        )
+
+    ours, theirs = twins(tuned())
+    losses = [model(**with_labels(padded_batch())).loss for model in (ours, theirs)]
+    torch.testing.assert_close(*losses)
+    assert token_counts(ours).computed == REAL + 5 * 3
+
+    ours, theirs = twins(get_peft_model(llama(), LoraConfig(init_lora_weights=False)).eval())
+    batch = padded_batch() | {"adapter_names": ["default", "__base__"] * 2 + ["default"]}
+    assert torch.equal(ours(**batch).logits, theirs(**batch).logits)
+
+
+def test_undoing_leaves_nothing_of_mlpack_in_the_model():
+    torch.save(undo_unpad(unpad(llama())), "whole.pt")
+    assert b"mlpack" not in Path("whole.pt").read_bytes()
