@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import inspect
-import re
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from mlpack.errors import MlpackError
 from mlpack.training.attention import interface
 from mlpack.training.attention.flattening import Flattening, with_shared_starts, without_padding
 from mlpack.training.attention.interception import intercept, is_intercepted, release
 from mlpack.training.attention.kernels import Spans
+from mlpack.training.attention.model_parts import (
+    active_dropout,
+    hugging_face_model,
+    parameters_of,
+    trunk_of,
+    works_by_row,
+)
 from mlpack.training.attention.padded import MASK, PaddedBatch, Rules, has_only_tokens
 from mlpack.training.collators.collate import BOUNDARIES
 
 KEPT_PLACES = "kept_places"  # an input: the places of a flat row that the head is to run on
 _STATE = "_mlpack_unpadding"  # an attribute, so that a copy of the model has its own
 _LEAST_SAVING = 0.03  # of the tokens; less does not pay for the gathers
-_NOISE_RATE = re.compile("drop|jitter")  # in the name of a module's setting
 
 
 class TokenCounts(NamedTuple):
@@ -131,7 +133,7 @@ class Unpadding:
         flattening = None
         if not batch.needs_its_padding(labels, getattr(self._config, "pad_token_id", None)):
             flattening = self._leanest(trunk, batch, rules)
-            if not _pays(len(flattening.places), given) or _works_by_row(trunk):
+            if not _pays(len(flattening.places), given) or works_by_row(trunk):
                 flattening = None
         computed = given if flattening is None else len(flattening.places)
         before = self.counts
@@ -150,7 +152,7 @@ class Unpadding:
         shared = with_shared_starts(batch.is_real, identity)
         if not _pays(len(shared.places), len(plain.places)):
             return plain
-        if (noise := _active_dropout(trunk)) is not None:
+        if (noise := active_dropout(trunk)) is not None:
             warnings.warn(
                 f"Rows that start alike are computed apart, since they would share the noise of "
                 f"`{noise}`. Set it to 0 to compute their start once.",
@@ -169,31 +171,8 @@ def _may_flatten(inputs: dict[str, Any]) -> bool:
     return not is_traced and has_only_tokens(inputs)
 
 
-def _works_by_row(trunk: Any) -> bool:
-    """NEFTune scales its noise by a row's length, and PEFT's hooks choose an adapter for each."""
-    if trunk.training and hasattr(trunk.get_input_embeddings(), "neftune_noise_alpha"):
-        return True
-    hooks = (hook for module in trunk.modules() for hook in module._forward_pre_hooks.values())
-    return any(
-        isinstance(hook, partial) and hook.func.__module__.startswith("peft.") for hook in hooks
-    )
-
-
 def _pays(computed: int, otherwise: int) -> bool:
     return computed <= (1 - _LEAST_SAVING) * otherwise
-
-
-def _active_dropout(trunk: nn.Module) -> str | None:
-    """By the modules, since TRL turns their dropout off and leaves the configuration as it is."""
-    for path, module in trunk.named_modules():
-        if not module.training:
-            continue
-        if "Drop" in type(module).__name__ and getattr(module, "p", 0) > 0:
-            return path
-        for name, value in vars(module).items():
-            if isinstance(value, float) and value > 0 and _NOISE_RATE.search(name):
-                return f"{path}.{name}".lstrip(".")
-    return None
 
 
 def _is_flat(inputs: dict[str, Any]) -> bool:
@@ -202,29 +181,9 @@ def _is_flat(inputs: dict[str, Any]) -> bool:
     return has_boundaries and not has_others
 
 
-def parameters_of(module: nn.Module) -> list[str]:
-    return list(inspect.signature(type(module).forward).parameters)[1:]
-
-
 def _usual_name(attention: str) -> str:
     """Another model with the same configuration object may have changed it already."""
     return next((usual for usual, ours in interface.NAMES.items() if ours == attention), attention)
-
-
-def hugging_face_model(model: nn.Module) -> PreTrainedModel:
-    """The model itself, or the one in a wrapper such as PEFT's."""
-    for module in model.modules() if isinstance(model, nn.Module) else ():
-        if isinstance(module, PreTrainedModel):
-            return module
-    cause = f"{type(model).__name__} is no Hugging Face model, and holds none"
-    raise MlpackError(cause, "Give a PreTrainedModel.")
-
-
-def trunk_of(model: nn.Module) -> Any:
-    trunk = hugging_face_model(model).base_model
-    parts = list(trunk.children())
-    # OPT's only holds a decoder, which the head calls directly.
-    return parts[0] if len(parts) == 1 and isinstance(parts[0], PreTrainedModel) else trunk
 
 
 def unpadding_of(model: nn.Module) -> Unpadding | None:

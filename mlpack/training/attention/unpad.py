@@ -18,13 +18,15 @@ from mlpack.errors import MlpackError
 from mlpack.sequences.layout import SEQ_LENGTHS, TOKENS
 from mlpack.training.attention import trunk
 from mlpack.training.attention.interface import FlatMask
+from mlpack.training.attention.model_parts import hugging_face_model, trunk_of
 from mlpack.training.attention.padded import Positions, Rules
 from mlpack.training.attention.trunk import TokenCounts, Unpadding
 from mlpack.training.collators.collate import FlatCollator
 from mlpack.training.collators.pack_info import INFO
+from mlpack.training.verify.disproof import Disproof
 from mlpack.training.verify.hints import first_position
 from mlpack.training.verify.padded_batches import PaddedCheck
-from mlpack.training.verify.runner import Disproof, Runner, float_outputs
+from mlpack.training.verify.runner import Runner, float_outputs
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -79,7 +81,7 @@ def switch_on(runner: Runner) -> Unpadding:
     unpadding = trunk.unpadding_of(model)
     if unpadding is not None and unpadding.is_current:
         return unpadding
-    if getattr(trunk.hugging_face_model(model).config, "output_attentions", False):
+    if getattr(hugging_face_model(model).config, "output_attentions", False):
         raise Disproof("its configuration asks for the attentions of every batch")
     alone = runner.accepted({TOKENS: _small_flat_batch(runner)[TOKENS], "use_cache": False})
     with runner.borrowed():
@@ -137,7 +139,7 @@ def _verify_and_set_rules(runner: Runner, own: PreTrainedModel) -> None:
 
 def _check_of(runner: Runner, own: PreTrainedModel) -> tuple[Runner, PaddedCheck, bool, bool]:
     """What to run and its check, whether it is causal, and whether its head is per token."""
-    body = trunk.trunk_of(own)
+    body = trunk_of(own)
     with suppress(Disproof), runner.borrowed():
         labels = [name for name in find_labels(type(own)) if name != "labels"]
         check = PaddedCheck(runner, body, labels)
@@ -204,7 +206,7 @@ def _under(rules: Rules, unpadding: Unpadding) -> Iterator[None]:
 
 
 def _only_hugging_face_model(model: nn.Module) -> PreTrainedModel:
-    own = trunk.hugging_face_model(model)
+    own = hugging_face_model(model)
     inside = set(own.modules())
     if any(isinstance(each, PreTrainedModel) and each not in inside for each in model.modules()):
         cause = f"{type(model).__name__} holds several Hugging Face models"

@@ -16,8 +16,8 @@ from transformers import PreTrainedModel
 
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import POSITION_IDS, TOKENS
+from mlpack.training.attention.model_parts import parameters_of, trunk_of
 from mlpack.training.attention.padded import MASK
-from mlpack.training.attention.trunk import parameters_of, trunk_of
 from mlpack.training.collators.pack_info import INFO
 
 

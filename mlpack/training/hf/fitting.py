@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import IGNORED_LABEL
 from mlpack.training.attention import trunk
+from mlpack.training.attention.model_parts import hugging_face_model, trunk_of
 from mlpack.training.attention.unpad import COST_OF_MASKS, require_takes_flat_rows, switch_on
 from mlpack.training.collators.collate import BertCollator, FlatCollator
 from mlpack.training.collators.pack_info import INFO
@@ -23,8 +24,9 @@ from mlpack.training.data.examples import examples_of
 from mlpack.training.hf.heads import WholeHead, leaner_heads
 from mlpack.training.hf.losses import require_labels
 from mlpack.training.verify.choice import collator_for
+from mlpack.training.verify.disproof import Disproof
 from mlpack.training.verify.probes import DataSample
-from mlpack.training.verify.runner import Disproof, Runner
+from mlpack.training.verify.runner import Runner
 from mlpack.training.verify.training_loss import LossCheck
 from mlpack.training.verify.verification import verify
 
@@ -87,7 +89,7 @@ class Fitting:
             if reads_logits or not self._has_flat_attention:
                 return
             shifts = bool(runner.shifts_labels(probe.sequences[0]))
-            own = trunk.hugging_face_model(runner.model)
+            own = hugging_face_model(runner.model)
             for head in leaner_heads(own, shifts_labels=shifts, may_chunk=may_chunk):
                 with suppress(Disproof):
                     check.require_same(partial(loss, head), whole)
@@ -123,7 +125,7 @@ class Fitting:
 
 def _trunk_or_all(model: nn.Module) -> nn.Module:
     with suppress(MlpackError):
-        return trunk.trunk_of(model)
+        return trunk_of(model)
     return model
 
 

@@ -11,9 +11,10 @@ from torch import nn
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import TOKENS, Role
 from mlpack.training.collators.collate import BertCollator, CausalCollator, FlatCollator
+from mlpack.training.verify.disproof import Disproof
 from mlpack.training.verify.hints import first_position
 from mlpack.training.verify.probes import DataSample
-from mlpack.training.verify.runner import Disproof, Runner
+from mlpack.training.verify.runner import Runner
 from mlpack.training.verify.verification import Proof, collate
 
 OurCollator = BertCollator | CausalCollator | FlatCollator

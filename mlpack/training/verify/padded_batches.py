@@ -11,15 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from mlpack.sequences.layout import TOKENS
+from mlpack.training.verify.disproof import Disproof, faults_as_disproof
 from mlpack.training.verify.hints import first_position
-from mlpack.training.verify.runner import (
-    Disproof,
-    Runner,
-    faults_as_disproof,
-    float_outputs,
-    influence,
-    nudged,
-)
+from mlpack.training.verify.runner import Runner, float_outputs, influence, nudged
 from mlpack.training.verify.verification import largest_move, tolerance_for
 
 Flattened = Callable[[], AbstractContextManager[Any]]  # inside it, the model flattens its batches

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from mlpack.errors import MlpackError, brief
 from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, TOKENS, Role
 from mlpack.training.data.examples import Example
+from mlpack.training.verify.disproof import Disproof, faults_as_disproof
 from mlpack.training.verify.hints import Hints
 
 Change = Callable[[Tensor], Tensor]
@@ -27,10 +27,6 @@ _MOST_OUTPUTS = 2048  # of each token; a large vocabulary's logits are thinned t
 _TRIAL_MATRIX = 64  # rows; smaller products may take an exact path
 _WOKEN_SHARE = 0.1  # of their value
 _WOKEN_SCALE = 0.02  # the usual deviation of fresh weights
-
-
-class Disproof(Exception):
-    """Why this model does not compute the same on these batches. The text is a whole clause."""
 
 
 class Runner:
@@ -212,33 +208,6 @@ class Runner:
     def _placed(self, tensor: Tensor) -> Tensor:
         tensor = tensor.to(self.device)
         return tensor.float() if self._is_widened and _is_half(tensor) else tensor
-
-
-@contextmanager
-def faults_as_disproof(subject: str) -> Iterator[None]:
-    try:
-        with _CheckedLookups():
-            yield
-    except (torch.OutOfMemoryError, Disproof):
-        raise
-    except MlpackError as error:
-        raise Disproof(error.cause) from error
-    except Exception as error:  # a model may raise anything at inputs that it did not expect
-        raise Disproof(f"{subject} raises {type(error).__name__}: {brief(error)}") from error
-
-
-class _CheckedLookups(TorchFunctionMode):
-    """On CUDA, an index past an embedding's end would end the process."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is nn.functional.embedding:
-            indices, table = args[:2]
-            # DeepSpeed's sharded tables are empty between their uses.
-            if len(table) and ((indices < 0) | (indices >= len(table))).any():
-                raise IndexError(
-                    f"{int(indices.max()):,} is looked up among {len(table):,} entries"
-                )
-        return func(*args, **(kwargs or {}))
 
 
 def nudged(embeddings: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, TOKENS
+from mlpack.training.verify.disproof import Disproof, faults_as_disproof
 from mlpack.training.verify.probes import Probe
-from mlpack.training.verify.runner import Disproof, Runner, faults_as_disproof, nudged, per_token
+from mlpack.training.verify.runner import Runner, nudged, per_token
 from mlpack.training.verify.verification import (
     Collator,
     collate,

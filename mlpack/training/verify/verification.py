@@ -15,8 +15,9 @@ from mlpack.errors import MlpackError
 from mlpack.sequences.layout import IGNORED_LABEL, TOKENS
 from mlpack.training.collators.pack_info import INFO
 from mlpack.training.data.examples import Example
+from mlpack.training.verify.disproof import Disproof
 from mlpack.training.verify.probes import DataSample, Probe
-from mlpack.training.verify.runner import Disproof, Runner, influence, nudged
+from mlpack.training.verify.runner import Runner, influence, nudged
 
 Collator = Callable[[Any], Mapping[str, Any]]
 
