@@ -284,7 +284,7 @@ class PrepareSummary(_Summary):
     without_answer: int  # chats with none, or only an empty one; they are kept
     dropped_empty: int
     seed: int | None  # only BERT's examples are random
-    tokenizer: dict[str, str]  # its name, sha256 and vocabulary_sha256
+    tokenizer: dict[str, Any]  # as the manifest records it
     example: list[dict[str, Any]]  # one chat, shortened, as stretches with text and supervised
     files_read: list[dict[str, Any]]  # each with a name and rows
     passed_over: list[str]

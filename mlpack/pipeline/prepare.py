@@ -28,8 +28,6 @@ from mlpack.sources.manifest import MANIFEST, TokenizerRecord, vocabulary_sha256
 from mlpack.sources.prepared import PreparedManifest
 from mlpack.sources.raw_source import find_raw_source
 
-_TOKENIZER_KEYS = ("name", "sha256", "vocabulary_sha256")
-
 
 def prepare(
     kind: str,
@@ -134,7 +132,7 @@ def _summarise(manifest: PreparedManifest, output: Path, *, already_done: bool) 
         without_answer=sum(manifest.remarks.get(remark, 0) for remark in unanswered),
         dropped_empty=manifest.remarks.get(Remark.EMPTY, 0),
         seed=manifest.seed if manifest.kind == PrepareKind.BERT else None,
-        tokenizer={key: getattr(manifest.tokenizer, key) for key in _TOKENIZER_KEYS},
+        tokenizer=asdict(manifest.tokenizer),
         example=[asdict(stretch) for stretch in manifest.example],
         files_read=[asdict(file) for file in manifest.files_read],
         passed_over=list(manifest.passed_over),
