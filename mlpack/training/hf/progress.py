@@ -104,7 +104,7 @@ class Progress(TrainerCallback):
         packs = round(sampler.batch_size / sampler.ratio)
         tokens = packs * sampler.tokens_per_pack
         size = (
-            f"mlpack: {steps:,} steps. A step holds {packs:,} packs: on average "
+            f"mlpack: {steps:,} steps. Packs in a step: {packs:,}, with on average "
             f"{sampler.batch_size:,.1f} sequences and {tokens:,.0f} tokens. "
             "To choose the sequences, give `attach` its `sequences_per_step`."
         )

@@ -20,7 +20,8 @@ Flattened = Callable[[], AbstractContextManager[Any]]  # inside it, the model fl
 
 _FIRST_ID = 5  # past the usual special tokens
 _MOST_IDS = 128
-_LEAST_TOLERANCE = 1e-4  # gradients and pooled outputs round more than a token's outputs do
+_LEAST_TOLERANCE = 1e-4  # pooled outputs round more than a token's do
+_LEAST_TOLERANCE_OF_GRADIENTS = 0.05  # they jump where rounding takes a ReLU across zero
 # Weights times tokens. A model is often still on the CPU here, where more would take minutes.
 _MOST_WORK_ON_CPU = 1 << 37
 _HIDDEN = "hidden states"
@@ -176,7 +177,8 @@ class PaddedCheck:
         noises = dict(_moves(nudged_outputs, expected))
         outputs_noise = max(noise for name, noise in noises.items() if name != _GRADIENT)
         for name, move in _moves(found, expected):
-            tolerance = max(tolerance_for(max(noises[name], outputs_noise)), _LEAST_TOLERANCE)
+            least = _LEAST_TOLERANCE_OF_GRADIENTS if name == _GRADIENT else _LEAST_TOLERANCE
+            tolerance = max(tolerance_for(max(noises[name], outputs_noise)), least)
             if not move <= tolerance:  # also when it is not a number
                 raise Disproof(
                     f"its {name} would differ by {move:.1e} without the padding, "

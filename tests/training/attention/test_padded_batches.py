@@ -338,3 +338,13 @@ def test_prompt_tuning_is_flattened_and_an_adapter_for_each_row_is_not():
 def test_undoing_leaves_nothing_of_mlpack_in_the_model():
     torch.save(undo_unpad(unpad(llama())), "whole.pt")
     assert b"mlpack" not in Path("whole.pt").read_bytes()
+
+
+def test_a_model_whose_gradients_alone_would_change_is_refused():
+    def doubles_the_gradient_of_one_row(module, arguments, hidden):
+        return 2 * hidden - hidden.detach() if len(hidden) == 1 else hidden
+
+    model = llama()
+    model.model.norm.register_forward_hook(doubles_the_gradient_of_one_row)
+    with pytest.raises(MlpackError, match="its gradients would differ"):
+        unpad(model)

@@ -124,7 +124,7 @@ def test_a_step_is_announced_and_can_be_given_in_sequences(capsys):
     assert 8 <= steps == len(sizes) <= 12
     assert (given.per_device_train_batch_size, given.gradient_accumulation_steps) == (8, 2)
 
-    pattern = r"(\d+) steps.* (\d+) packs.* ([\d.]+) sequences and (\d+) tokens"
+    pattern = r"(\d+) steps.* step: (\d+),.* ([\d.]+) sequences and (\d+) tokens"
     told_steps, packs, sequences, tokens = map(
         float, re.search(pattern, capsys.readouterr().out).groups()
     )
