@@ -14,7 +14,7 @@ import typer
 import mlpack
 from mlpack.report import github, text
 from mlpack.report.escaping import terminal_json, terminal_line
-from mlpack.report.write import require_not_an_input
+from mlpack.report.write import require_replaceable
 
 _COLOURS = {
     "FAIL": "red",
@@ -61,8 +61,13 @@ class ReportFiles:
     def __init__(self, *, inputs: Iterable[str | Path | None], **paths: Path | None) -> None:
         self._paths = {format: path for format, path in paths.items() if path is not None}
         given = [path for path in inputs if path]
-        for path in self._paths.values():
-            require_not_an_input(path, given)
+        formats: dict[str, str] = {}  # by real path
+        for format, path in self._paths.items():
+            require_replaceable(path, given)
+            first = formats.setdefault(os.path.realpath(path), format)
+            if first != format and (path.is_file() or not path.exists()):
+                cause = f"`{first}` and `{format}` name the same file"
+                raise mlpack.MlpackError(cause, "Give each report its own.", path)
 
     def write(self, report: mlpack.Report) -> None:
         for format, path in self._paths.items():

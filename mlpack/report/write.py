@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import re
 from collections.abc import Iterable
 from itertools import filterfalse
 from pathlib import Path
@@ -19,15 +19,23 @@ _RENDERERS = {
     "sarif": sarif.render,
     "markdown": markdown.render,
 }
-_REPORT_SUFFIXES = (".html", ".htm", ".xml", ".sarif", ".md")
+_HEAD_BYTES = 1024
+_START_OF_REPORT = re.compile(
+    rb"<!doctype html>.*<title>mlpack: "
+    rb'|<\?xml [^>]*>\s*<testsuites name="mlpack"'
+    rb'|\{\s*"\$schema": "[^"]*sarif.*"name": "mlpack"'
+    rb"|# mlpack: (pass|fail)",
+    re.DOTALL,
+)
+_STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"))  # /dev/stdout may lead to a job's log
 
 
 def write_report(report: Report, path: PathLike, format: str) -> None:
-    """Write `report` as `html`, `junit`, `sarif` or `markdown`. It never replaces an input."""
+    """Write `report` as `html`, `junit`, `sarif` or `markdown`. It replaces only a report."""
     require_choice("`format`", format, _RENDERERS)
     path = local_path(path, "a report")
     with explaining_os_errors(path):
-        require_not_an_input(path, report.inputs)
+        require_replaceable(path, report.inputs)
         content = _RENDERERS[format](report)
         is_special = path.is_symlink() or (path.exists() and not path.is_file())
         if is_special:  # such as /dev/stdout, which must not be renamed over
@@ -37,13 +45,15 @@ def write_report(report: Report, path: PathLike, format: str) -> None:
             write_whole(path, content)
 
 
-def require_not_an_input(path: Path, inputs: Iterable[PathLike]) -> None:
-    """A report may not replace an input, nor a log or shard inside one.
-
-    Inside a folder it may be a new file, or replace one that is named like an earlier report.
-    """
+def require_replaceable(path: Path, inputs: Iterable[PathLike]) -> None:
+    """A report replaces only an earlier report, or an empty file that is no input."""
     path = local_path(path, "a report")
-    may_hold_data = path.exists() and path.suffix.lower() not in _REPORT_SUFFIXES
-    for given in filterfalse(is_url, inputs):
-        if is_within(path, given) and (os.path.isfile(given) or may_hold_data):
-            raise MlpackError("the report would overwrite an input", "Choose another name.", path)
+    if not path.is_file() or path.parent in _STREAM_FOLDERS:
+        return
+    with explaining_os_errors(path), path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if _START_OF_REPORT.match(head):
+        return
+    if head or any(is_within(path, given) for given in filterfalse(is_url, inputs)):
+        cause = "the report would overwrite an input, or another file that is no report"
+        raise MlpackError(cause, "Give the report a name of its own.", path)

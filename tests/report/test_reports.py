@@ -185,3 +185,24 @@ def test_a_report_cannot_replace_a_file_that_was_read_without_being_named(monkey
     for path in ("example/systems/generated.json", "../base.yaml", "../top.yaml"):
         with pytest.raises(mlpack.MlpackError, match="overwrite an input"):
             mlpack.write_report(report, path, "sarif")
+
+
+@pytest.mark.parametrize("format", ["html", "junit", "sarif", "markdown"])
+def test_a_report_replaces_an_earlier_one_or_an_empty_file_and_nothing_else(cli, format):
+    Path("earlier").touch()
+    for fixture in ("failing", "passing", "passing"):
+        assert cli("check", FIXTURES / fixture, f"--{format}", "earlier").code < 2
+    others = {"run_0.csv": "step,sample\n0,1\n", "index.html": "<!doctype html><title>Mine</title>"}
+    for name, content in others.items():
+        Path(name).write_text(content)
+        Path(f"link_{name}").symlink_to(name)
+        for path in (name, f"link_{name}"):
+            result = cli("check", FIXTURES / "passing", f"--{format}", path)
+            assert (result.code, "is no report" in result.err) == (2, True)
+        assert Path(name).read_text() == content
+
+
+def test_two_reports_cannot_share_a_file(cli):
+    result = cli("check", FIXTURES / "passing", "--html", "report", "--junit", "./report")
+    assert (result.code, "name the same file" in result.err) == (2, True)
+    assert not Path("report").exists()
