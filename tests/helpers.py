@@ -110,3 +110,13 @@ def rewrite(path, change):
     rows = table.to_pylist()
     change(rows)
     pq.write_table(pa.Table.from_pylist(rows, table.schema), path)
+
+
+def served_after(state, loader, epochs):
+    """The batches that are left, from a saved state to the end of the run."""
+    loader.load_state_dict(state)
+    served = []
+    for epoch in range(state["epoch"], epochs):
+        loader.set_epoch(epoch)
+        served += loader
+    return served

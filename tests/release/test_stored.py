@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import FIXTURES, contents, failed, message, read_rows, statuses
+from helpers import FIXTURES, contents, failed, message, read_rows, served_after, statuses
 
 import mlpack
 from mlpack.torch import OnlinePackSampler, PackedDataset, PackLoader, PackSampler
@@ -108,9 +108,5 @@ def test_every_saved_state_resumes_in_the_released_order(sampler):
         loader = PackLoader(
             sampler(dataset, 3), lambda packs: [pack["sample_ids"].tolist() for pack in packs]
         )
-        loader.load_state_dict(step["state"])
-        served = []
-        for epoch in range(step["state"]["epoch"], 2):
-            loader.set_epoch(epoch)
-            served += loader
+        served = served_after(step["state"], loader, epochs=2)
         assert served == [later["served"] for later in steps[done:]]

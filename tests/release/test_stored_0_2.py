@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import store_release
-from helpers import FIXTURES, contents, failed, read_rows, statuses
+from helpers import FIXTURES, contents, failed, read_rows, served_after, statuses
 from tiny_trainers import traced_steps
 
 import mlpack
@@ -57,11 +57,7 @@ def test_every_state_of_a_blend_resumes_in_the_released_order():
     assert len(steps) >= 8
     for done, step in enumerate(steps, 1):
         loader = store_release.blend_loader(STORED)
-        loader.load_state_dict(step["state"])
-        served = []
-        for epoch in range(step["state"]["epoch"], 2):
-            loader.set_epoch(epoch)
-            served += loader
+        served = served_after(step["state"], loader, epochs=2)
         assert served == [later["served"] for later in steps[done:]]
 
 

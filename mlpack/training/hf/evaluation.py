@@ -54,9 +54,13 @@ class EvaluationOnPacks(Trainer):
             return super().get_test_dataloader(test_dataset)
         return self._loader(packs, _Sequences(packs))
 
-    def _loader(self, packs: PackedDataset, items: Any) -> DataLoader:
+    def _require_same_vocabulary(self, packs: PackedDataset) -> None:
+        """The training data's tokenizer has been compared already."""
         if packs.tokenizers() != self._progress.sampler.dataset.tokenizers():
             require_same_vocabulary(self, packs)
+
+    def _loader(self, packs: PackedDataset, items: Any) -> DataLoader:
+        self._require_same_vocabulary(packs)
         batches = _each_once(len(items), self.args)
         return TrainerLoader(items, batches, partial(self._verified_collator, packs), self.args)
 

@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 
 from mlpack.sequences.layout import IGNORED_LABEL
 from mlpack.training.attention.trunk import KEPT_PLACES
+from mlpack.training.verify.hints import unadapted
 
 _CHUNK = 2048  # tokens: their logits take 1 GB at a vocabulary of 128,000
 
@@ -171,9 +172,7 @@ def may_chunk(trainer: Any) -> bool:
 
 def reads_logits(trainer: Any, own_class: Any) -> bool:
     """Whether anything but the model's own loss, or TRL's, gets to see them in training."""
-    model = trainer.model
-    unadapted = model.get_base_model() if hasattr(model, "get_base_model") else model
-    code = (own_class.compute_loss, type(unadapted).forward)
+    code = (own_class.compute_loss, type(unadapted(trainer.model)).forward)
     is_stock = all(each.__module__.startswith(("transformers.", "trl.")) for each in code)
     has_own_loss = trainer.compute_loss_func is not None or trainer.label_smoother is not None
     return not is_stock or has_own_loss

@@ -26,7 +26,6 @@ from mlpack.training.hf.losses import (
     require_no_loss_weights,
     weighted,
 )
-from mlpack.training.hf.tokenizers import require_same_vocabulary
 from mlpack.training.ranks import gather
 
 _LIBRARIES = ("transformers.", "trl.", "mlpack.")  # their trainers pass a batch on whole
@@ -76,7 +75,7 @@ class OnPacks(private.PrivateOverrides, EvaluationOnPacks):
         data: Any = self.eval_dataset
         for each in data.values() if isinstance(data, dict) else [data]:
             if isinstance(each, PackedDataset):
-                require_same_vocabulary(self, each)
+                self._require_same_vocabulary(each)
                 fitting.collator_for(each)
         return fitting
 

@@ -1,6 +1,7 @@
 """All that `attach` takes from the private parts of transformers, TRL and Accelerate.
 
-Each use has no public way. A test checks that every name below still exists.
+Each use has no public way. The list also has what `unpad` takes from a configuration and from
+PyTorch, in `training/attention`. A test checks that every name below still exists.
 """
 
 from __future__ import annotations
@@ -20,6 +21,10 @@ from mlpack.training.hf.progress import Progress
 SAMPLER_METHOD = "_get_train_sampler"  # a subclass that has its own is refused
 TRAINER_NAMES = (SAMPLER_METHOD, "_load_from_checkpoint", "_save_checkpoint", "_train_batch_size")
 SFT_TRAINER_NAMES = ("_metrics", "_prepare_dataset", "_skip_prepare_dataset")
+CONFIG_NAMES = ("_attn_implementation",)
+# The last is overridden, on the modules whose `forward` is intercepted.
+MODULE_NAMES = ("_forward_hooks", "_forward_pre_hooks", "_replicate_for_data_parallel")
+TORCH_C_NAMES = ("_are_functorch_transforms_active",)
 PREPARED_MARK = "_is_accelerate_prepared"  # Accelerate puts it on a model
 
 

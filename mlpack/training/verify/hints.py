@@ -13,6 +13,11 @@ _LONG = 301  # tokens, where the configuration names no window: past the usual h
 _LONGEST_SPAN = 1 << 14  # longer windows would make the proof cost more than a training step
 
 
+def unadapted(model: Any) -> nn.Module:
+    """The model under PEFT's wrapper, if it has one."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
 def first_position(model: nn.Module) -> int:
     """RoBERTa and its kin keep a position for padding, and count from just past it."""
     for name, module in model.named_modules():

@@ -18,7 +18,7 @@ from mlpack.errors import MlpackError, brief
 from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, TOKENS, Role
 from mlpack.training.data.examples import Example
 from mlpack.training.verify.disproof import Disproof, faults_as_disproof
-from mlpack.training.verify.hints import Hints
+from mlpack.training.verify.hints import Hints, unadapted
 
 Change = Callable[[Tensor], Tensor]
 
@@ -106,9 +106,7 @@ class Runner:
     @property
     def parameter_names(self) -> list[str]:
         """Those of the model's own `forward`, under any adapter."""
-        model: Any = self.model
-        unadapted = model.get_base_model() if hasattr(model, "get_base_model") else model
-        return list(inspect.signature(unadapted.forward).parameters)
+        return list(inspect.signature(unadapted(self.model).forward).parameters)
 
     @property
     def takes_segments(self) -> bool:
@@ -239,12 +237,18 @@ def _woken_weights(model: nn.Module) -> dict[str, Tensor]:
     generator = torch.Generator().manual_seed(0)
     woken = {}
     for name, each in model.named_parameters():
-        if _is_plain(each) and each.requires_grad and each.numel() and each.min() == each.max():
+        if _is_plain(each) and each.requires_grad and _is_uniform(each):
             scale = _WOKEN_SCALE + _WOKEN_SHARE * float(each.max())
             woken[name] = each.detach() + (scale * torch.randn(each.shape, generator=generator)).to(
                 each
             )
     return woken
+
+
+def _is_uniform(weight: Tensor) -> bool:
+    """Its ends nearly always differ, which spares a pass over the whole model."""
+    values = weight.flatten()
+    return len(values) > 0 and bool(values[0] == values[-1] and values.min() == values.max())
 
 
 def _is_plain(weight: Tensor) -> bool:

@@ -76,6 +76,9 @@ def test_every_private_name_that_is_used_still_exists_and_no_other_is_overridden
     plain, sft = build("llama", in_memory()), build("sft", in_memory())
     assert all(hasattr(plain, name) for name in private.TRAINER_NAMES)
     assert all(hasattr(sft, name) for name in private.SFT_TRAINER_NAMES)
+    assert all(hasattr(plain.model.config, name) for name in private.CONFIG_NAMES)
+    assert all(hasattr(plain.model, name) for name in private.MODULE_NAMES)
+    assert all(hasattr(torch._C, name) for name in private.TORCH_C_NAMES)
     assert private.PREPARED_MARK in inspect.getsource(accelerate.Accelerator)
     theirs = set(dir(sft))
     ours = [each for each in type(attach(sft)).__mro__ if each.__module__.startswith("mlpack")]
