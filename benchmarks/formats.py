@@ -16,7 +16,8 @@ from mlpack.formats.containers.generated import bert_examples, wikipedia_lengths
 from mlpack.formats.packed.format import ShardShape
 from mlpack.formats.packed.registry import format_named
 from mlpack.sequences.layout import BERT_COLUMNS, BERT_LAYOUT, Layout
-from mlpack.sources.discovery import find_source
+from mlpack.sources.folders.discovery import find_source
+from mlpack.sources.folders.kinds import Tokens
 from mlpack.sources.packed import PackedData
 from mlpack.sources.source import read_unpacked
 
@@ -28,7 +29,7 @@ TOKENS_ONLY = Layout("input_ids", per_token=("input_ids",))
 
 def read_with_mlpack(path):
     layout = TOKENS_ONLY if path.name == "Megatron" else BERT_LAYOUT
-    for part in find_source(path).parts():
+    for part in find_source(path, Tokens()).parts():
         for _, rows in read_unpacked(part, "input_ids"):
             rows.unpad(layout)
 

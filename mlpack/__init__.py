@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     from mlpack.checks.check import check as check
     from mlpack.checks.rule_files import Rule as Rule, RuleSet as RuleSet, load_rules as load_rules
     from mlpack.errors import MlpackError as MlpackError
+    from mlpack.jobs.pack.dataset import pack_dataset as pack_dataset
+    from mlpack.jobs.pack.job import pack as pack
+    from mlpack.jobs.plan import plan as plan
+    from mlpack.jobs.prepare.job import prepare as prepare
+    from mlpack.jobs.unpack import unpack as unpack
     from mlpack.packing.planner import pack_lengths as pack_lengths
     from mlpack.packing.problem import Packs as Packs
-    from mlpack.pipeline.pack import pack as pack
-    from mlpack.pipeline.pack_dataset import pack_dataset as pack_dataset
-    from mlpack.pipeline.plan import plan as plan
-    from mlpack.pipeline.prepare import prepare as prepare
-    from mlpack.pipeline.unpack import unpack as unpack
     from mlpack.report.write import write_report as write_report
     from mlpack.results import (
         Chart as Chart,
@@ -65,14 +65,14 @@ _HOMES = {
     "check": "checks.check",
     "load_rules": "checks.rule_files",
     "log_packing": "submission.emit",
-    "pack": "pipeline.pack",
-    "pack_dataset": "pipeline.pack_dataset",
+    "pack": "jobs.pack.job",
+    "pack_dataset": "jobs.pack.dataset",
     "pack_lengths": "packing.planner",
-    "plan": "pipeline.plan",
-    "prepare": "pipeline.prepare",
+    "plan": "jobs.plan",
+    "prepare": "jobs.prepare.job",
     "sequence_expand": "training.expand",
     "trace": "traces.traced",
-    "unpack": "pipeline.unpack",
+    "unpack": "jobs.unpack",
     "write_order": "traces.planned",
     "write_report": "report.write",
 }

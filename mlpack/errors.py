@@ -32,6 +32,10 @@ class MlpackError(ValueError):
         return f"{cause.rstrip('.')}. {self.remedy}".strip()
 
 
+class Outage(MlpackError):
+    """The fault is a disk's, a store's or a worker's. The input may be sound, so work is kept."""
+
+
 def require_range(name: str, value: int, lowest: int, highest: int = 2**31 - 1) -> None:
     if not hasattr(value, "__index__") or not lowest <= value <= highest:
         remedy = f"Give a whole number from {lowest:,} to {highest:,}."

@@ -1,4 +1,7 @@
-"""Work on several cores. Arrow, NumPy and the compiled loops release Python's lock."""
+"""Work on several cores. Arrow, NumPy and the compiled loops release Python's lock.
+
+Each thread runs in a copy of the caller's context, and so shares its snapshot of the files.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import islice
 from typing import TypeVar
 
@@ -26,7 +30,7 @@ def map_ahead(
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[_Result]] = deque()
         for item in items:
-            running.append(pool.submit(function, item))
+            running.append(pool.submit(copy_context().run, function, item))
             if len(running) > threads:
                 yield running.popleft().result()
         while running:
@@ -42,9 +46,9 @@ def read_ahead(items: Iterable[_Item], *, count: int) -> Iterator[_Item]:
         return list(islice(remaining, 1))
 
     with ThreadPoolExecutor(1) as pool:
-        running = deque(pool.submit(take_one) for _ in range(count))
+        running = deque(pool.submit(copy_context().run, take_one) for _ in range(count))
         while True:
-            running.append(pool.submit(take_one))
+            running.append(pool.submit(copy_context().run, take_one))
             taken = running.popleft().result()
             if not taken:
                 return

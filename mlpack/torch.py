@@ -7,10 +7,10 @@ from typing import Any
 
 import mlpack
 from mlpack.choices import AlgorithmName
-from mlpack.files import PathLike, explaining_os_errors
 from mlpack.sequences.layout import TOKENS
-from mlpack.sources.discovery import find_source
-from mlpack.training.data.cache import built_once, cache_root
+from mlpack.sources.folders.discovery import find_source
+from mlpack.sources.folders.kinds import Tokens
+from mlpack.storage import PathLike, cached, explaining_os_errors, snapshot
 
 try:
     from mlpack.training.bert_loss import BertPreTrainingLoss
@@ -43,7 +43,7 @@ __all__ = [
     "verify",
 ]
 
-_RULES = 2  # by which `pack` reads and refuses data; what older ones stored is passed over
+_RULES = 3  # by which `pack` reads and refuses data; what older ones stored is passed over
 
 
 def open_unpacked(
@@ -60,12 +60,17 @@ def open_unpacked(
     # The packs are only a way to store the sequences, so the quickest algorithm will do.
     options.setdefault("algorithm", AlgorithmName.LPFHP.value)
     options.setdefault("seed", 0)
-    with explaining_os_errors(data):
-        source = find_source(data, options.get("split"), tokens=options.get("column") or TOKENS)
+    with snapshot(), explaining_os_errors(data):
+        source = find_source(
+            data,
+            Tokens(options.get("column") or TOKENS),
+            split=options.get("split"),
+            as_is=options.get("files_as_is", False),
+        )
         key = (_RULES, source.fingerprint(), sorted(options.items()))
 
     def store(folder: Path) -> None:
         mlpack.pack(data, folder, **options)
 
-    folder = built_once(cache_root(cache_dir), key, store)
-    return PackedDataset(folder, cache_dir=cache_dir, require_targets=require_targets)
+    entry = cached(key, store, cache_dir)
+    return PackedDataset(entry.folder, cache_dir=cache_dir, require_targets=require_targets)

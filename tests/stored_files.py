@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mlpack.formats import reading
-from mlpack.places import locate
+from mlpack.storage import locate
 
 
 def stored_batches(path):

@@ -14,13 +14,13 @@ from mlpack.errors import MlpackError, require_choice
 from mlpack.evidence.packed.audit import measure_audit
 from mlpack.evidence.packed.charts import charts_of_packed
 from mlpack.evidence.packed.opened import OpenedPacks, open_packs
-from mlpack.files import PathLike, explaining_os_errors
 from mlpack.packing.planner import require_settings
-from mlpack.places import absolute_name
 from mlpack.results import Report
-from mlpack.sources.discovery import find_source
+from mlpack.sources.folders.discovery import find_source
+from mlpack.sources.folders.kinds import Tokens
 from mlpack.sources.options import PackOptions
 from mlpack.sources.source import Source
+from mlpack.storage import PathLike, absolute_name, explaining_os_errors, snapshot
 
 _STRAYS_SHOWN = 10
 
@@ -44,6 +44,7 @@ def audit(
     waivers: PathLike | None = None,
     strict: bool = False,
     require: Iterable[str] = (),
+    files_as_is: bool = False,
 ) -> Report:
     """Recount `packed` from its tokens and judge it, as `mlpack audit` does.
 
@@ -62,17 +63,24 @@ def audit(
     machine = _machine(
         params=params, step_seconds=step_seconds, packs_per_step=packs_per_step, devices=devices
     )
-    with explaining_os_errors(packed, source):
+    with snapshot(), explaining_os_errors(packed):
         policy = Policy(waivers=waivers, strict=strict, require=require)
         rule_set = load_rules(rules or MLPERF)
-        opened = open_packs(packed, max_length=max_length, max_per_pack=max_per_pack, column=column)
+        opened = open_packs(
+            packed,
+            max_length=max_length,
+            max_per_pack=max_per_pack,
+            column=column,
+            as_is=files_as_is,
+        )
         original = None
         if source is not None:
             stated = opened.manifest.options if opened.manifest else PackOptions()
             original = find_source(
                 source,
-                split,
-                tokens=column or stated.tokens,
+                Tokens(column or stated.tokens),
+                split=split,
+                as_is=files_as_is or stated.files_as_is,
                 whole_documents=whole_documents or stated.whole_documents,
             )
         evidence = measure_audit(opened, source=original, too_long=too_long, claim=claim)

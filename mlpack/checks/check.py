@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mlpack.checks.checker import Checker
-from mlpack.checks.inputs import Inputs, expand, matching_paths, sort_inputs
+from mlpack.checks.inputs import Inputs, expand, sort_inputs
 from mlpack.checks.judge import Policy
 from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInputs
@@ -15,10 +15,17 @@ from mlpack.checks.rules.scope import official_spelling
 from mlpack.checks.set_traces import find_outside_traces
 from mlpack.checks.source_input import SourceInput
 from mlpack.errors import MlpackError
-from mlpack.files import PathLike, explaining_os_errors
-from mlpack.places import absolute_name, is_url, locate
 from mlpack.results import Report, ResultSetVerdict, with_verdicts
 from mlpack.sources.blend import as_paths
+from mlpack.storage import (
+    PathLike,
+    absolute_name,
+    explaining_os_errors,
+    is_on_disk,
+    locate,
+    matches_of,
+    snapshot,
+)
 from mlpack.submission.custom_points import CustomPoints, read_custom_points
 from mlpack.submission.tree import Location, ruleset_for
 
@@ -50,6 +57,7 @@ def check(
     rcp_bypass: bool = False,
     seed_checker_bypass: bool = False,
     custom_rcps: PathLike | None = None,
+    files_as_is: bool = False,
 ) -> Report:
     """Check traces, logs and submissions, as `mlpack check` does.
 
@@ -83,7 +91,7 @@ def check(
     eval_traces = as_paths(eval_traces)
     packed = [] if packed is None else as_paths(packed)
     where = str(next(iter([*patterns, *packed]), "."))
-    with explaining_os_errors(where, *patterns, *packed, source, traces, *eval_traces):
+    with snapshot(), explaining_os_errors(where):
         policy = Policy(waivers, strict=strict, require=require, official=official)
         given = expand(patterns)
         inputs = sort_inputs(given)
@@ -108,6 +116,9 @@ def check(
         custom_points = None if custom_rcps is None else read_custom_points(locate(custom_rcps))
         scope = options.scope(ruleset_for(Path(where), ruleset) if ruleset else None)
 
+        original = None
+        if source is not None:
+            original = SourceInput(source, split, column, samples, as_is=files_as_is)
         checker = Checker(
             options,
             packed=PackedInputs(
@@ -115,8 +126,9 @@ def check(
                 samples=samples,
                 weights=weights,
                 expects_traces=bool(inputs.traces or outside),
+                as_is=files_as_is,
             ),
-            source=None if source is None else SourceInput(source, split, column, samples),
+            source=original,
             custom_points=custom_points,
         )
         checker.check_packed(scope)
@@ -137,8 +149,8 @@ def check(
     findings, notes = policy.decide(checker.findings, where)
     read = [*given, *evaluations, *checker.files_read]
     for argument in (*packed, source, rules, waivers, traces, custom_rcps):
-        if argument is not None and not is_url(argument):  # no report goes to a store
-            read += matching_paths(argument)
+        if argument is not None and is_on_disk(argument):  # no report goes to a store
+            read += matches_of(argument)
     return Report(
         findings=findings,
         rule_files=checker.rule_files,

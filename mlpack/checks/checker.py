@@ -22,8 +22,8 @@ from mlpack.evidence.runs.charts import charts_of_experiment
 from mlpack.evidence.runs.evaluation import measure_evaluation
 from mlpack.evidence.runs.experiment import Experiment, measure_experiment
 from mlpack.evidence.runs.population import Population
-from mlpack.files import PathLike
 from mlpack.results import Chart, Finding, LogVerdict, ResultSetVerdict
+from mlpack.storage import PathLike
 from mlpack.submission.charts import charts_of_result_set
 from mlpack.submission.custom_points import CustomPoints
 from mlpack.submission.package import read_package

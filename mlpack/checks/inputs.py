@@ -9,9 +9,16 @@ from pathlib import Path
 
 from mlpack.checks.set_traces import each_cache_once, is_rank_file, is_trace_file
 from mlpack.errors import MlpackError
-from mlpack.files import PathLike, is_file, is_folder, natural_key
-from mlpack.places import is_url, locate, matches_of, real_name, refresh
 from mlpack.sources.manifest import MANIFEST, sidecar_folder
+from mlpack.storage import (
+    PathLike,
+    entries,
+    is_file,
+    is_folder,
+    is_on_disk,
+    matches_of,
+    real_name,
+)
 from mlpack.submission.log_files import looks_like_log
 from mlpack.submission.tree import (
     Location,
@@ -32,19 +39,10 @@ class Inputs:
     organisations: list[Path] = field(default_factory=list)
 
 
-def matching_paths(pattern: PathLike) -> list[Path]:
-    """The path itself if it exists, and otherwise what it matches as a glob."""
-    place = locate(pattern)
-    refresh(place)
-    if place.exists() if is_url(place) else os.path.lexists(place):
-        return [place]
-    return sorted(matches_of(pattern), key=natural_key)
-
-
 def expand(patterns: Iterable[PathLike]) -> list[Path]:
     paths = []
     for pattern in patterns:
-        matches = matching_paths(pattern)
+        matches = matches_of(pattern)
         if not matches:
             raise MlpackError("no such file or folder", "Check the path, or the pattern.", pattern)
         paths += matches
@@ -55,7 +53,7 @@ def sort_inputs(paths: list[Path]) -> Inputs:
     inputs = Inputs()
     logs = []
     for path in paths:
-        if is_url(path):
+        if not is_on_disk(path):
             inputs.traces.append(_stored_trace(path))
         elif os.path.isdir(path):
             _add_folder(path, inputs)
@@ -118,8 +116,9 @@ def _add_folder(folder: Path, inputs: Inputs) -> None:
 def _holds_traces(folder: Path) -> bool:
     if is_index_cache(folder):
         return True
-    has_traces = any(map(is_trace_file, folder.iterdir()))
-    has_runs = any(is_file(path) and is_rank_file(path) for path in folder.glob("*/*"))
+    has_traces = any(map(is_trace_file, entries(folder)))
+    below = (path for entry in entries(folder) for path in entries(entry))
+    has_runs = any(is_file(path) and is_rank_file(path) for path in below)
     # For a folder of several runs, `run_files` raises an error that says how to name them.
     return (has_traces or has_runs) and bool(run_files(folder))
 

@@ -13,9 +13,8 @@ from mlpack.checks.rules.outcome import Outcome
 from mlpack.checks.rules.schedules import Schedule
 from mlpack.checks.waivers import Waiver, load_waivers
 from mlpack.errors import MlpackError, require_choice
-from mlpack.files import PathLike
-from mlpack.places import local_path
 from mlpack.results import Finding
+from mlpack.storage import PathLike, local_path
 
 _MAX_REASONS_SHOWN = 3
 _FLAG = re.compile(r"(?<!\S)--([a-z][a-z-]*)")

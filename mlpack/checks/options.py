@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mlpack.checks.rule_files import BERT_CLOSED, GENERAL, MLPERF, Scope
 from mlpack.choices import Division
 from mlpack.errors import MlpackError, require_choice, require_range
-from mlpack.files import PathLike
+from mlpack.storage import PathLike
 from mlpack.submission import official
 from mlpack.submission.result_set import ResultSet
 from mlpack.submission.side_files import BERT_TRAIN_SAMPLES, RCP_BYPASS, SEED_BYPASS, Switch

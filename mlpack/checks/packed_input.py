@@ -12,20 +12,22 @@ from mlpack.evidence.packed.opened import open_packs
 from mlpack.evidence.runs.experiment import PackedFacts
 from mlpack.evidence.runs.population import Population
 from mlpack.evidence.runs.real_packs import RealPacks
-from mlpack.files import PathLike
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.blend import require_blendable, shares_of
 from mlpack.sources.packed import PackedData
+from mlpack.storage import PathLike
 
 _Value = TypeVar("_Value")
 
 
 class PackedInput:
-    def __init__(self, path: PathLike, samples: int | None, *, expects_traces: bool) -> None:
+    def __init__(
+        self, path: PathLike, samples: int | None, *, expects_traces: bool, as_is: bool
+    ) -> None:
         """`samples` is the size of the data set, if the user states one."""
         self.path = path
         self._samples = samples
-        opened = open_packs(path)
+        opened = open_packs(path, as_is=as_is)
         if opened.data is not None and opened.manifest is None:
             opened.data.require_whole()
         self._real_packs = None
@@ -79,6 +81,7 @@ class PackedInputs:
         samples: int | None,
         weights: Iterable[float] | None,
         expects_traces: bool,
+        as_is: bool,
     ) -> None:
         self.is_blend = len(paths) > 1
         if self.is_blend and samples is not None:
@@ -86,7 +89,9 @@ class PackedInputs:
         if weights is not None and not paths:
             raise MlpackError("`weights` is for a blend", "Give each of its sets as `packed`.")
         self.shares = None if weights is None else shares_of(weights, len(paths))
-        self.sets = [PackedInput(path, samples, expects_traces=expects_traces) for path in paths]
+        self.sets = [
+            PackedInput(path, samples, expects_traces=expects_traces, as_is=as_is) for path in paths
+        ]
         self.readable = [each.data for each in self.sets if each.data is not None]
         require_blendable(self.readable)
 

@@ -14,9 +14,8 @@ from mlpack.checks.rules.scope import official_spelling, spans_round
 from mlpack.checks.yaml_files import SHIPPED, Document, load_document, load_shipped
 from mlpack.choices import Division
 from mlpack.errors import brief
-from mlpack.files import PathLike, explaining_os_errors
-from mlpack.places import local_path
 from mlpack.results import Status
+from mlpack.storage import PathLike, explaining_os_errors, local_path
 
 GENERAL = "general"
 MLPERF = "mlperf-training"

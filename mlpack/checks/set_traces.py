@@ -6,8 +6,7 @@ import os
 from pathlib import Path
 
 from mlpack.errors import MlpackError
-from mlpack.files import is_file, is_folder, natural_key
-from mlpack.places import real_name, refresh
+from mlpack.storage import entries, is_file, is_folder, real_name
 from mlpack.submission.tree import (
     TRACES_FOLDER,
     Location,
@@ -22,7 +21,6 @@ _NOTE_SUFFIXES = (".md", ".txt")
 
 def find_outside_traces(root: Path, sets: list[Location]) -> dict[Location, list[Path]]:
     """Under `root`, a set's runs are in `[<organisation>/]<system>/<benchmark>/`."""
-    refresh(root)
     owners: dict[Path, Location] = {}
     for location in sets:
         folders = [root / str(name) for name in _mirrored_names(location)]
@@ -49,7 +47,7 @@ def _mirrored_names(location: Location) -> list[Path]:
 def _runs_in(folder: Path) -> list[Path]:
     runs = [
         path
-        for path in sorted(folder.iterdir(), key=natural_key)
+        for path in entries(folder)
         if not path.name.startswith((".", "_")) and path.suffix not in _NOTE_SUFFIXES
     ]
     return [folder] if runs and all(map(is_rank_file, runs)) else each_cache_once(runs)

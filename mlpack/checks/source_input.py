@@ -6,19 +6,26 @@ from functools import cached_property
 
 from mlpack.errors import MlpackError
 from mlpack.evidence.runs.population import Population
-from mlpack.files import PathLike
 from mlpack.sequences.layout import TOKENS
-from mlpack.sources.discovery import find_source
+from mlpack.sources.folders.discovery import find_source
+from mlpack.sources.folders.kinds import Tokens
 from mlpack.sources.lengths import lengths_of
+from mlpack.storage import PathLike
 
 
 class SourceInput:
     def __init__(
-        self, path: PathLike, split: str | None, column: str | None, samples: int | None
+        self,
+        path: PathLike,
+        split: str | None,
+        column: str | None,
+        samples: int | None,
+        *,
+        as_is: bool,
     ) -> None:
         """`samples` is the size of the data set, if the user states one."""
         self._tokens = column or TOKENS
-        self._source = find_source(path, split, tokens=self._tokens)
+        self._source = find_source(path, Tokens(self._tokens), split=split, as_is=as_is)
         self._samples = samples
 
     @cached_property

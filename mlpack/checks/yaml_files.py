@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import read_small
+from mlpack.storage import read_small
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -45,6 +45,7 @@ def audit(
     junit: options.ReportFile = None,
     sarif: options.ReportFile = None,
     markdown: options.ReportFile = None,
+    files_as_is: options.FilesAsIs = False,
     as_json: options.Json = False,
 ) -> None:
     """Recount someone's packed data and claim. Exits 1 if a rule fails."""
@@ -73,6 +74,7 @@ def audit(
         require=require or (),
         waivers=waivers,
         strict=strict,
+        files_as_is=files_as_is,
     )
     files.write(report)
     console.exit_with_verdict(report, as_json=as_json)

@@ -95,6 +95,7 @@ def check(
     junit: options.ReportFile = None,
     sarif: options.ReportFile = None,
     markdown: options.ReportFile = None,
+    files_as_is: options.FilesAsIs = False,
     as_json: options.Json = False,
 ) -> None:
     """Check traces and MLPerf submissions. Exits 1 if a rule fails."""
@@ -134,6 +135,7 @@ def check(
         rcp_bypass=rcp_bypass,
         seed_checker_bypass=seed_checker_bypass,
         custom_rcps=custom_rcps,
+        files_as_is=files_as_is,
     )
     files.write(report)
     console.exit_with_verdict(report, as_json=as_json)

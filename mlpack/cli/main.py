@@ -82,7 +82,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         message = _describe(error)
         typer.echo(terminal_line(f"error: {message}"), err=True)
         _exit_without_result(message, as_json=as_json)
-    if code == ExitCode.INTERRUPTED and arguments[:1] in (["pack"], ["prepare"]):
+    if code == ExitCode.INTERRUPTED and arguments[:1] in (["pack"], ["prepare"], ["unpack"]):
         typer.echo("Interrupted. The same command goes on from what was finished.", err=True)
     sys.exit(int(code or ExitCode.DONE))
 

@@ -71,6 +71,10 @@ NotPacked = Annotated[
     bool,
     option("--not-packed", help="Take each row as one sequence, although it looks like a pack."),
 ]
+FilesAsIs = Annotated[
+    bool,
+    option("--files-as-is", help="Take the files although shards are missing, or one is a copy."),
+]
 Memory = Annotated[
     str,
     option(metavar="SIZE", help="The budget for data, over all workers. Default: 2GB."),

@@ -33,6 +33,7 @@ def order(
         bool,
         option("--overwrite", help="Replace a file that is not a planned order."),
     ] = False,
+    files_as_is: options.FilesAsIs = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a fresh random order for one run, as a planned trace."""
@@ -47,5 +48,6 @@ def order(
         overwrite=overwrite,
         weights=options.numbers(weights),
         balance=balance,
+        files_as_is=files_as_is,
     )
     console.show(summary.to_dict(), order_lines(summary), as_json=as_json)

@@ -45,6 +45,7 @@ def pack(
     spill_dir: options.SpillDir = None,
     scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
+    files_as_is: options.FilesAsIs = False,
     as_json: options.Json = False,
 ) -> None:
     """Pack sequences into full rows. Run it again to resume."""
@@ -72,6 +73,7 @@ def pack(
             spill_dir=spill_dir,
             scheduler=scheduler,
             overwrite=overwrite,
+            files_as_is=files_as_is,
             progress=progress,
         )
     console.show(summary.to_dict(), pack_lines(summary), as_json=as_json)

@@ -28,6 +28,7 @@ def plan(
     per_token: options.PerToken = None,
     per_sequence: options.PerSequence = None,
     not_packed: options.NotPacked = False,
+    files_as_is: options.FilesAsIs = False,
     as_json: options.Json = False,
 ) -> None:
     """Compare algorithms on the data's lengths, writing nothing."""
@@ -47,6 +48,7 @@ def plan(
             per_token=per_token or (),
             per_sequence=per_sequence or (),
             not_packed=not_packed,
+            files_as_is=files_as_is,
             progress=progress,
         )
     console.show(summary.to_dict(), plan_lines(summary), as_json=as_json)

@@ -25,9 +25,9 @@ def prepare(
         option(metavar="NAME", help="A name on the Hugging Face Hub, or a folder."),
     ],
     output: Annotated[
-        str,
-        option("-o", "--output", metavar="DIR", help="The folder to write."),
-    ],
+        str | None,
+        option("-o", "--output", metavar="DIR", help="Default: <name>_prepared."),
+    ] = None,
     column: Annotated[
         str | None,
         option(metavar="NAME", help="text: the column to read. Default: text. chat: of messages."),
@@ -71,6 +71,7 @@ def prepare(
     spill_dir: options.SpillDir = None,
     scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
+    files_as_is: options.FilesAsIs = False,
     as_json: options.Json = False,
 ) -> None:
     """Tokenize text or chats for `pack`. Run it again to resume."""
@@ -96,6 +97,7 @@ def prepare(
             spill_dir=spill_dir,
             scheduler=scheduler,
             overwrite=overwrite,
+            files_as_is=files_as_is,
             progress=progress,
         )
     console.show(summary.to_dict(), prepare_lines(summary), as_json=as_json)

@@ -17,6 +17,7 @@ _UNITS = {
     "pair": "tokens",
     "mask": "tokens",
     "store": "tokens",
+    "upload": "bytes",
 }
 
 

@@ -14,9 +14,8 @@ import pyarrow as pa
 
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part
-from mlpack.places import PathLike
+from mlpack.storage import HEAD_BYTES, PathLike, head_of, remembered
 
-HEAD_BYTES = 1 << 16
 _XZ = "xz"
 _SIGNATURES = {  # by Arrow's name for the codec
     "gzip": re.compile(rb"\x1f\x8b\x08"),
@@ -30,21 +29,24 @@ _XZ_READ_BYTES = 1 << 16
 
 def read_head(path: PathLike) -> tuple[bytes, bool]:
     """The first bytes of the content, and whether the file is compressed."""
-    with InputFile(path) as file:
-        codec = _codec_of(file)
-        with _decompressed(file, codec) as stream:
-            return stream.read(HEAD_BYTES), codec is not None
+    if not is_compressed(path):
+        return head_of(path), False
+
+    def decompressed() -> bytes:
+        with open_decompressed(path) as stream:
+            return stream.read(HEAD_BYTES)
+
+    return remembered((read_head, str(path)), decompressed), True
 
 
 def is_compressed(path: PathLike) -> bool:
-    with InputFile(path) as file:
-        return _codec_of(file) is not None
+    return _codec_of(path) is not None
 
 
 @contextmanager
 def open_decompressed(path: PathLike) -> Iterator[IO[bytes]]:
     """Joined streams are all read. One that is cut, or followed by other bytes, is an error."""
-    with InputFile(path) as file, _decompressed(file, _codec_of(file)) as stream:
+    with InputFile(path) as file, _decompressed(file, _codec_of(path)) as stream:
         yield stream
 
 
@@ -68,9 +70,11 @@ def _decompressed(file: InputFile, codec: str | None) -> IO[bytes]:
     return pa.CompressedInputStream(file, codec)
 
 
-def _codec_of(file: InputFile) -> str | None:
-    head = file.read(HEAD_BYTES)
-    file.seek(0)
+def _codec_of(path: PathLike) -> str | None:
+    return remembered((_codec_of, str(path)), lambda: _codec_in(head_of(path)))
+
+
+def _codec_in(head: bytes) -> str | None:
     for codec, signature in _SIGNATURES.items():
         if signature.match(head):
             return codec

@@ -14,9 +14,9 @@ from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
 from mlpack.formats import numbers
 from mlpack.formats.text import line_blocks
-from mlpack.places import PathLike, locate
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
+from mlpack.storage import PathLike, locate
 
 _DELIMITERS = ",;\t| "
 _MAX_TITLE_LINES = 50

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import lzma
 import zlib
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from mlpack.errors import MlpackError, brief
 from mlpack.formats.containers.container import RESTORE
-from mlpack.places import PathLike
+from mlpack.storage import PathLike, explaining_os_errors
 
 # Libraries report a damaged file with all kinds of exceptions.
 _DAMAGE_ERRORS = (
@@ -35,4 +36,8 @@ def explaining_damage(path: PathLike, place: str | None = None) -> Iterator[None
     except MlpackError:
         raise
     except _DAMAGE_ERRORS as error:
+        # A damaged offset can be an invalid argument. Any other code is the disk's own fault.
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):
+            with explaining_os_errors(path):
+                raise
         raise MlpackError(f"it cannot be read ({brief(error)})", RESTORE, path, place) from error

@@ -14,8 +14,8 @@ from numpy.typing import DTypeLike
 
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
-from mlpack.places import PathLike, open_input
 from mlpack.sequences import ragged
+from mlpack.storage import PathLike, open_input
 
 
 class InputFile(io.RawIOBase):

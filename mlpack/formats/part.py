@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from mlpack.arrays import Array
-from mlpack.places import size_of
 from mlpack.sequences.ragged import BATCH_VALUES
+from mlpack.storage import size_of
 
 PART_BYTES = 64 << 20  # small enough to share a large file among workers
 BOUNDARY_SEARCH_BYTES = 1 << 20  # a cut that falls into a longer row may be left out
@@ -29,6 +30,7 @@ class Part:
     # Whether it was cut from its file by bytes, without reading what stands before. Then its rows
     # count from its own start, and only reading all the file's parts proves the cuts right.
     is_cut: bool = False
+    held: Callable[[], Iterable[Any]] | None = None  # gives the rows of data that is no file
 
 
 def even_ranges(units: int, file_bytes: int) -> list[tuple[int, int]]:

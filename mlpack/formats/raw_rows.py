@@ -9,22 +9,23 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Iterator
-from enum import StrEnum
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import pyarrow as pa
 
+from mlpack.choices import Document
 from mlpack.errors import MlpackError, brief
-from mlpack.formats import plain_text, reading, text_csv
+from mlpack.formats import plain_text, text_csv
 from mlpack.formats.compression import read_head
-from mlpack.formats.containers import arrow_ipc, jsonl, parquet
+from mlpack.formats.containers import arrow_ipc, jsonl, memory, parquet
+from mlpack.formats.containers.container import Container
 from mlpack.formats.containers.json_values import BadLine, objects_in
 from mlpack.formats.damage import explaining_damage
-from mlpack.formats.part import Part, whole_file
+from mlpack.formats.part import Part
 from mlpack.formats.text import decode_head, line_blocks
-from mlpack.places import PathLike
 from mlpack.sequences import ragged
+from mlpack.storage import PathLike
 
 MAX_ROW_BYTES = plain_text.MAX_DOCUMENT_BYTES
 _COMPRESSION = re.compile(r"\.(gz|zst|zstd|bz2|xz)$")
@@ -34,21 +35,20 @@ _STRING_OR_BRACE = re.compile(rb'"(?:[^"\\]|\\.)*"|[{}]')
 _BOM = "\ufeff".encode()
 
 
-class RawFormat(StrEnum):
-    PLAIN = "plain text"
-    CSV = "CSV"
-    JSON = "JSON"
-    PARQUET = "Parquet"
-    ARROW = "Arrow"
+def _has_no_tokens(part: Part) -> NoReturn:
+    raise TypeError(f"{part.path} is text, which `raw_rows.read` reads")
 
 
-CONTAINERS = {RawFormat.PARQUET: parquet.CONTAINER, RawFormat.ARROW: arrow_ipc.CONTAINER}
+PLAIN = Container(name="text", title="plain text", read=_has_no_tokens, may_be_compressed=True)
+CSV = Container(name="csv", title="CSV", read=_has_no_tokens, may_be_compressed=True)
+
+_TABLES = {each.name: each for each in (parquet.CONTAINER, arrow_ipc.CONTAINER, memory.BATCHES)}
 _BY_SUFFIX = {
-    ".csv": RawFormat.CSV,
-    ".tsv": RawFormat.CSV,
-    ".json": RawFormat.JSON,
-    ".jsonl": RawFormat.JSON,
-    ".ndjson": RawFormat.JSON,
+    ".csv": CSV,
+    ".tsv": CSV,
+    ".json": jsonl.CONTAINER,
+    ".jsonl": jsonl.CONTAINER,
+    ".ndjson": jsonl.CONTAINER,
 }
 
 
@@ -57,47 +57,49 @@ class RawRow(NamedTuple):
     content: bytes  # plain text, or a JSON object
 
 
-def recognise(path: PathLike) -> RawFormat | None:
+def recognise(path: PathLike) -> Container | None:
     """None for a file that is neither text nor a known table."""
     with explaining_damage(path, "byte 0"):
         head, _ = read_head(path)
-    for kind, container in CONTAINERS.items():
+    for container in _TABLES.values():
         if container.has_signature(head):
-            return kind
+            return container
     text = decode_head(head)
     suffix = PurePosixPath(_COMPRESSION.sub("", str(path).lower())).suffix
     if "\0" in text or suffix in (".parquet", ".arrow"):
         return None
     if _JSON_ROWS.match(text) and not (suffix == ".txt" and _PROSE_AFTER_JSON.match(text)):
-        return RawFormat.JSON
-    return _BY_SUFFIX.get(suffix, RawFormat.PLAIN)
-
-
-def parts(path: str, kind: RawFormat) -> list[Part]:
-    return reading.parts(path, CONTAINERS[kind]) if kind in CONTAINERS else whole_file(path, kind)
+        return jsonl.CONTAINER
+    return _BY_SUFFIX.get(suffix, PLAIN)
 
 
 def read(
-    part: Part, kind: RawFormat, *, columns: Collection[str], others: Collection[str], document: str
+    part: Part,
+    *,
+    columns: Collection[str],
+    others: Collection[str] = (),
+    document: str = Document.LINE,
 ) -> Iterator[RawRow]:
     """A table must have one of `columns`. What is not among them or `others` may be left out."""
-    rows: Iterator[tuple[int, bytes]]
-    if kind == RawFormat.PLAIN:
+    rows: Iterator[tuple[int, Any]]
+    if part.container == PLAIN.name:
         rows = plain_text.documents(part.path, document)
-    elif kind == RawFormat.JSON:
-        rows = _json_rows(part.path)
-    elif kind == RawFormat.CSV:
+    elif part.container == CSV.name:
         rows = ((line, _dump(row)) for line, row in text_csv.rows(part.path, columns))
+    elif part.container == jsonl.CONTAINER.name:
+        rows = _json_rows(part.path)
+    elif part.container in (memory.OBJECTS.name, memory.LINES.name):
+        rows = memory.held_rows(part)
     else:
-        rows = _table_rows(part, kind, columns, others)
+        rows = _table_rows(part, columns, others)
     with explaining_damage(part.path):
         yield from map(RawRow._make, rows)
 
 
-def parse(content: bytes, kind: RawFormat) -> list[Any]:
+def parse(content: bytes, container: str) -> list[Any]:
     """The text or the object in a row. Where files were joined, a line can hold two objects."""
     try:
-        if kind == RawFormat.PLAIN:
+        if container in (PLAIN.name, memory.LINES.name):
             return [content.decode()]
         return list(objects_in(content))
     except BadLine as bad:
@@ -106,11 +108,11 @@ def parse(content: bytes, kind: RawFormat) -> list[Any]:
         raise MlpackError("the JSON nests too deeply", "Flatten it.") from None
 
 
-def place_of(path: str, kind: RawFormat, number: int) -> str:
+def place_of(path: str, container: str, number: int) -> str:
     """For a message. It may read the file again."""
-    if kind in CONTAINERS:
+    if container in (*_TABLES, memory.OBJECTS.name):
         return f"row {number}"
-    if kind != RawFormat.JSON or jsonl.lines_of(path).unit == "line":
+    if container != jsonl.CONTAINER.name or jsonl.lines_of(path).unit == "line":
         return f"line {number}"
     line = _line_of_object(path, number)
     return f"object {number}" if line is None else f"line {line} (object {number})"
@@ -139,10 +141,10 @@ def _line_of_object(path: str, wanted: int) -> int | None:
 
 
 def _table_rows(
-    part: Part, kind: RawFormat, columns: Collection[str], others: Collection[str]
+    part: Part, columns: Collection[str], others: Collection[str]
 ) -> Iterator[tuple[int, bytes]]:
     number = part.first_row
-    for batch in CONTAINERS[kind].read(part):
+    for batch in _TABLES[part.container].read(part):
         names = batch.schema.names
         if not set(columns) & set(names):
             cause = f"it has no column {' or '.join(map(repr, columns))}"

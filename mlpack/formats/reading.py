@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import explaining_os_errors
 from mlpack.formats.batches import bounded
 from mlpack.formats.compression import is_compressed, read_head
 from mlpack.formats.containers import (
@@ -15,6 +14,7 @@ from mlpack.formats.containers import (
     jsonl,
     lengths,
     megatron,
+    memory,
     npy,
     ofrecord,
     parquet,
@@ -24,9 +24,9 @@ from mlpack.formats.containers.container import Container
 from mlpack.formats.csv_table import is_named_like_prose
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.part import Part
-from mlpack.places import PathLike
 from mlpack.sequences.casting import is_storable
 from mlpack.sequences.ragged import Batch
+from mlpack.storage import PathLike
 
 # Where a file resembles several, the first wins.
 CONTAINERS = (
@@ -43,7 +43,7 @@ CONTAINERS = (
 KNOWN = ", ".join(container.title for container in CONTAINERS)
 _BY_NAME = {
     container.name: container
-    for container in (*CONTAINERS, megatron.BY_DOCUMENT, generated.CONTAINER)
+    for container in (*CONTAINERS, megatron.BY_DOCUMENT, generated.CONTAINER, memory.BATCHES)
 }
 
 
@@ -67,9 +67,6 @@ def explain_unknown(path: PathLike) -> str | None:
 
 
 def _head_of(path: PathLike) -> bytes:
-    with explaining_os_errors(path):
-        if not is_compressed(path):
-            return read_head(path)[0]
     with explaining_damage(path, "byte 0"):
         return read_head(path)[0]
 
@@ -80,8 +77,7 @@ def container_of(part: Part) -> Container:
 
 def parts(path: str, container: Container) -> list[Part]:
     with explaining_damage(path):
-        is_file = container is not generated.CONTAINER
-        if is_file and not container.may_be_compressed and is_compressed(path):
+        if container.is_file and not container.may_be_compressed and is_compressed(path):
             cause = f"{container.title} is read by ranges, but this file is compressed as a whole"
             raise MlpackError(cause, "Decompress it first.", path)
         return container.parts(path)

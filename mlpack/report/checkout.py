@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from mlpack.places import is_url
 from mlpack.results import Finding
+from mlpack.storage import is_on_disk
 
 # Small text files that speak for their folder: a result set's logs, and packed data's manifest.
 _PREFERRED_FILES = ("result_*.txt", "_manifest.json")
@@ -39,7 +39,7 @@ class Checkout:
         self._file_for_folder: dict[Path, Path | None] = {}
 
     def anchor(self, finding: Finding) -> Anchor:
-        if is_url(finding.path):
+        if finding.path and not is_on_disk(finding.path):
             stand_in = self._stand_in(self._root) or self._root
             return Anchor(self._name(stand_in), line=None, true_place=finding.path)
         path = Path(os.path.abspath(finding.path or "."))

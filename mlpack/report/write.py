@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from itertools import filterfalse
 from pathlib import Path
 
 from mlpack.errors import MlpackError, require_choice
-from mlpack.files import PathLike, explaining_os_errors, is_within, write_whole
-from mlpack.places import is_url, local_path
 from mlpack.report import html, junit, markdown, sarif
 from mlpack.results import Report
+from mlpack.storage import (
+    PathLike,
+    explaining_os_errors,
+    is_on_disk,
+    is_within,
+    local_path,
+    write_whole,
+)
 
 _RENDERERS = {
     "html": html.render,
@@ -41,7 +46,6 @@ def write_report(report: Report, path: PathLike, format: str) -> None:
         if is_special:  # such as /dev/stdout, which must not be renamed over
             path.write_text(content, encoding="utf-8")
         else:
-            path.parent.mkdir(parents=True, exist_ok=True)
             write_whole(path, content)
 
 
@@ -54,6 +58,6 @@ def require_replaceable(path: Path, inputs: Iterable[PathLike]) -> None:
         head = file.read(_HEAD_BYTES)
     if _START_OF_REPORT.match(head):
         return
-    if head or any(is_within(path, given) for given in filterfalse(is_url, inputs)):
+    if head or any(is_within(path, given) for given in filter(is_on_disk, inputs)):
         cause = "the report would overwrite an input, or another file that is no report"
         raise MlpackError(cause, "Give the report a name of its own.", path)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection
 
 import numpy as np
+import pyarrow as pa
 
 from mlpack.arrays import row_sums
 from mlpack.errors import MlpackError, brief
-from mlpack.files import PathLike
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import (
     MASKED_LENGTHS,
@@ -24,7 +25,9 @@ from mlpack.sequences.layout import (
 from mlpack.sequences.ragged import Batch
 
 
-def layout_of_packs(packs: Batch, *, stated: Layout, column: str | None, path: PathLike) -> Layout:
+def layout_of_packs(
+    packs: Batch, *, stated: Layout, column: str | None, path: str | os.PathLike[str]
+) -> Layout:
     """Judged from a batch of packs. What a manifest `stated` only settles what they leave open."""
     lists = [field.name for field in packs.schema if ragged.is_list(field.type)]
     masked_lm = has_masked_lm(lists) and MASKED_LENGTHS in lists
@@ -43,6 +46,15 @@ def layout_of_packs(packs: Batch, *, stated: Layout, column: str | None, path: P
     listed = [name for name in others if name != tokens and _is_per_sequence(packs, name, stated)]
     joined = [name for name in others if name not in listed]
     return Layout(tokens, per_token=tuple(joined), per_sequence=tuple(listed), masked_lm=masked_lm)
+
+
+def per_pack_columns(packs: Batch) -> dict[str, pa.DataType]:
+    """Some packers keep a value for the whole pack, which no sequence can take along."""
+    return {
+        field.name: field.type
+        for field in packs.schema
+        if not ragged.is_list(field.type) and field.name not in RESERVED
+    }
 
 
 def has_pieces(columns: Collection[str], layout: Layout) -> bool:

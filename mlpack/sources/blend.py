@@ -8,10 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import PathLike
-from mlpack.places import real_name
-from mlpack.sources.in_memory import is_path
 from mlpack.sources.packed import PackedData
+from mlpack.storage import PathLike, is_path, real_name
 
 MAX_SETS = 1000
 _MIN_SHARE = 1e-6
@@ -30,14 +28,16 @@ def as_paths(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
     return listed
 
 
-def open_sets(packed: PathLike | Iterable[PathLike], column: str | None = None) -> list[PackedData]:
+def open_sets(
+    packed: PathLike | Iterable[PathLike], column: str | None = None, *, as_is: bool = False
+) -> list[PackedData]:
     """For those who use the data rather than judge it."""
     paths = as_paths(packed)
     if not 1 <= len(paths) <= MAX_SETS:
         raise MlpackError(f"{len(paths):,} sets were given", f"Give 1 to {MAX_SETS:,}.")
-    sets = [PackedData(path, column) for path in paths]
+    sets = [PackedData(path, column, as_is=as_is) for path in paths]
     for data in sets:
-        data.require_whole()
+        data.require_usable()
     require_blendable(sets)
     return sets
 

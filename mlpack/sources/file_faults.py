@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from mlpack.errors import brief
 from mlpack.sources.manifest import ListedFile, sidecar_folder
+from mlpack.storage import entries, is_file
 
 
 class FileFault(NamedTuple):
@@ -43,7 +44,7 @@ def file_faults(
         (folder, manifest.shards),
         (sidecar_folder(folder), manifest.sidecars),
     ):
-        present = {path.name: path for path in own_folder.iterdir() if path.is_file()}
+        present = {path.name: path for path in entries(own_folder) if is_file(path)}
         for listed in files:
             if only_given and listed.name not in given:
                 continue

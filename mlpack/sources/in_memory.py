@@ -1,45 +1,110 @@
-"""Data that is no file: an Arrow table, or a Hugging Face `Dataset`."""
+"""Data that is no file: an Arrow table, a Hugging Face `Dataset`, or a list of rows."""
 
 from __future__ import annotations
 
-import os
+import hashlib
+import json
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mlpack.arrays import Array
-from mlpack.errors import MlpackError
-from mlpack.formats import reading
+from mlpack.errors import MlpackError, brief
+from mlpack.formats import raw_rows
 from mlpack.formats.batches import BATCH_BYTES
-from mlpack.places import is_url
+from mlpack.formats.containers import memory
+from mlpack.formats.containers.container import Container
+from mlpack.formats.part import Part
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sequences.stacked import Stacked, merged, take_ascending
-from mlpack.sequences.unpad import Origin, StoredRows
-from mlpack.sources.source import inspect_unpacked
+from mlpack.sources.source import Source, SourceFile
 
 NAME = "the dataset"  # stands for a path in messages
 
 Table = Any  # pyarrow.Table or datasets.Dataset; neither ships types that we can rely on
 
-
-def is_path(data: object) -> bool:
-    return isinstance(data, str | os.PathLike) or (not _is_table(data) and is_url(data))
+_ROWS_AT_ONCE = 4096
 
 
-def read_rows(table: Table, tokens: str) -> Iterator[StoredRows]:
-    """Like `read_unpacked`. A `Dataset` gives the rows that it shows, in that order."""
-    if not _is_table(table):
-        cause = f"this is a {type(table).__name__}, not a Hugging Face Dataset or an Arrow table"
-        remedy = "Give one split of a DatasetDict. For files, or data that streams, use `pack`."
-        raise MlpackError(cause, remedy)
+def source_of_table(table: Table) -> Source:
+    """In parts that workers can share. A `Dataset` gives the rows that it shows, in that order."""
+    _require_table(table, "a Hugging Face Dataset or an Arrow table")
     stored = _dataset_batches(table) if is_dataset(table) else table.to_batches()
-    for row, batch in reading.checked(merged(stored, BATCH_BYTES), NAME):
-        yield inspect_unpacked(batch, tokens, Origin(NAME, first_row=row, is_records=False))
+    batches = list(merged(stored, BATCH_BYTES))
+    parts = []
+    row = 0
+    for batch in batches:
+        held = partial(iter, [batch])
+        parts.append(Part(NAME, memory.BATCHES.name, batch.nbytes, first_row=row, held=held))
+        row += batch.num_rows
+    return _source(memory.BATCHES, parts, lambda: hash_batches(batches))
+
+
+def source_of_rows(rows: Any, column: str) -> Source:
+    """For `prepare`. An item of a list that is no dict is the value of `column`."""
+    if isinstance(rows, list | tuple):
+        objects = [_as_object(row, column, number) for number, row in enumerate(rows)]
+        size = sum(map(len, objects))
+        part = Part(NAME, memory.OBJECTS.name, size, held=lambda: enumerate(objects))
+        return _source(memory.OBJECTS, [part], lambda: _hash_of(objects))
+    _require_table(rows, "a path, a list, a Hugging Face Dataset or an Arrow table")
+    size = rows.data.nbytes if is_dataset(rows) else rows.nbytes
+    part = Part(NAME, memory.BATCHES.name, size, held=lambda: streamed(rows))
+    return _source(memory.BATCHES, [part], lambda: hash_batches(streamed(rows)))
+
+
+def as_lines(source: Source, column: str) -> Source:
+    """Each row is a line of plain text. One with several lines is a document of its own."""
+    (part,) = source.parts()
+
+    def numbered_lines() -> Iterator[tuple[int, bytes]]:
+        number = 0
+        for row in raw_rows.read(part, columns=[column]):
+            text = json.loads(row.content).get(column)
+            if not isinstance(text, str):
+                cause = f"the row has no text in {column!r}"
+                raise MlpackError(cause, "Give each row some.", NAME, f"row {row.number}")
+            lines = text.rstrip().split("\n")
+            for line in lines if len(lines) == 1 else ["", *lines, ""]:
+                number += 1
+                if line.strip():
+                    yield number, line.encode(errors="replace")
+
+    lines = replace(part, container=memory.LINES.name, held=numbered_lines)
+    return _source(memory.LINES, [lines], source.fingerprint)
+
+
+def streamed(table: Table) -> Iterator[Batch]:
+    """A few rows at a time, since a `Dataset` may be larger than memory."""
+    if not is_dataset(table):
+        return iter(table.to_batches(_ROWS_AT_ONCE))
+    pieces = table.with_format("arrow").iter(_ROWS_AT_ONCE)
+    return (batch for piece in pieces for batch in piece.combine_chunks().to_batches())
+
+
+def hash_batches(batches: Iterable[Batch]) -> str:
+    def stream_of(batch: Batch) -> pa.Buffer:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        return sink.getvalue()
+
+    return _hash_of(map(stream_of, batches))
+
+
+def require_no_transform(dataset: Any, name: str) -> None:
+    if dataset.format["type"] == "custom":
+        cause = "it has a transform, which changes its rows only as each is read"
+        remedy = "Apply it with `map`, or remove it with `with_format(None)`."
+        raise MlpackError(cause, remedy, name)
 
 
 def like(original: Table, packs: pa.Table) -> Table:
@@ -52,22 +117,49 @@ def like(original: Table, packs: pa.Table) -> Table:
     return DatasetOfPacks(packs, fingerprint=secrets.token_hex(8))
 
 
-def _is_table(data: object) -> bool:
-    return isinstance(data, pa.Table) or is_dataset(data)
-
-
 def is_dataset(data: object) -> bool:
     """Whoever has one has imported the library, which is slow to load and may be absent."""
     datasets = sys.modules.get("datasets")
     return datasets is not None and isinstance(data, datasets.Dataset)
 
 
+def _require_table(data: object, expected: str) -> None:
+    if is_dataset(data):
+        require_no_transform(data, NAME)
+    elif not isinstance(data, pa.Table):
+        cause = f"this is a {type(data).__name__}, not {expected}"
+        remedy = "Give one split of a DatasetDict. Save data that streams to files, and give those."
+        raise MlpackError(cause, remedy)
+
+
+def _source(container: Container, parts: list[Part], hash_rows: Callable[[], str]) -> Source:
+    file = SourceFile(Path(NAME), replace(container, split=lambda _: parts))
+    return Source(NAME, root=Path(), files=(file,), hash_rows=hash_rows)
+
+
+def _hash_of(pieces: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _as_object(row: Any, column: str, number: int) -> bytes:
+    try:
+        return json.dumps(row if isinstance(row, dict) else {column: row}, default=_listed).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        cause = f"it cannot be read ({brief(error)})"
+        remedy = "Give text, numbers, lists and dicts."
+        raise MlpackError(cause, remedy, NAME, f"row {number}") from None
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
 def _dataset_batches(dataset: Any) -> Iterator[Batch] | list[Batch]:
-    if dataset.format["type"] == "custom":
-        cause = "it has a transform, which changes its rows only as each is read"
-        raise MlpackError(
-            cause, "Apply it with `map`, or remove it with `with_format(None)`.", NAME
-        )
     batches = dataset.data.table.to_batches()
     # `select`, `filter` and `shuffle` leave the table as it is. Only this says what they chose.
     if dataset._indices is None or not len(dataset):

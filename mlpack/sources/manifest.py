@@ -10,8 +10,6 @@ from pathlib import Path
 import orjson
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import is_file, read_small, sha256
-from mlpack.places import is_url
 from mlpack.sequences.layout import Layout
 from mlpack.sequences.too_long import TooLongPolicy
 from mlpack.sources.options import PackOptions
@@ -30,10 +28,13 @@ from mlpack.sources.stored_json import (
     to_json,
     tuple_of,
 )
+from mlpack.storage import beside, is_file, is_folder, read_small, sha256, size_of
 
 MANIFEST = "_manifest.json"
 PREPARED_KEY = "prepared"  # only the manifest of prepared data has it
-WORK_FOLDER = ".mlpack-work"  # inside an output, while a job is writing it
+UNPACKED = "_unpacked.json"  # the manifest of unpacked data
+OWN_PREFIX = ".mlpack-"  # of the folders that a job works in; being hidden, they are never data
+WORK_FOLDER = f"{OWN_PREFIX}work"  # inside an output, while a job is writing it
 # Ids and lengths for formats that have no place for them. NVIDIA's trainer opens any name with
 # "part" in it, so this one has none.
 SAMPLE_INDEX = "_sample_ids.parquet"
@@ -56,10 +57,10 @@ class ListedFile:
 
     @staticmethod
     def of(path: Path) -> ListedFile:
-        return ListedFile(name=path.name, size=path.stat().st_size, sha256=sha256(path))
+        return ListedFile(name=path.name, size=size_of(path), sha256=sha256(path))
 
     def matches(self, path: Path, *, checksum: bool = True) -> bool:
-        if not is_file(path) or path.stat().st_size != self.size:
+        if not is_file(path) or size_of(path) != self.size:
             return False
         return not checksum or sha256(path) == self.sha256
 
@@ -218,31 +219,40 @@ def render_document(content: dict[str, Json], version: int = FORMAT_VERSION) -> 
 
 def folder_beside(folder: Path) -> Path:
     """Where the manifest and the sidecars go if the trainer opens all that is in `folder`."""
-    whole_name = folder if is_url(folder) else folder.resolve()
-    if not whole_name.name:  # the root of a disk or a bucket has nothing beside it
-        return folder
-    return whole_name.with_name(f"{whole_name.name}{_BESIDE_SUFFIX}")
+    return beside(folder, _BESIDE_SUFFIX) or folder
 
 
 def sidecar_folder(folder: Path) -> Path:
     """The one that holds the manifest of `folder`'s shards, or `folder` if there is none."""
     if is_file(folder / MANIFEST):
         return folder
-    beside = folder_beside(folder)
-    return beside if is_file(beside / MANIFEST) else folder
+    outside = folder_beside(folder)
+    return outside if is_file(outside / MANIFEST) else folder
+
+
+def require_finished(folder: Path) -> None:
+    if not is_folder(folder / WORK_FOLDER) or is_file(folder / UNPACKED):
+        return
+    if not is_file(sidecar_folder(folder) / MANIFEST):
+        cause = f"this folder is unfinished: it has no {MANIFEST}"
+        remedy = "Wait for the job that writes it, or run the same command again."
+        raise MlpackError(cause, remedy, folder)
 
 
 def read_manifest(folder: Path) -> Manifest | None:
     """None if the folder has none."""
     path = sidecar_folder(folder) / MANIFEST
-    if not path.is_file():
+    if not is_file(path):
         return None
     document = read_document(path, _REMEDY)
     if isinstance(document, dict) and PREPARED_KEY in document:
         raise MlpackError("this is prepared data, not packed", "Run `mlpack pack` first.", folder)
     require_valid(document, Manifest, path, _REMEDY)
-    matches = document.get(_CHECKSUM_KEY) == _checksum(document)
-    return replace(from_json(Manifest, document), matches_own_checksum=matches)
+    return replace(from_json(Manifest, document), matches_own_checksum=is_unedited(document))
+
+
+def is_unedited(document: dict[str, Json]) -> bool:
+    return document.get(_CHECKSUM_KEY) == _checksum(document)
 
 
 def read_document(path: Path, remedy: str) -> Json:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from mlpack.choices import FormatName, TooLong
 from mlpack.sequences.layout import TOKENS
@@ -36,20 +36,9 @@ class PackOptions:
     per_sequence: tuple[str, ...] = stored_as("per_sequence", tuple_of(TEXT), ())
     whole_documents: bool = stored_as("whole_documents", FLAG, False)
     not_packed: bool = stored_as("not_packed", FLAG, False)
+    files_as_is: bool = stored_as("files_as_is", FLAG, False)
 
     @property
     def tokens(self) -> str:
         """The name of the column of token ids."""
         return self.column or TOKENS
-
-    def first_difference(self, given: PackOptions, resolved: PackOptions) -> str | None:
-        """The first option that differs from an earlier job's.
-
-        That job was `given` some options, and `resolved` the rest. Naming what it chose by default
-        is no difference.
-        """
-        for option in fields(self):
-            accepted = (getattr(given, option.name), getattr(resolved, option.name))
-            if getattr(self, option.name) not in accepted:
-                return option.name
-        return None

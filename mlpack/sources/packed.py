@@ -2,50 +2,49 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, starmap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
-from mlpack.files import PathLike, is_file, is_folder
 from mlpack.formats import reading
 from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Format
 from mlpack.formats.packed.marked import find_marked_format, may_be_padded
 from mlpack.formats.packed.registry import recognise_format
 from mlpack.formats.part import Part
-from mlpack.places import is_url, locate, refresh
 from mlpack.sequences import ragged
 from mlpack.sequences.faults import BOUNDARY_FAULTS, PackFault
-from mlpack.sequences.infer_layout import has_pieces, layout_of_packs
+from mlpack.sequences.infer_layout import has_pieces, layout_of_packs, per_pack_columns
 from mlpack.sequences.layout import (
     MASKED_LENGTHS,
     MASKED_POSITIONS,
     PIECE_OFFSETS,
-    RESERVED,
     SAMPLE_IDS,
     SEQ_LENGTHS,
     TOKENS,
     Layout,
 )
 from mlpack.sequences.ragged import Batch
-from mlpack.sources.discovery import find_source
 from mlpack.sources.file_faults import file_faults
+from mlpack.sources.folders.copies import require_no_copies
+from mlpack.sources.folders.discovery import find_source
+from mlpack.sources.folders.kinds import Tokens
 from mlpack.sources.manifest import (
     MANIFEST,
     SAMPLE_INDEX,
-    WORK_FOLDER,
     read_manifest,
     sidecar_folder,
 )
 from mlpack.sources.pack_index import ChosenPacks, IndexBlock, PackIndex
 from mlpack.sources.source import SourceFile
+from mlpack.storage import PathLike, given_name, is_file, is_folder, locate
 from mlpack.threads import map_ahead
 
 REPACK = "Restore the folder from a copy, or pack the data again."
@@ -57,15 +56,16 @@ _WHOLE_NUMBER_COLUMNS = (SEQ_LENGTHS, SAMPLE_IDS, MASKED_LENGTHS, MASKED_POSITIO
 class PackedData:
     """Opening reads only as far as the batch that shows the format, which is usually the first."""
 
-    def __init__(self, path: PathLike, column: str | None = None) -> None:
+    def __init__(self, path: PathLike, column: str | None = None, *, as_is: bool = False) -> None:
+        """With `as_is`, gaps and copies among the shards are meant."""
         self.place = locate(path)
-        self.name = str(path) if is_url(path) else os.fspath(path)
-        refresh(self.place)
+        self.name = given_name(path)
         # A file or a pattern takes shards out of their folder on purpose, so has no manifest.
         self.is_folder = is_folder(self.place)
         self.manifest = read_manifest(self.place) if self.is_folder else None
-        _require_finished(self.place if self.is_folder else self.place.parent)
-        self.source = find_source(path, tokens=column or TOKENS)
+        self._as_is = as_is or self.manifest is not None  # which says what belongs here
+        self._kind = Tokens(column or TOKENS)
+        self.source = find_source(path, self._kind, as_is=self._as_is)
         if self.source.is_generated or not self.source.has_tokens:
             raise MlpackError("this is not packed data", "Run `mlpack pack` on it first.", path)
         self._source_files = {file.path: file for file in self.source.files}
@@ -80,12 +80,7 @@ class PackedData:
         self.layout = self.format.layout or layout_of_packs(
             packs, stated=stated, column=column, path=self.files[0]
         )
-        # Some packers keep a value for the whole pack, which no sequence can take along.
-        self.per_pack_columns = {
-            field.name: field.type
-            for field in packs.schema
-            if not ragged.is_list(field.type) and field.name not in RESERVED
-        }
+        self.per_pack_columns = per_pack_columns(packs)
         self.has_pieces = has_pieces(packs.schema.names, self.layout)
         self.packs_have_ids = SAMPLE_IDS in packs.schema.names
         self.has_ids = self.packs_have_ids or self.sample_index is not None
@@ -105,7 +100,6 @@ class PackedData:
         return {PackFault.POSITIONS} if self.packs_have_ids else set()
 
     def require_whole(self) -> None:
-        """For those who use the data rather than judge it."""
         if self.manifest is not None:
             for fault in file_faults(self.place, self.manifest, self.files, checksums=False):
                 raise MlpackError(fault.description, REPACK, fault.path)
@@ -115,6 +109,16 @@ class PackedData:
             raise MlpackError(cause, remedy, self.name)
         elif self.packs_have_ids and len(self.files) > 1:
             self._require_distinct_ids()
+
+    def require_usable(self) -> None:
+        """For those who use the data. A copied shard is for a judge to report."""
+        self.require_whole()
+        if not self._as_is:
+            require_no_copies(self.source, self._kind)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker that reads some of the files has no use for the index of all."""
+        return {name: value for name, value in vars(self).items() if name != "index"}
 
     def _require_distinct_ids(self) -> None:
         """A pattern may match the shards of several outputs, which each count from 0."""
@@ -282,13 +286,6 @@ def _read_whole_numbers(part: Part, columns: list[str]) -> Iterator[tuple[int, B
         with reading.explaining_damage(part.path, f"from row {row}"):
             _require_whole_numbers(batch, columns)
         yield row, batch
-
-
-def _require_finished(folder: Path) -> None:
-    if is_folder(folder / WORK_FOLDER) and not is_file(sidecar_folder(folder) / MANIFEST):
-        cause = f"this folder is unfinished: it has no {MANIFEST}"
-        remedy = "Wait for the job that writes it, or run the same command again."
-        raise MlpackError(cause, remedy, folder)
 
 
 def _require_whole_numbers(batch: Batch, names: Iterable[str]) -> None:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import is_file, is_folder
 from mlpack.formats.containers import parquet
 from mlpack.formats.damage import explaining_damage
-from mlpack.places import is_url
 from mlpack.sources.file_faults import file_faults
 from mlpack.sources.manifest import (
     MANIFEST,
     PREPARED_KEY,
-    WORK_FOLDER,
     FileRead,
     ListedFile,
     TokenizerRecord,
@@ -36,12 +33,11 @@ from mlpack.sources.stored_json import (
     to_json,
     tuple_of,
 )
+from mlpack.storage import is_file, is_on_disk
 
 SHARD_PREFIX = "prepared-"
 SHARD_MARK = "mlpack.prepared"  # a key in each shard's metadata
-WORK_MARK = "preparing.json"  # in the work folder of a job that is `prepare`'s
 _REMEDY = "Restore the folder from a copy, or prepare the data again."
-_UNFINISHED = f"this folder is unfinished: it has no {MANIFEST}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,11 +55,7 @@ class PrepareOptions:
     max_length: int | None = stored_as("max_length", optional(COUNT), None)
     max_masked: int | None = stored_as("max_masked", optional(COUNT), None)
     dupe_factor: int | None = stored_as("dupe_factor", optional(COUNT), None)
-
-    def first_difference(self, given: PrepareOptions, resolved: PrepareOptions) -> str | None:
-        """As for `PackOptions`, but no option here is left open."""
-        names = (option.name for option in fields(self))
-        return next((name for name in names if getattr(self, name) != getattr(given, name)), None)
+    files_as_is: bool = stored_as("files_as_is", FLAG, False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,10 +94,6 @@ class PreparedManifest:
     shards: tuple[PreparedShard, ...] = stored_as("shards", tuple_of(nested(PreparedShard)))
     sidecars: tuple[ListedFile, ...] = stored_as("sidecars", tuple_of(nested(ListedFile)), ())
 
-    @property
-    def resolved_options(self) -> PrepareOptions:
-        return self.options
-
     def render(self) -> str:
         return render_document(to_json(self))
 
@@ -129,16 +117,6 @@ def read_prepared(folder: Path) -> PreparedManifest | None:
         return None
     require_valid(document, PreparedManifest, path, _REMEDY)
     return from_json(PreparedManifest, document)
-
-
-def require_finished(work_folders: list[Path]) -> None:
-    """A job that has published nothing yet leaves only its work folder."""
-    for work in work_folders:
-        if work.name != WORK_FOLDER or is_file(work.parent / MANIFEST):
-            continue
-        if is_file(work / WORK_MARK):
-            remedy = "Wait for `mlpack prepare`, or run the same command again to finish it."
-            raise MlpackError(_UNFINISHED, remedy, work.parent)
 
 
 def preparation_of(paths: list[Path], name: str, *, must_be_whole: bool) -> Preparation:
@@ -178,10 +156,9 @@ def _manifest_over(
             return read_prepared(folder)
         return None
     manifest = read_prepared(folder)
-    is_at_work = is_folder(folder / WORK_FOLDER)
-    if manifest is None and (must_be_whole or is_at_work) and _is_marked(shard):
+    if manifest is None and must_be_whole and _is_marked(shard):
         remedy = "Run `mlpack prepare` again. To take the shards as they are, give a pattern."
-        raise MlpackError(_UNFINISHED, remedy, folder)
+        raise MlpackError(f"this folder is unfinished: it has no {MANIFEST}", remedy, folder)
     return manifest
 
 
@@ -197,7 +174,7 @@ def _require_intact(
 ) -> None:
     # From a store, checksums would double the download. Each page has one of its own anyway.
     faults = file_faults(
-        folder, manifest, own, checksums=not is_url(folder), only_given=not must_be_whole
+        folder, manifest, own, checksums=is_on_disk(folder), only_given=not must_be_whole
     )
     for fault in faults:
         raise MlpackError(fault.description, _REMEDY, fault.path)

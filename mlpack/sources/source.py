@@ -4,39 +4,52 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from mlpack.files import PathLike, sha256
+from mlpack.errors import MlpackError
 from mlpack.formats import reading
 from mlpack.formats.containers import generated, megatron
 from mlpack.formats.containers.container import Container
 from mlpack.formats.packed.registry import recognise_format
 from mlpack.formats.part import Part
-from mlpack.places import (
-    absolute_name,
-    is_url,
-    locate,
-    printable_name,
-    refresh,
-    size_of,
-    version_of,
-)
 from mlpack.sequences.hashing import format_digest
 from mlpack.sequences.ragged import Batch
 from mlpack.sequences.unpad import Origin, StoredRows, inspect_rows
 from mlpack.sources.prepared import Preparation
+from mlpack.storage import (
+    Facts,
+    PathLike,
+    absolute_name,
+    facts_of,
+    fresh_facts,
+    locate,
+    printable_name,
+    real_name,
+    sha256,
+)
+
+AS_IS = "If it is meant, pass `files_as_is=True`."
 
 _MAX_BYTES_HASHED = 256 << 20  # past this, hashing would cost a noticeable share of the job
 
 _File = TypeVar("_File")
 
 
+class SourceChanged(MlpackError):
+    @classmethod
+    def at(cls, path: PathLike) -> SourceChanged:
+        remedy = "Wait until nothing writes to it, then run the same command again."
+        return cls("the data changed while it was being read", remedy, path)
+
+
 class SourceFile(NamedTuple):
     path: Path
     container: Container
+    head_checksum: int = 0  # files that differ in this are no copies
 
     def parts(self) -> list[Part]:
         return reading.parts(str(self.path), self.container)
@@ -50,32 +63,34 @@ class Source:
     passed_over: tuple[str, ...] = ()
     notes_on_folder: tuple[str, ...] = ()
     preparation: Preparation = field(default_factory=Preparation)
+    hash_rows: Callable[[], str] | None = None  # for data in memory
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         """What the user should know of this data. Each sentence stands once."""
         own = (note for file in self.files for note in file.container.notes(file.path))
-        return list(dict.fromkeys([*self.notes_on_folder, *own]))
+        return list(dict.fromkeys(map(printable_name, [*self.notes_on_folder, *own])))
 
     def name_of(self, path: PathLike) -> str:
         """Within the data set."""
-        inside = locate(absolute_name(path)).relative_to(locate(absolute_name(self.root)))
-        return printable_name(inside)
+        return printable_name(locate(path).relative_to(self.root))
 
     @property
     def is_generated(self) -> bool:
         return self.files[0].container is generated.CONTAINER
 
     @property
+    def is_in_memory(self) -> bool:
+        return self.hash_rows is not None
+
+    @property
     def has_tokens(self) -> bool:
         return self.files[0].container.has_tokens
 
-    @property
+    @cached_property
     def paths(self) -> list[Path]:
         """Every file that is read."""
-        if self.is_generated:
-            return []
-        paths = [file.path for file in self.files]
+        paths = [file.path for file in self.files if file.container.is_file]
         for file in self.files:
             paths += file.container.companions(file.path)
         return paths
@@ -83,24 +98,54 @@ class Source:
     def parts(self) -> list[Part]:
         return megatron.number_documents([part for file in self.files for part in file.parts()])
 
+    def absolute(self) -> Source:
+        """For a cluster's workers, which may have another current folder."""
+        if not self.paths:
+            return self
+        root = locate(absolute_name(self.root))
+        files = (file._replace(path=root / file.path.relative_to(self.root)) for file in self.files)
+        return replace(self, root=root, files=tuple(files))
+
+    @cached_property
+    def facts(self) -> list[Facts]:
+        """Of `paths`, as they were when this was first asked."""
+        return list(map(facts_of, self.paths))
+
+    def version(self, parts: Iterable[Part] | None = None) -> str:
+        """It changes whenever a file of these parts, or else any file, is written."""
+        by_file = self._facts_by_file
+        names = by_file if parts is None else (part.path for part in parts)
+        return hashlib.sha256(ascii([by_file.get(name) for name in names]).encode()).hexdigest()
+
+    @cached_property
+    def _facts_by_file(self) -> dict[str, list[Facts | None]]:
+        """With those of its companions."""
+        facts = dict(zip(self.paths, self.facts, strict=True))
+        return {
+            str(path): [facts.get(each) for each in (path, *container.companions(path))]
+            for path, container, _ in self.files
+        }
+
+    def require_unchanged(self) -> None:
+        for path, before, now in zip(self.paths, self.facts, fresh_facts(self.paths), strict=True):
+            if now != before:
+                raise SourceChanged.at(path)
+
     def fingerprint(self) -> str:
-        return fingerprint_of(self.paths, self.root)
-
-
-def fingerprint_of(paths: list[Path], root: Path) -> str:
-    """Changes when the source does. A large source is judged by sizes and times.
-
-    Manifests store it, so the same source must give the same value in every release.
-    """
-    refresh(root)
-    sizes = {path: size_of(path) for path in paths}
-    is_small = sum(sizes.values()) <= _MAX_BYTES_HASHED
-    facts = []
-    for path in paths:
-        # A store's version of an object already stands for its content.
-        version = sha256(path) if is_small and not is_url(path) else version_of(path)
-        facts.append((str(path.relative_to(root)), sizes[path], version))
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        """The same only for the same data. Manifests store it, so a release must not change it."""
+        if self.hash_rows is not None:
+            return self.hash_rows()
+        is_small = sum(facts.size for facts in self.facts) <= _MAX_BYTES_HASHED
+        marks = []
+        for path, facts in zip(self.paths, self.facts, strict=True):
+            if facts.content_tag is not None:
+                content = facts.content_tag
+            elif is_small or not facts.version:
+                content = sha256(path)
+            else:  # a size and a time tell only of one place
+                content = f"{real_name(path)} {facts.version}"
+            marks.append((str(path.relative_to(self.root)), facts.size, content))
+        return hashlib.sha256(ascii(marks).encode()).hexdigest()
 
 
 def read_unpacked(

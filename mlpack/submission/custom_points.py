@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import read_small
+from mlpack.storage import read_small
 from mlpack.submission import official
 from mlpack.submission.events import as_number
 from mlpack.submission.reference_points import Reference, lengths_of, reference_from

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from mlpack.files import natural_key
+from mlpack.storage import natural_key
 from mlpack.submission.side_files import PACKAGE_FLAGS, Switch, read_organisation_switches
 
 MEGABYTE = 1 << 20  # as the official checker counts

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from mlpack.files import natural_key
+from mlpack.storage import natural_key
 from mlpack.submission.events import Event, Log, as_number
 from mlpack.submission.log_files import read_log
 from mlpack.submission.requirements import show

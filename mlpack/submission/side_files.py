@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from mlpack.files import read_small
+from mlpack.storage import read_small
 from mlpack.submission.events import as_number
 from mlpack.submission.tree import Location
 

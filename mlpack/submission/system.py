@@ -11,7 +11,7 @@ from typing import Any
 
 from mlpack.choices import Division
 from mlpack.errors import MlpackError, brief
-from mlpack.files import read_small
+from mlpack.storage import read_small
 
 _MAX_BYTES = 1 << 20
 _MAX_ACCELERATORS = 1e9  # a larger count is a mistake in the file

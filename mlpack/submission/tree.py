@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlpack.errors import MlpackError
-from mlpack.files import is_within, walk
+from mlpack.storage import is_within, walk
 from mlpack.submission import official
 from mlpack.submission.log_files import looks_like_log
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from mlpack.arrays import Array
-from mlpack.files import natural_key
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Column
+from mlpack.storage import natural_key
 
 # With more, the files are as good as single samples, such as one for each image.
 _MAX_FILES = 200_000

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from mlpack.errors import MlpackError
-from mlpack.files import natural_key, walk
+from mlpack.storage import entries, is_file, is_folder, walk
 from mlpack.traces.recorded_files import MARKER, rank_paths
 from mlpack.traces.trace_files import looks_like_trace, read_batches
 
@@ -19,15 +19,14 @@ def run_files(path: Path) -> list[Path]:
 
     A run may keep its checkpoints and logs in the same folder.
     """
-    if not path.is_dir():
+    if not is_folder(path):
         return [path]
-    entries = sorted(path.iterdir(), key=natural_key)
-    visible = [entry for entry in entries if not entry.name.startswith((".", "_"))]
-    files = [entry for entry in visible if not entry.is_dir() and _is_trace_file(entry)]
+    visible = [entry for entry in entries(path) if not entry.name.startswith((".", "_"))]
+    files = [entry for entry in visible if not is_folder(entry) and _is_trace_file(entry)]
     rank_files = [file for file in files if rank_in_name(file) is not None]
-    if rank_files and (path / MARKER).is_file():
+    if rank_files and is_file(path / MARKER):
         return _recorded_among(rank_files, path)
-    if any(_holds_a_run(entry) for entry in visible if entry.is_dir()):
+    if any(_holds_a_run(entry) for entry in visible if is_folder(entry)):
         raise several_runs(path)
     if rank_files:
         return [file for file in files if file in rank_files or _has_trace_columns(file)]
@@ -59,13 +58,13 @@ def _is_trace_file(path: Path) -> bool:
     # One that is named like a table counts whatever it holds, so that damage is reported.
     if _TABLE_FILE.fullmatch(path.name):
         return True
-    return path.is_file() and looks_like_trace(path)
+    return is_file(path) and looks_like_trace(path)
 
 
 def _has_trace_columns(path: Path) -> bool:
     """A table of losses, say, has not."""
     try:
-        return path.is_file() and next(read_batches(path), None) is not None
+        return is_file(path) and next(read_batches(path), None) is not None
     except MlpackError:
         return False
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mlpack.errors import MlpackError, brief
-from mlpack.files import natural_key, read_small
+from mlpack.storage import entries, is_folder, read_small
 from mlpack.traces.folders import RANK_FILE
 
 REBUILD = "Give the cache as Megatron wrote it, or let Megatron build it again."
@@ -52,15 +52,15 @@ class IndexCache:
 
 def is_index_cache(path: Path) -> bool:
     """Whether this is one of a cache's files, or a folder with the cache of a training set."""
-    if path.is_dir():
-        is_recorded = any(RANK_FILE.fullmatch(entry.name) for entry in path.iterdir())
+    if is_folder(path):
+        is_recorded = any(RANK_FILE.fullmatch(entry.name) for entry in entries(path))
         return not is_recorded and bool(_caches_in(path))
     return _CACHE_FILE.fullmatch(path.name) is not None
 
 
 def find_cache(path: Path) -> IndexCache:
     """The one run that a path names."""
-    if not path.is_dir():
+    if not is_folder(path):
         cache = _training_cache_of(path)
         if cache is None:
             remedy = "Give the files whose names have -train-, or their folder."
@@ -109,7 +109,7 @@ def _parts_of(blend: IndexCache) -> list[Path]:
 
 def _caches_in(folder: Path) -> list[IndexCache]:
     for name in _DEFAULT_FOLDERS:
-        files = sorted((folder / name).glob("*-train-*"), key=natural_key)
+        files = [path for path in entries(folder / name) if "-train-" in path.name]
         caches = dict.fromkeys(map(_training_cache_of, files))
         if found := [cache for cache in caches if cache is not None]:
             return found

@@ -14,6 +14,7 @@ import numpy as np
 from mlpack.arrays import Array, offsets_from, place_in_row, ranges, run_offsets
 from mlpack.errors import MlpackError, brief
 from mlpack.formats.containers import npy
+from mlpack.storage import is_file
 from mlpack.traces.megatron_cache import REBUILD, IndexCache, find_cache
 from mlpack.traces.trace import Trace
 
@@ -84,7 +85,7 @@ def _load_served(cache: IndexCache, samples: int) -> Array:
 
 
 def _load(file: Path, row_shape: tuple[int, ...]) -> Array:
-    if not file.is_file():
+    if not is_file(file):
         raise MlpackError("this part of Megatron's cache is missing", REBUILD, file)
     try:
         values = npy.load(file)

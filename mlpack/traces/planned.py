@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,23 @@ from typing import Any
 import pyarrow as pa
 
 from mlpack.errors import MlpackError, require_range
-from mlpack.files import PathLike, explaining_os_errors, is_within, written_whole
 from mlpack.formats.containers import parquet
-from mlpack.places import is_url, locate, refresh, upload
 from mlpack.results import OrderSummary
 from mlpack.seeds import seed_or_fresh
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.blend import as_paths, notes_on_tokenizers, open_sets
 from mlpack.sources.packed import PackedData
+from mlpack.storage import (
+    PathLike,
+    exists,
+    explaining_os_errors,
+    is_within,
+    locate,
+    require_writable,
+    snapshot,
+    written_whole,
+)
 from mlpack.threads import read_ahead
 from mlpack.traces.planned_run import PlannedRun, read_packs_of_run
 from mlpack.traces.trace_files import PLANNED, PLANNED_METADATA, is_planned, marked_as_planned
@@ -39,6 +46,7 @@ def write_order(
     overwrite: bool = False,
     weights: Iterable[float] | None = None,
     balance: bool = False,
+    files_as_is: bool = False,
 ) -> OrderSummary:
     """Write the planned trace of a run, as `mlpack order` does.
 
@@ -57,9 +65,9 @@ def write_order(
     seed = seed_or_fresh(seed)
     path = locate(output)
     given = as_paths(packed)
-    with explaining_os_errors(path, *given):
-        refresh(path)
-        sets = open_sets(given)
+    with snapshot(), explaining_os_errors(path):
+        require_writable(path)
+        sets = open_sets(given, as_is=files_as_is)
         files = [file for data in sets for file in data.files]
         _require_safe_output(path, inputs=[*given, *files], overwrite=overwrite)
         chosen, order = read_packs_of_run(
@@ -117,18 +125,12 @@ def _require_safe_output(path: Path, *, inputs: Iterable[PathLike], overwrite: b
     if any(is_within(path, given) for given in inputs):
         cause = "the trace would go inside the packed data"
         raise MlpackError(cause, "Choose another place with `output`.", path)
-    if path.exists() and not overwrite and not is_planned(path):
+    if exists(path) and not overwrite and not is_planned(path):
         cause = "this exists, and is not a planned order"
         raise MlpackError(cause, "Choose another name, or pass `overwrite=True`.", path)
 
 
 def _write(path: Path, batches: Iterable[Batch], seed: int) -> None:
-    if is_url(path):
-        with tempfile.TemporaryDirectory() as folder:
-            _write(Path(folder, path.name), batches, seed)
-            upload(Path(folder, path.name), path)
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
     suffix = path.suffix.lower()
     with written_whole(path) as temporary:
         if suffix == ".csv":

@@ -12,7 +12,7 @@ import numpy as np
 
 from mlpack.arrays import Array, ceil_div
 from mlpack.errors import MlpackError
-from mlpack.files import write_whole
+from mlpack.storage import write_whole
 from mlpack.traces.launchers import World
 from mlpack.traces.recorded_files import RecordedFile, rank_path, read_note
 from mlpack.traces.recorder import TraceRecorder

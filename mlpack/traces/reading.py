@@ -15,6 +15,7 @@ from mlpack.formats.csv_table import tidy_name
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.packed import PackedData
+from mlpack.storage import is_file
 from mlpack.traces.columns import StoredColumn
 from mlpack.traces.file_column import FileColumn, encode_files, join_files
 from mlpack.traces.folders import rank_in_name, run_files, several_runs
@@ -140,7 +141,7 @@ def _require_same_columns(pieces: list[_Piece]) -> None:
 
 def _read_file(file: Path, request: _Request) -> Iterator[_Piece]:
     # A crash can tear the last step that the recorder wrote.
-    is_recorded = rank_in_name(file) is not None and (file.parent / MARKER).is_file()
+    is_recorded = rank_in_name(file) is not None and is_file(file.parent / MARKER)
     end = whole_steps_end(file) if is_recorded else None
     first_row = 0
     extra = [*request.covariates, "source"] if request.is_blend else request.covariates

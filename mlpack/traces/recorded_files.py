@@ -11,10 +11,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from mlpack.files import write_whole
+from mlpack.storage import entries, is_file, open_input, read_small, write_whole
 
 MARKER = "_trace.json"  # says that the recorder wrote this folder, and for which seed
 _FORMAT_VERSION = 1
+_MAX_NOTE_BYTES = 64 << 20
 _BLOCK_BYTES = 1 << 20
 _RECORDED_FILE = re.compile(r"rank_([0-9]+)\.csv")
 # All the whole lines that start with one step, so that Python loops over steps and not rows.
@@ -36,8 +37,8 @@ class RecordedFile:
     def __init__(self, path: Path) -> None:
         self.header = b""
         self.steps: list[Step] = []
-        if path.is_file():
-            with path.open("rb") as file:
+        if is_file(path):
+            with open_input(path) as file:
                 self.header = read_header(file)
                 self.steps = list(_scan(file))
         self.names = self.header.decode(errors="replace").strip().split(",")
@@ -95,7 +96,7 @@ def rank_path(folder: Path, rank: int) -> Path:
 
 def rank_paths(folder: Path) -> dict[int, Path]:
     """The recorder's files in `folder`, by rank."""
-    matches = (_RECORDED_FILE.fullmatch(path.name) for path in folder.glob("rank_*.csv"))
+    matches = (_RECORDED_FILE.fullmatch(path.name) for path in entries(folder))
     return {int(match[1]): folder / match[0] for match in matches if match}
 
 
@@ -107,9 +108,10 @@ def read_header(file: BinaryIO) -> bytes:
 
 def read_note(path: Path) -> dict[str, object]:
     """One of the small JSON files beside a trace. A missing or damaged one says nothing."""
+    content = read_small(path, _MAX_NOTE_BYTES) if is_file(path) else b""
     try:
-        note = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+        note = json.loads(content)
+    except ValueError:
         return {}
     return note if isinstance(note, dict) else {}
 
@@ -133,7 +135,7 @@ def whole_steps_end(path: Path) -> int | None:
     """Where a torn file's last whole step ends; None if it is not torn."""
     if not _RECORDED_FILE.fullmatch(path.name):  # it was converted or compressed since
         return None
-    with path.open("rb") as file:
+    with open_input(path) as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(0, size - 1))
         if file.read(1) in (b"", b"\n"):

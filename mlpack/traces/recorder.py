@@ -10,8 +10,7 @@ from weakref import WeakValueDictionary
 from numpy.typing import ArrayLike
 
 from mlpack.errors import MlpackError, require_range
-from mlpack.files import PathLike, explaining_os_errors
-from mlpack.places import local_path
+from mlpack.storage import PathLike, explaining_os_errors, local_path
 from mlpack.traces.csv_rows import csv_lines, flat, require_column_names
 from mlpack.traces.rank_file import RankFile, in_use
 from mlpack.traces.recorded_files import (

@@ -18,6 +18,7 @@ from mlpack.formats.text import decode_head
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import SEQ_LENGTHS
 from mlpack.sequences.ragged import Batch
+from mlpack.storage import is_file
 
 PLANNED = "planned"  # a column, where the file has no metadata
 PLANNED_METADATA = {"mlpack.trace": PLANNED, "mlpack.format_version": "1"}
@@ -48,7 +49,7 @@ def looks_like_trace(path: Path) -> bool:
 def is_planned(path: Path) -> bool:
     """Whether `mlpack order` wrote this file."""
     try:
-        return path.is_file() and PLANNED in next(read_batches(path)).schema.names
+        return is_file(path) and PLANNED in next(read_batches(path)).schema.names
     except (MlpackError, StopIteration):
         return False
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 from mlpack.errors import MlpackError, require_range
-from mlpack.files import PathLike, explaining_os_errors
-from mlpack.places import local_path
+from mlpack.storage import PathLike, explaining_os_errors, local_path
 from mlpack.traces.batch_fields import Field, read_batch
 from mlpack.traces.csv_rows import require_column_names
 from mlpack.traces.launchers import find_world

@@ -38,7 +38,7 @@ def test_check_takes_the_tables_from_the_pass_that_recounts(bert, monkeypatch):
     mlpack.pack(bert, "packed", seed=0, shards=3, algorithm="lpfhp")
     rows = [row for file in PackedData("packed").files for row in read_rows(file)]
     monkeypatch.delattr(PackedData, "index_blocks")
-    real = PackedInput("packed", None, expects_traces=True).population.packs
+    real = PackedInput("packed", None, expects_traces=True, as_is=False).population.packs
     for pack, row in enumerate(rows):
         ids = np.array(row["sample_ids"])
         assert set(real.pack_of(ids)) == {pack}

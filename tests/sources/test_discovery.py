@@ -92,14 +92,14 @@ def test_a_split_of_an_earlier_save_is_left_out():
     assert round_trip("saved") == ROWS[:3]
 
 
-def test_shards_of_two_writes_are_refused_and_a_gap_is_told():
+def test_shards_of_two_writes_are_refused_and_a_gap_that_is_meant_is_told():
     for name in ("x-0-of-3", "x-2-of-3"):
         write_lines(f"in/{name}.jsonl", [{"input_ids": [len(name)], "name": name}])
-    assert "missing are 1" in mlpack.pack("in", "out").notes[0]
+    assert "missing are 1" in mlpack.pack("in", "out", files_as_is=True).notes[0]
     write_lines("in/x-0-of-2.jsonl", ROWS)
     with pytest.raises(MlpackError, match="two writes"):
         mlpack.pack("in", "again")
-    assert mlpack.pack("in/*of-2*", "again").sequences == len(ROWS)
+    assert mlpack.pack("in/*of-2*", "again", files_as_is=True).sequences == len(ROWS)
 
 
 @pytest.mark.parametrize("name", ["_first.jsonl", "_more/rows.jsonl", "part-1.json", "rows.txt"])

@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -9,8 +8,6 @@ from helpers import FIXTURES
 import mlpack
 from mlpack import MlpackError
 from mlpack.sources.manifest import read_manifest
-from mlpack.sources.options import PackOptions
-from mlpack.sources.stored_json import FLAG, from_json, stored_as
 
 STORED = FIXTURES / "stored_v1"
 
@@ -33,21 +30,17 @@ def test_a_released_manifest_keeps_every_value_when_written_again(name):
 
 
 def test_an_option_added_later_differs_only_when_it_is_used():
-    @dataclass(frozen=True, kw_only=True)
-    class LaterOptions(PackOptions):
-        novel: bool = stored_as("novel", FLAG, False)
-
-    settings = json.loads((STORED / "parquet/_manifest.json").read_text())["settings"]
-    earlier = from_json(LaterOptions, settings)
-    assert LaterOptions(max_length=32).first_difference(earlier, earlier) is None
-    assert LaterOptions(max_length=32, novel=True).first_difference(earlier, earlier) == "novel"
-
-
-def test_an_output_that_lacks_a_setting_is_still_done():
-    edited_copy(lambda document: document["settings"].pop("effort"))
+    shutil.copytree(STORED / "parquet", "out")
+    assert "not_packed" not in Path("out/_manifest.json").read_text()
     assert mlpack.pack(STORED / "source.parquet", "out", max_length=32).already_done
-    with pytest.raises(MlpackError, match="`effort` was 1"):
-        mlpack.pack(STORED / "source.parquet", "out", max_length=32, effort=2)
+    with pytest.raises(MlpackError, match="`not_packed` was False"):
+        mlpack.pack(STORED / "source.parquet", "out", max_length=32, not_packed=True)
+
+
+def test_an_output_whose_manifest_was_edited_is_not_done():
+    edited_copy(lambda document: document.update(sequences=7))
+    with pytest.raises(MlpackError, match="its manifest was changed"):
+        mlpack.pack(STORED / "source.parquet", "out", max_length=32)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from stored_files import json_lines, parquet_bytes
 
 from mlpack import MlpackError
 from mlpack.formats.containers import parquet
-from mlpack.places import locate
+from mlpack.storage import locate
 from mlpack.traces import reading
 from mlpack.traces.reading import read_trace
 from mlpack.traces.trace_files import MAX_ROWS, looks_like_trace

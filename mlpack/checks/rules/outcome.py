@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from mlpack.files import PathLike
 from mlpack.results import Status
+from mlpack.storage import PathLike
 
 
 class Outcome(NamedTuple):

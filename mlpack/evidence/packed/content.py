@@ -17,7 +17,6 @@ from mlpack.evidence.packed.hashes import Hashed, PackHashes, drain_sorted, hash
 from mlpack.evidence.packed.located import MAX_PLACES, Located
 from mlpack.formats import reading
 from mlpack.formats.packed import nemo
-from mlpack.places import locate
 from mlpack.sequences import ragged
 from mlpack.sequences.column_facts import ColumnFacts
 from mlpack.sequences.column_types import widened
@@ -36,6 +35,7 @@ from mlpack.sequences.too_long import TooLongPolicy
 from mlpack.sequences.unpad import StoredRows
 from mlpack.sources.packed import PackedData
 from mlpack.sources.source import Source, copies_among, read_unpacked
+from mlpack.storage import locate
 
 _HASHES_COMPARED_AT_ONCE = 1 << 20
 _NEED_NOT_BE_STORED = (MASKED_WEIGHTS, *Role.PADDING_MASK.value)

@@ -11,6 +11,7 @@ from mlpack.evidence.packed.recount import Observer, OnRead, Recount, recount
 from mlpack.formats.packed.format import StatedRatio
 from mlpack.sources.file_faults import FileFault
 from mlpack.sources.manifest import MANIFEST, Manifest, sidecar_folder
+from mlpack.storage import is_folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ def inspect_packs(
             error = refusal
     return Inspection(
         path=opened.path,
-        is_folder=opened.path.is_dir(),
+        is_folder=is_folder(opened.path),
         manifest=opened.manifest,
         manifest_path=sidecar_folder(opened.path) / MANIFEST,
         limits=opened.limits,

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mlpack.errors import MlpackError
-from mlpack.files import PathLike
 from mlpack.formats.packed.format import ImpliedLimits
-from mlpack.places import locate, refresh
 from mlpack.sources.file_faults import FileFault, file_faults
 from mlpack.sources.manifest import Manifest, read_manifest
 from mlpack.sources.packed import PackedData
+from mlpack.storage import PathLike, is_folder, locate
 
 
 class Limit(NamedTuple):
@@ -43,15 +42,15 @@ def open_packs(
     max_length: int | None = None,
     max_per_pack: int | None = None,
     column: str | None = None,
+    as_is: bool = False,
 ) -> OpenedPacks:
     """Damage that the manifest proves is evidence. Anything else is bad input, and raises."""
     folder = locate(path)
-    refresh(folder)
-    manifest = read_manifest(folder) if folder.is_dir() else None
+    manifest = read_manifest(folder) if is_folder(folder) else None
     data = None
     error = None
     try:
-        data = PackedData(path, column)
+        data = PackedData(path, column, as_is=as_is)
     except MlpackError as refusal:
         error = refusal
     faults: tuple[FileFault, ...] = ()

@@ -14,8 +14,8 @@ from mlpack.formats.containers.container import Container
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, cut_by_bytes
-from mlpack.places import is_url
 from mlpack.sequences.ragged import Batch, Column
+from mlpack.storage import is_on_disk
 
 _MAX_PARTS = 32
 
@@ -26,7 +26,7 @@ def recognises(head: bytes) -> bool:
 
 def cut(whole: Part, count: int) -> list[Part]:
     """Anywhere, since each part walks all headers to find its rows. In a store that is too slow."""
-    if is_url(whole.path):
+    if not is_on_disk(whole.path):
         return [whole]
     return cut_by_bytes(whole, min(count, _MAX_PARTS), lambda byte: byte)
 

@@ -49,7 +49,8 @@ class Container:
     may_be_empty: bool = False  # whether a shard without rows is a file without bytes
     may_be_compressed: bool = False  # as a whole, which suits only what is read front to back
     decodes_slowly: bool = False  # so slowly that a decoded copy on disk is quicker to read again
-    has_tokens: bool = True
+    has_tokens: bool = True  # or text that will have some
+    is_file: bool = True
     is_records: bool = False  # its rows are called records, and BERT's are always padded
     has_schema: bool = True  # without one, a column may first appear in any row
 

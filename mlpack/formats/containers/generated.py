@@ -122,4 +122,4 @@ def _masked_positions(
     return positions, offsets
 
 
-CONTAINER = Container(name="generated", title=NAME, split=parts, read=read)
+CONTAINER = Container(name="generated", title=NAME, split=parts, read=read, is_file=False)

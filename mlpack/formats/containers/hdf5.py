@@ -18,9 +18,9 @@ from mlpack.formats.containers.container import Container
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, batch_bounds, parts_by_rows
-from mlpack.places import PathLike
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch, Column
+from mlpack.storage import PathLike
 
 # h5py ships no types, and is imported only when needed, since that takes time.
 File = Any

@@ -17,10 +17,10 @@ from mlpack.formats.containers.megatron_index import LEGACY_MAGIC, MAGIC, Index,
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, batch_bounds, parts_by_rows
-from mlpack.places import PathLike, locate, size_of
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import TOKENS
 from mlpack.sequences.ragged import Batch, Column
+from mlpack.storage import PathLike, is_file, locate, size_of
 
 DOCUMENT = "document"  # a column, where documents have several sequences
 MODE = "mode"  # a column, in multimodal data
@@ -33,13 +33,13 @@ def recognises(head: bytes) -> bool:
 def index_named_by(name: str) -> Path | None:
     """The `.idx` that a user means by naming its `.bin`, or the prefix of both."""
     path = locate(name)
-    if not path.exists():
+    if not is_file(path):
         index = locate(name + ".idx")
     elif path.suffix == ".bin":
         index = path.with_suffix(".idx")
     else:
         return None
-    return index if index.is_file() else None
+    return index if is_file(index) else None
 
 
 def parts(path: str) -> list[Part]:
@@ -133,7 +133,7 @@ def _tokens_path(index: PathLike) -> Path:
 def _checked_bytes(index: Index, path: str) -> int:
     """The size of the `.bin`, once the index is known to account for all of it."""
     tokens = _tokens_path(path)
-    if not tokens.is_file():
+    if not is_file(tokens):
         cause = f"its tokens, {tokens.name}, are missing"
         raise MlpackError(cause, "Put both in one folder.", path)
     file_bytes = size_of(tokens)

@@ -18,10 +18,10 @@ from mlpack.formats.containers.container import RESTORE, Container
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, parts_by_rows
-from mlpack.places import PathLike, locate
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import TOKENS
 from mlpack.sequences.ragged import BATCH_VALUES, Batch
+from mlpack.storage import PathLike, locate
 
 MAGIC = b"\x93NUMPY"
 # Where each column has a file of its own, these would otherwise pass for more shards of tokens.

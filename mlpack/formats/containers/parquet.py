@@ -19,10 +19,10 @@ from mlpack.formats.containers.container import RESTORE, Container
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, even_ranges
-from mlpack.places import PathLike
 from mlpack.sequences.casting import cast
 from mlpack.sequences.layout import PACK, SAMPLE_IDS
 from mlpack.sequences.ragged import BATCH_VALUES, Batch
+from mlpack.storage import PathLike
 
 _BYTES_PER_VALUE = 8  # at most, for numbers
 _FIRST_BATCH_ROWS = 256

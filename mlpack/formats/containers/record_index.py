@@ -16,7 +16,7 @@ from mlpack.arrays import Array
 from mlpack.errors import MlpackError
 from mlpack.formats.compression import read_head
 from mlpack.formats.text import line_blocks
-from mlpack.places import locate
+from mlpack.storage import is_file, locate
 
 _SUFFIXES = (".index", ".idx", ".tfindex")
 # An index may take the place of these. Another suffix can be a shard's number.
@@ -36,7 +36,7 @@ def index_beside(records: str) -> Path | None:
     path = locate(records)
     stems = [path.name, path.stem] if _RECORD_SUFFIX.fullmatch(path.suffix) else [path.name]
     for index in (path.with_name(stem + suffix) for stem in stems for suffix in _SUFFIXES):
-        if index.is_file() and starts_like_index(index):
+        if is_file(index) and starts_like_index(index):
             return index
     return None
 

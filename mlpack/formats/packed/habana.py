@@ -10,15 +10,14 @@ import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
-from mlpack.files import read_small, write_whole
 from mlpack.formats.containers import tfrecord
 from mlpack.formats.packed import numbered
 from mlpack.formats.packed.format import ImpliedLimits, ShardShape, StatedRatio, Totals
 from mlpack.formats.packed.numbered import MAX_INT32, NumberedRows, stored_matrix, stored_width
 from mlpack.formats.packed.vendor import VendorFormat, bert_value_limits
-from mlpack.places import is_url
 from mlpack.results import efficiency
 from mlpack.sequences.ragged import Batch
+from mlpack.storage import beside, is_file, read_small, write_whole
 
 _TOKENS = "input_ids"
 _NUMBERS = "input_mask"
@@ -65,7 +64,7 @@ class HabanaFormat(VendorFormat):
 
     def require_room_for_sidecars(self, folder: Path) -> None:
         path = _metadata_path(folder)
-        if path.exists() and b'"written_by": "mlpack"' not in read_small(path, _MAX_METADATA_BYTES):
+        if is_file(path) and b'"written_by": "mlpack"' not in read_small(path, _MAX_METADATA_BYTES):
             cause = "Habana's metadata goes here, but mlpack did not write this file"
             raise MlpackError(cause, "Move it away.", path)
 
@@ -74,7 +73,7 @@ class HabanaFormat(VendorFormat):
 
     def stated_ratio(self, folder: Path) -> StatedRatio | None:
         path = _metadata_path(folder)
-        if not path.is_file():
+        if not is_file(path):
             return None
         try:
             value = json.loads(read_small(path, _MAX_METADATA_BYTES))[_RATIO_KEY]
@@ -116,12 +115,11 @@ def _stored_rows(stored: Batch) -> NumberedRows:
 
 
 def _metadata_path(folder: Path) -> Path:
-    if not is_url(folder):
-        folder = folder.resolve()
-    if not folder.name:
+    path = beside(folder, "_metadata.json")
+    if path is None:
         cause = "Habana's metadata lies beside the folder, and a root has no such place"
         raise MlpackError(cause, "Use a folder below it.", folder)
-    return folder.with_name(f"{folder.name}_metadata.json")
+    return path
 
 
 def _metadata(totals: Totals) -> dict[str, float | str]:

@@ -10,13 +10,12 @@ from torch.utils.data import Dataset
 
 from mlpack.arrays import Array, offsets_from
 from mlpack.errors import MlpackError
-from mlpack.files import PathLike, explaining_os_errors
 from mlpack.sequences.targets import target_columns
-from mlpack.sources.blend import as_paths, open_sets
+from mlpack.sources.blend import open_sets
 from mlpack.sources.loader_guard import refuse_padding_collators
 from mlpack.sources.manifest import TokenizerRecord
+from mlpack.storage import PathLike, explaining_os_errors, snapshot
 from mlpack.training.data.blended_sets import BlendedSets
-from mlpack.training.data.cache import cache_root
 from mlpack.training.data.pack_batch import EMPTY, Joined, PackBatch
 from mlpack.training.data.stored_set import OnlinePack, StoredSet
 
@@ -38,10 +37,11 @@ class PackedDataset(Dataset):
         cache_dir: PathLike | None = None,
         column: str | None = None,
         require_targets: bool = True,
+        files_as_is: bool = False,
     ) -> None:
-        paths = as_paths(packed)
-        with explaining_os_errors(*paths):
-            sets = [StoredSet(data, cache_root(cache_dir)) for data in open_sets(paths, column)]
+        with snapshot(), explaining_os_errors(None):
+            opened = open_sets(packed, column, as_is=files_as_is)
+            sets = [StoredSet.of(data, cache_dir) for data in opened]
         for each in sets:
             if require_targets and not each.has_targets():
                 cause = f"no token is a target, by {' and '.join(target_columns(each.layout))}"
@@ -49,6 +49,9 @@ class PackedDataset(Dataset):
                     "Correct the data, or pass `require_targets=False` if it is not for training."
                 )
                 raise MlpackError(cause, remedy, each.name)
+        self._serve(sets)
+
+    def _serve(self, sets: list[StoredSet]) -> None:
         self._sets = sets
         self._stored = sets[0] if len(sets) == 1 else BlendedSets(sets)
         self.max_length = _loosest([each.max_length for each in sets])

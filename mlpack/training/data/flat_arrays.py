@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError
-from mlpack.files import sync, write_whole
 from mlpack.sequences import ragged
 from mlpack.sequences.faults import sound_sequences
 from mlpack.sequences.layout import (
@@ -28,7 +28,7 @@ from mlpack.sequences.layout import (
 from mlpack.sequences.ragged import Batch, Column
 from mlpack.sequences.targets import count_targets
 from mlpack.sources.packed import PackedData
-from mlpack.training.data.cache import built_once
+from mlpack.storage import CacheEntry, PathLike, cached, sync, write_whole
 from mlpack.training.data.object_columns import ObjectWriter
 from mlpack.training.data.served import as_numbers
 
@@ -37,24 +37,39 @@ PACK_OFFSETS = "\0packs"  # of each pack into the sequences
 TOKEN_OFFSETS = "\0tokens"  # of each sequence into the tokens
 MASKED_OFFSETS = "\0masked"  # of each sequence into the masked positions
 TARGETS = "\0targets"  # one count, if labels or a loss mask say which tokens they are
-_FORM = 3  # of what is built; a folder of another form is passed over
+FORM = 3  # of what is built; a folder of another form is passed over
 _CONTENTS = "contents.json"
 
 
-def cached_arrays(data: PackedData, root: Path) -> Path:
+class StoredPacks(NamedTuple):
+    """A batch of packs, and where it is from."""
+
+    packs: Batch
+    file: Path
+    row: int
+
+
+def cached_arrays(data: PackedData, root: PathLike | None) -> CacheEntry:
     """The folder with the arrays of `data`, which is built if it is not there."""
     if not data.layout.has_tokens:
         raise MlpackError("it has lengths but no tokens", "Pack data that has tokens.", data.name)
-    _require_servable(data)
+    require_servable(data.per_pack_columns, data.name)
     identity = data.manifest.shards if data.manifest else data.source.fingerprint()
-    return built_once(root, (_FORM, identity, data.layout), lambda folder: _build(data, folder))
+    batches = (
+        StoredPacks(packs, file, row) for file in data.files for row, packs in data.batches(file)
+    )
+
+    def build(folder: Path) -> None:
+        write_arrays(folder, data.layout, batches, data.index.ids, data.index.piece_offsets)
+
+    return cached((FORM, identity, data.layout), build, root)
 
 
-def _require_servable(data: PackedData) -> None:
-    for name, kind in data.per_pack_columns.items():
+def require_servable(per_pack_columns: dict[str, pa.DataType], path: str) -> None:
+    for name, kind in per_pack_columns.items():
         if changes_training(name, kind):
             cause = f"{name} has one value per pack, and none for each sequence"
-            raise MlpackError(cause, "Remove or rename that column.", data.name)
+            raise MlpackError(cause, "Remove or rename that column.", path)
 
 
 def open_arrays(folder: Path) -> dict[str, Array]:
@@ -101,31 +116,32 @@ class _ArrayWriter:
         self._last_offsets[name] = int(offsets[-1])
 
 
-def _build(data: PackedData, folder: Path) -> None:
-    layout = data.layout
+def write_arrays(
+    folder: Path,
+    layout: Layout,
+    batches: Iterable[StoredPacks],
+    ids: Array,
+    piece_offsets: Array | None,
+) -> None:
     with ExitStack() as stack:
         writer = _ArrayWriter(folder, stack)
         objects = ObjectWriter(folder, stack)
         targets = []
-        writer.append(SAMPLE_IDS, data.index.ids)
-        if data.index.piece_offsets is not None:
-            writer.append(PIECE_OFFSETS, data.index.piece_offsets)
-        for file in data.files:
-            for row, packs in data.batches(file):
-                sequences = sound_sequences(packs, layout, file, row)
-                writer.append_offsets(PACK_OFFSETS, packs.column(SEQ_LENGTHS))
-                writer.append_offsets(TOKEN_OFFSETS, sequences.column(layout.tokens))
-                if layout.masked_lm:
-                    writer.append_offsets(MASKED_OFFSETS, sequences.column(MASKED_POSITIONS))
-                numbers = _number_columns(sequences, layout, file)
-                for name, values in numbers.items():
-                    writer.append(name, values)
-                objects.append(sequences.select(_object_names(sequences, numbers)))
-                if (
-                    not layout.masked_lm
-                    and (counts := count_targets(sequences, layout)) is not None
-                ):
-                    targets.append(counts.sum())
+        writer.append(SAMPLE_IDS, ids)
+        if piece_offsets is not None:
+            writer.append(PIECE_OFFSETS, piece_offsets)
+        for packs, file, row in batches:
+            sequences = sound_sequences(packs, layout, file, row)
+            writer.append_offsets(PACK_OFFSETS, packs.column(SEQ_LENGTHS))
+            writer.append_offsets(TOKEN_OFFSETS, sequences.column(layout.tokens))
+            if layout.masked_lm:
+                writer.append_offsets(MASKED_OFFSETS, sequences.column(MASKED_POSITIONS))
+            numbers = _number_columns(sequences, layout, file)
+            for name, values in numbers.items():
+                writer.append(name, values)
+            objects.append(sequences.select(_object_names(sequences, numbers)))
+            if not layout.masked_lm and (counts := count_targets(sequences, layout)) is not None:
+                targets.append(counts.sum())
         if targets:
             writer.append(TARGETS, np.array([sum(targets)]))
     for path in folder.iterdir():

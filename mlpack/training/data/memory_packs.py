@@ -1,122 +1,76 @@
-"""The result of `pack_dataset`, served as a `PackedDataset` is, with no copy on disk."""
+"""The result of `pack_dataset`, served from the cache as any packed data is."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from mlpack.arrays import Array, offsets_from, ranges, row_sums
+from mlpack.arrays import Array, row_sums
 from mlpack.errors import MlpackError
+from mlpack.formats import reading
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import PACK, PIECE_OFFSETS, SAMPLE_IDS, SEQ_LENGTHS, TOKENS, is_served
+from mlpack.sequences.infer_layout import has_pieces, layout_of_packs, per_pack_columns
+from mlpack.sequences.layout import PIECE_OFFSETS, SAMPLE_IDS, SEQ_LENGTHS, TOKENS, Layout
+from mlpack.sequences.ragged import Batch
+from mlpack.sources.in_memory import hash_batches, require_no_transform, streamed
+from mlpack.storage import cached
 from mlpack.training.data.dataset import PackedDataset
-from mlpack.training.data.pack_batch import EMPTY, Joined, PackBatch
-from mlpack.training.data.served import as_numbers, as_objects
-
-_ROWS_AT_ONCE = 4096
+from mlpack.training.data.flat_arrays import FORM, StoredPacks, require_servable, write_arrays
+from mlpack.training.data.stored_set import StoredSet
 
 
 class MemoryPacks(PackedDataset):
     """`rows` is a Hugging Face `Dataset` of packs, and `name` stands for it in messages."""
 
     def __init__(self, rows: Any, name: str) -> None:
-        stored: Any = _MemorySet(rows, name)
-        self._sets = [stored]
-        self._stored = stored
-        self.max_length = int(stored.pack_lengths.max())
-        self.max_per_pack = None
-        self.checksum: int = stored.checksum  # of which sequences share each pack
-
-
-class _MemorySet:
-    """Does what `StoredSet` does."""
-
-    tokenizer = None
-
-    def __init__(self, rows: Any, name: str) -> None:
-        if rows.format["type"] == "custom":
-            cause = "it has a transform, which changes its rows only as each is read"
-            remedy = "Apply it with `map`, or remove it with `with_format(None)`."
-            raise MlpackError(cause, remedy, name)
+        require_no_transform(rows, name)
         if TOKENS not in rows.column_names:
             raise MlpackError(f"it has no {TOKENS}", "Give the tokens that name.", name)
         if not len(rows):
             raise MlpackError("it has no packs", "Give data that has some.", name)
-        self._rows = rows.with_format("arrow")
-        index = _read_index(self._rows)
-        self.lengths = index[SEQ_LENGTHS].values
-        self._offsets = index[SEQ_LENGTHS].offsets
-        self.ids = index[SAMPLE_IDS].values if SAMPLE_IDS in index else np.arange(len(self.lengths))
-        self.piece_offsets = index[PIECE_OFFSETS].values if PIECE_OFFSETS in index else None
-        self.pack_lengths = np.diff(index[TOKENS].offsets)
-        _require_whole(self.pack_lengths, row_sums(self.lengths, self._offsets), name)
-        self.checksum = zlib.crc32(np.concatenate([self._offsets, self.ids, self.lengths]).data)
+        first = next(_checked(rows, name)).packs
+        layout = layout_of_packs(first, stated=Layout(), column=None, path=name)
+        require_servable(per_pack_columns(first), name)
+        lengths = _joined(rows, SEQ_LENGTHS)
+        has_ids = SAMPLE_IDS in rows.column_names
+        ids = _joined(rows, SAMPLE_IDS) if has_ids else np.arange(len(lengths))
 
-    def __len__(self) -> int:
-        return len(self._offsets) - 1
+        def build(folder: Path) -> None:
+            offsets = (
+                _joined(rows, PIECE_OFFSETS) if has_pieces(rows.column_names, layout) else None
+            )
+            write_arrays(folder, layout, _checked(rows, name), ids, offsets)
 
-    def fetch(self, indices: Sequence[int]) -> PackBatch:
-        numbers = np.asarray(indices, np.int64)
-        is_real = numbers != EMPTY
-        table = self._rows[numbers[is_real].tolist() or slice(0)]
-        columns = {}
-        for name in table.column_names:
-            column = table[name].combine_chunks()
-            if name != PACK and (joined := _join(name, column)) is not None:
-                # An empty row starts where it ends.
-                columns[name] = Joined(joined.values, joined.offsets[offsets_from(is_real)])
-        members = self._members(numbers)
-        columns[SAMPLE_IDS] = Joined(self.ids[members.values], members.offsets)
-        return PackBatch(numbers, columns)
-
-    def lengths_in(self, indices: Sequence[int]) -> Joined:
-        members = self._members(np.asarray(indices, np.int64))
-        return Joined(self.lengths[members.values], members.offsets)
-
-    def _members(self, numbers: Array) -> Joined:
-        starts = self._offsets[numbers]
-        sizes = np.where(numbers == EMPTY, 0, self._offsets[numbers + 1] - starts)
-        return Joined(ranges(starts, sizes), offsets_from(sizes))
+        entry = cached((FORM, hash_batches(streamed(rows))), build)
+        stored = StoredSet(entry=entry, name=name, layout=layout)
+        stored.max_length = int(stored.pack_lengths.max())
+        self._serve([stored])
+        offsets = stored.lengths_in(range(len(stored))).offsets
+        # Of which sequences share each pack.
+        self.checksum = zlib.crc32(np.concatenate([offsets, ids, lengths]).data)
 
 
-def _read_index(rows: Any) -> dict[str, Joined]:
-    """The lengths and the ids. Of the tokens, only the offsets."""
-    wanted = (SEQ_LENGTHS, SAMPLE_IDS, PIECE_OFFSETS, TOKENS)
-    names = [name for name in wanted if name in rows.column_names]
-    values: dict[str, list[Array]] = {name: [np.zeros(0, np.int64)] for name in names}
-    sizes: dict[str, list[Array]] = {name: [] for name in names}
-    for table in rows.select_columns(names).iter(_ROWS_AT_ONCE):
-        for name in names:
-            for chunk in table[name].chunks:
-                sizes[name].append(ragged.sizes(chunk))
-                if name != TOKENS:
-                    values[name].append(ragged.flat_numbers(chunk).astype(np.int64))
-    return {
-        name: Joined(np.concatenate(values[name]), offsets_from(np.concatenate(sizes[name])))
-        for name in names
-    }
+def _joined(rows: Any, column: str) -> Array:
+    batches = streamed(rows.select_columns(column))
+    return np.concatenate(
+        [ragged.flat_numbers(batch.column(0)) for batch in batches], dtype=np.int64
+    )
 
 
-def _require_whole(tokens: Array, expected: Array, name: str) -> None:
-    wrong = np.flatnonzero(tokens != expected)
-    if len(wrong):
-        first = wrong[0]
-        cause = f"it has {tokens[first]:,} tokens, but {SEQ_LENGTHS} sums to {expected[first]:,}"
+def _checked(rows: Any, name: str) -> Iterator[StoredPacks]:
+    for row, packs in reading.checked(streamed(rows), name):
+        _require_whole(packs, name, row)
+        yield StoredPacks(packs, Path(name), row)
+
+
+def _require_whole(packs: Batch, name: str, first_row: int) -> None:
+    tokens = ragged.sizes(packs.column(TOKENS))
+    expected = row_sums(*ragged.split_numbers(packs.column(SEQ_LENGTHS)))
+    for row in np.flatnonzero(tokens != expected):
+        cause = f"it has {tokens[row]:,} tokens, but {SEQ_LENGTHS} sums to {expected[row]:,}"
         remedy = "Do not cut or pad packs. In SFTConfig, set `max_length=None`."
-        raise MlpackError(cause, remedy, name, f"pack {first}")
-
-
-def _join(name: str, column: pa.Array) -> Joined | None:
-    """None for a column that is not served."""
-    values, offsets = column, np.arange(len(column) + 1)
-    if ragged.is_list(column.type):
-        values, offsets = ragged.split(column)
-    if ragged.is_number(values.type):
-        return Joined(as_numbers(name, values), offsets)
-    if is_served(name, values.type):
-        return Joined(as_objects(values.to_pylist()), offsets)
-    return None
+        raise MlpackError(cause, remedy, name, f"pack {first_row + row}")

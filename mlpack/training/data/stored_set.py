@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +19,12 @@ from mlpack.sequences.layout import (
     SAMPLE_IDS,
     SEQ_LENGTHS,
     TOKENS,
+    Layout,
     Role,
 )
+from mlpack.sources.manifest import TokenizerRecord
 from mlpack.sources.packed import PackedData
+from mlpack.storage import CacheEntry, PathLike
 from mlpack.training.data.flat_arrays import (
     MASKED_OFFSETS,
     PACK_OFFSETS,
@@ -44,21 +47,30 @@ class OnlinePack(NamedTuple):
     members: Array  # the stored places of its sequences
 
 
+@dataclass(kw_only=True, eq=False)
 class StoredSet:
-    def __init__(self, data: PackedData, cache: Path) -> None:
-        self._folder = cached_arrays(data, cache)
-        self.name = data.name
-        self.layout = data.layout
-        self.has_pieces = data.has_pieces
-        self.tokenizer = data.manifest.tokenizer if data.manifest else None
-        self.max_length: int | None = None
-        self.max_per_pack: int | None = None
+    entry: CacheEntry
+    name: str
+    layout: Layout
+    tokenizer: TokenizerRecord | None = None
+    max_length: int | None = None
+    max_per_pack: int | None = None
+
+    @classmethod
+    def of(cls, data: PackedData, cache_dir: PathLike | None) -> StoredSet:
+        stored = cls(entry=cached_arrays(data, cache_dir), name=data.name, layout=data.layout)
         if data.manifest is not None:
-            self.max_length = data.manifest.max_length
-            self.max_per_pack = data.manifest.max_per_pack
+            stored.tokenizer = data.manifest.tokenizer
+            stored.max_length = data.manifest.max_length
+            stored.max_per_pack = data.manifest.max_per_pack
         elif not data.implied_limits.assumed:
-            self.max_length = data.implied_limits.max_length
-            self.max_per_pack = data.implied_limits.max_per_pack
+            stored.max_length = data.implied_limits.max_length
+            stored.max_per_pack = data.implied_limits.max_per_pack
+        return stored
+
+    @property
+    def has_pieces(self) -> bool:
+        return self.piece_offsets is not None
 
     def __len__(self) -> int:
         return len(self._arrays[PACK_OFFSETS]) - 1
@@ -117,11 +129,11 @@ class StoredSet:
 
     @cached_property
     def _arrays(self) -> dict[str, Array]:
-        return open_arrays(self._folder)
+        return open_arrays(self.entry.folder)
 
     @cached_property
     def _objects(self) -> ObjectColumns:
-        return ObjectColumns(self._folder)
+        return ObjectColumns(self.entry.folder)
 
     def has_targets(self) -> bool:
         has_classes = Role.LABELS.find(self.layout.per_sequence) is not None

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from transformers import Trainer, TrainingArguments
 
 from mlpack.errors import MlpackError, require_range
-from mlpack.files import PathLike
+from mlpack.storage import PathLike
 from mlpack.training.data.dataset import PackedDataset
 from mlpack.training.hf import private
 from mlpack.training.hf.boundary_guard import BoundaryGuard

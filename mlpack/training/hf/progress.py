@@ -8,8 +8,7 @@ from typing import Any
 from transformers import TrainerCallback, TrainerState
 
 from mlpack.errors import MlpackError
-from mlpack.files import PathLike, explaining_os_errors
-from mlpack.places import local_path
+from mlpack.storage import PathLike, explaining_os_errors, local_path
 from mlpack.traces.rank_file import RankFile
 from mlpack.traces.recorded_files import rank_path, rank_paths
 from mlpack.training.collators.pack_info import INFO, PackInfo, StepCounts, step_counts

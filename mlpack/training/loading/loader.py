@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from mlpack.errors import MlpackError
-from mlpack.files import PathLike
+from mlpack.storage import PathLike
 from mlpack.training.collators.pack_info import INFO, PackInfo
 from mlpack.training.loading.accelerate_guards import refuse_copy, require_same_steps
 from mlpack.training.loading.sampler import PackSampler

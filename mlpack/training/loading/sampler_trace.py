@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from mlpack.errors import MlpackError
-from mlpack.files import PathLike
-from mlpack.places import local_path
+from mlpack.storage import PathLike, local_path
 from mlpack.traces.progress import Pass
 from mlpack.traces.recorded_files import RecordedFile, rank_path, recorded_seed
 from mlpack.traces.recorder import TraceRecorder

@@ -107,5 +107,5 @@ def test_folders_that_are_packed_together_record_a_template_only_if_they_agree(s
     for name, template in {"a": CHATML, "b": second}.items():
         tokenizer = saved(byte_tokenizer(template), f"tokenizer_{name}")
         mlpack.prepare("chat", "chats.json", f"chats/{name}", tokenizer=tokenizer)
-    mlpack.pack("chats/*/*.parquet", "packed")
+    mlpack.pack("chats/*/*.parquet", "packed", files_as_is=True)
     assert PackedDataset("packed").tokenizers()[0].chat_template == expected

@@ -1,0 +1,1 @@
+"""The job `pack`: scan, plan, scatter and write. `job.py` lists these stages."""

@@ -1,1 +1,0 @@
-"""The out-of-core job: scan, plan, scatter, write, resume."""
