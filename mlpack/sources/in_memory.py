@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
 from mlpack.formats import raw_rows
 from mlpack.formats.batches import BATCH_BYTES
@@ -34,18 +33,21 @@ Table = Any  # pyarrow.Table or datasets.Dataset; neither ships types that we ca
 _ROWS_AT_ONCE = 4096
 
 
+class _Block(NamedTuple):
+    rows: int
+    size: int  # in bytes
+    read: Callable[[], Iterable[Batch]]
+
+
 def source_of_table(table: Table) -> Source:
     """In parts that workers can share. A `Dataset` gives the rows that it shows, in that order."""
     _require_table(table, "a Hugging Face Dataset or an Arrow table")
-    stored = _dataset_batches(table) if is_dataset(table) else table.to_batches()
-    batches = list(merged(stored, BATCH_BYTES))
     parts = []
     row = 0
-    for batch in batches:
-        held = partial(iter, [batch])
-        parts.append(Part(NAME, memory.BATCHES.name, batch.nbytes, first_row=row, held=held))
-        row += batch.num_rows
-    return _source(memory.BATCHES, parts, lambda: hash_batches(batches))
+    for rows, size, read in _blocks_of(table):
+        parts.append(Part(NAME, memory.BATCHES.name, size, first_row=row, held=read))
+        row += rows
+    return _source(memory.BATCHES, parts, lambda: hash_batches(streamed(table)))
 
 
 def source_of_rows(rows: Any, column: str) -> Source:
@@ -159,19 +161,21 @@ def _listed(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def _dataset_batches(dataset: Any) -> Iterator[Batch] | list[Batch]:
-    batches = dataset.data.table.to_batches()
+def _blocks_of(table: Table) -> list[_Block]:
+    batches = (table.data.table if is_dataset(table) else table).to_batches()
     # `select`, `filter` and `shuffle` leave the table as it is. Only this says what they chose.
-    if dataset._indices is None or not len(dataset):
-        return batches if len(dataset) else []
-    chosen = ragged.to_numpy(dataset._indices.column(0).combine_chunks())
-    return _chosen_rows(batches, chosen.astype(np.int64))
-
-
-def _chosen_rows(batches: list[Batch], rows: Array) -> Iterator[Batch]:
+    if not is_dataset(table) or table._indices is None:
+        joined = merged(batches, BATCH_BYTES)
+        return [_Block(len(batch), batch.nbytes, partial(iter, [batch])) for batch in joined]
+    if not len(table):
+        return []
+    rows = ragged.to_numpy(table._indices.column(0).combine_chunks()).astype(np.int64)
     if 2 * len(rows) < sum(map(len, batches)):  # the rows that are left out are never read
         distinct_rows, rows = np.unique(rows, return_inverse=True)
         batches = list(take_ascending(batches, distinct_rows))
     stacked = Stacked(batches)
-    blocks = min(len(rows), 1 + stacked.nbytes // BATCH_BYTES)
-    return map(stacked.take, np.array_split(rows, blocks))
+    count = min(len(rows), 1 + stacked.nbytes // BATCH_BYTES)
+    return [
+        _Block(len(own), stacked.nbytes // count, partial(map, stacked.take, [own]))
+        for own in np.array_split(rows, count)
+    ]

@@ -87,7 +87,6 @@ class _Stretch:
 
     def __init__(self, batches: Iterable[Batch], places: Array, start: int = 0) -> None:
         self._stacked = Stacked(batches)
-        pa.default_memory_pool().release_unused()
         self._row_at = np.full(len(places), -1, np.int32)
         self._row_at[places - start] = np.arange(len(places), dtype=np.int32)
         if (self._row_at < 0).any():

@@ -24,12 +24,13 @@ Call = Callable[[Callable[[int], None] | None], Any]  # takes the function that 
 
 _POLL_SECONDS = 0.5  # between looks at whether workers have come or gone
 _STOP_SECONDS = 5  # for running tasks to notice that they are not wanted
+_QUEUED_PER_WORKER = 4  # so that none waits for its next task
 _ONE_CORE_EACH = {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1"}
 
 
 class Pool(NamedTuple):
     executor: Executor
-    size: Callable[[], int]  # the tasks that may run now
+    size: Callable[[], int]  # the tasks that it may be given now
     shares_memory: bool
 
 
@@ -85,7 +86,7 @@ def run_tasks(
 @contextmanager
 def thread_pool(count: int) -> Iterator[Pool]:
     with ThreadPoolExecutor(count) as executor:
-        yield Pool(executor, lambda: count, shares_memory=True)
+        yield Pool(executor, lambda: _QUEUED_PER_WORKER * count, shares_memory=True)
 
 
 @contextmanager
@@ -97,7 +98,7 @@ def process_pool(count: int) -> Iterator[Pool]:
         count, initializer=_start_process, initargs=(os.getpid(),), env=_ONE_CORE_EACH
     )
     try:
-        yield Pool(executor, lambda: count, shares_memory=False)
+        yield Pool(executor, lambda: _QUEUED_PER_WORKER * count, shares_memory=False)
     finally:
         executor.shutdown(kill_workers=True)
 
@@ -162,6 +163,7 @@ class _Meter:
         self._report(0, self._total)
 
     def measure(self, task: int, call: Call) -> Any:
+        self._advance(task, 0)
         result = call(partial(self._advance, task))
         self.finish(task)
         return result

@@ -79,9 +79,10 @@ def pack_dataset(
 
 def _join(job: Job, survey: Survey, placement: Placement, shuffle: Shuffle) -> pa.Table:
     joiner = Joiner(survey.layout, survey.schema, placement)
+    read = shuffle.reader()
 
     def run(block: range, task: Task) -> Batch:
-        (packs,) = joiner.packs([block], shuffle.reader(), task)
+        (packs,) = joiner.packs([block], read, task)
         return cast(packs, with_plain_lists(packs.schema))
 
     blocks = placement.all_blocks()

@@ -92,11 +92,11 @@ class FactCollector:
         self._widen_schema(rows)
         facts.rows += len(rows.lengths)
 
-    def trim(self, stored: StoredRows) -> Batch:
+    def trim(self, stored: StoredRows, *, narrows: bool) -> Batch:
         """The rows as the cache takes them."""
         facts = self._facts
         rows = stored.trimmed()
-        bits = bits_needed(rows.batch)
+        bits = bits_needed(rows.batch) if narrows else {}
         facts.rows_trimmed += rows.batch.num_rows
         facts.bits_needed = most_bits([facts.bits_needed, bits])
         facts.cut_in_cache = sorted(rows.cut.union(facts.cut_in_cache))

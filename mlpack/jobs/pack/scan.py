@@ -140,9 +140,10 @@ class _Scanner:
                 task.tick(part.size)
 
         scanned = scanned_rows()
-        self.cache.keep(
-            task, parts, ((part, collectors[part].trim(rows)) for part, rows in scanned)
-        )
+        # Narrower integers cost a copy, which pays only where the room is limited.
+        narrows = self.cache.bytes_left < math.inf
+        trimmed = ((part, collectors[part].trim(rows, narrows=narrows)) for part, rows in scanned)
+        self.cache.keep(task, parts, trimmed)
         is_keeping = False
         for _ in scanned:  # those that the cache had no room for
             pass
