@@ -19,6 +19,7 @@ from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.resources import Progress, Resources
 from mlpack.jobs.engine.resume import Request
 from mlpack.jobs.engine.shuffle import PlacedRows, Shuffle, new_shuffle
+from mlpack.jobs.engine.sources import output_for
 from mlpack.jobs.engine.stage import Stage, Task
 from mlpack.results import UnpackSummary
 from mlpack.sequences import ragged
@@ -76,7 +77,7 @@ def unpack(
     resources = Resources.of(
         workers=workers, memory=memory, spill_dir=spill_dir, scheduler=scheduler, progress=progress
     )
-    folder = locate(output)
+    folder = output_for(packed, output, "_unpacked")
     if scheduler is not None:  # its workers may have another current folder
         packed = absolute_name(locate(packed))
     with snapshot(), explaining_os_errors(folder):

@@ -9,7 +9,7 @@ from typing import TypeGuard
 
 from mlpack.errors import MlpackError
 from mlpack.storage import stores
-from mlpack.storage.urls import LOCAL_SCHEME, is_url, plain_url, shown
+from mlpack.storage.urls import LOCAL_SCHEME, is_url, is_web, plain_url, shown
 
 PathLike = str | os.PathLike[str]
 
@@ -27,7 +27,8 @@ def is_on_disk(name: PathLike) -> bool:
 def locate(name: PathLike) -> Path:
     """The path that a user's text names, whether or not anything is there."""
     if is_url(name):
-        return stores.path_of(plain_url(name))
+        url = plain_url(name)
+        return stores.path_of(url.rstrip("/") if is_web(url) else url)  # only the web's keep it
     return Path(os.fspath(name).removeprefix(LOCAL_SCHEME))
 
 

@@ -1,5 +1,6 @@
 """From S3 to S3, against a real S3-compatible server on loopback."""
 
+import gzip
 import json
 import os
 import signal
@@ -8,14 +9,17 @@ import subprocess
 import sys
 import time
 import uuid
+from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from helpers import FIXTURES, contents, read_rows, statuses
+from stored_files import json_lines, parquet_bytes
 
 import mlpack
-from mlpack import MlpackError
-from mlpack.storage import stores
+from mlpack import MlpackError, storage
+from mlpack.storage import snapshots, stores
 
 pytestmark = pytest.mark.slow
 
@@ -269,3 +273,128 @@ def test_marks_of_folders_are_no_files(bucket):
         bucket.put(f"in/{folder}/rows.jsonl", json.dumps({"input_ids": [number]}).encode())
     for data in ("in", "in/*"):
         assert mlpack.pack(f"{bucket.url}/{data}", "out", overwrite=True).sequences == 3
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """Each call to the store as its name and its arguments. `refuse` may raise in its place."""
+    from aiobotocore.client import AioBaseClient
+
+    class Requests(list):
+        def refuse(self, name, arguments):
+            pass
+
+    seen = Requests()
+    real = AioBaseClient._make_api_call
+
+    async def counted(client, name, arguments):
+        seen.append((name, arguments))
+        seen.refuse(name, arguments)
+        return await real(client, name, arguments)
+
+    monkeypatch.setattr(AioBaseClient, "_make_api_call", counted)
+    return seen
+
+
+@pytest.mark.parametrize("remembers_content", [True, False])
+@pytest.mark.parametrize("suffix", ["jsonl", "jsonl.gz", "parquet"])
+def test_a_small_object_takes_at_most_three_requests(
+    bucket, requests, suffix, remembers_content, monkeypatch
+):
+    for number in range(60):
+        rows = [{"input_ids": [number, 7]}]
+        forms = {"jsonl": json_lines(rows), "parquet": parquet_bytes(pa.Table.from_pylist(rows))}
+        bucket.put(f"in/{number}.{suffix}", forms.get(suffix) or gzip.compress(forms["jsonl"]))
+    if not remembers_content:  # as when there are far more
+        monkeypatch.setattr(snapshots, "_MAX_CONTENT_BYTES", 20 * len(forms[suffix.split(".")[0]]))
+
+    assert mlpack.pack(f"{bucket.url}/in", "out").sequences == 60
+    by_key = Counter(arguments["Key"] for _, arguments in requests if "Key" in arguments)
+    assert max(count for key, count in by_key.items() if key != "in") <= (
+        1 if remembers_content else 3
+    )
+    assert len(requests) <= 60 * (1 if remembers_content else 3) + 8
+    listed = [arguments.get("Prefix") for _, arguments in requests if "MaxKeys" not in arguments]
+    assert listed.count("in/") == 2  # the second time, to see that nothing has changed
+
+
+def denial():
+    from botocore.exceptions import ClientError
+
+    return ClientError({"Error": {"Code": "AccessDenied", "Message": "Access Denied"}}, "any")
+
+
+def test_a_role_limited_to_its_prefixes_can_do_all(bucket, bert, requests):
+    source = bucket.put_folder(bert, "team/in")
+
+    def only_own_prefixes(name, arguments):
+        if not arguments.get("Key", arguments.get("Prefix", "")).startswith(
+            ("team/in/", "team/out/")
+        ):
+            raise denial()
+
+    requests.refuse = only_own_prefixes
+    for seed in (4, 5):
+        mlpack.pack(source, f"{bucket.url}/team/out", overwrite=True, **SETTINGS | {"seed": seed})
+    assert mlpack.audit(f"{bucket.url}/team/out", source=source).verdict == "pass"
+    assert shards(bucket.contents("team/out")) == local_shards(bert)
+    for arguments in ([f"{bucket.url}/other", "out"], [source, f"{bucket.url}/other"]):
+        with pytest.raises(MlpackError, match="Access Denied"):
+            mlpack.pack(*arguments)
+
+
+def test_a_network_error_costs_no_finished_scan(bucket, bert, requests, monkeypatch):
+    monkeypatch.setattr(snapshots, "_MAX_CONTENT_BYTES", 0)
+    source = bucket.put_folder(bert, "in")
+    states = []
+
+    def drop_the_last(name, arguments):
+        if states and arguments.get("Key") == "in/part-2.parquet":
+            raise RuntimeError(f"cannot reach https://host/key?Signature={SECRET}, with {SECRET}")
+
+    requests.refuse = drop_the_last
+    with pytest.raises(MlpackError, match="the store cannot be used") as failure:
+        mlpack.pack(source, "out", progress=lambda *state: states.append(state), **SETTINGS)
+    assert SECRET not in str(failure.value)
+    del requests.refuse
+    states.clear()
+    mlpack.pack(source, "out", progress=lambda *state: states.append(state), **SETTINGS)
+    assert states[0] == ("scan", 0, (bert / "part-2.parquet").stat().st_size)
+    assert shards(contents("out")) == local_shards(bert)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("stage", ["plan", "upload"])
+def test_of_two_jobs_on_one_output_only_one_succeeds(bucket, bert, stage, overwrite):
+    packed = f"{bucket.url}/out"
+    settings = {"shards": 6, "algorithm": "lpfhp", "overwrite": overwrite, "memory": "40MB"}
+    winners = []
+
+    def second_job(name, done, total):
+        if name == stage and done and not winners:
+            winners.append(mlpack.pack(bert, packed, spill_dir="second", **settings))
+
+    with pytest.raises(MlpackError, match="another job"):
+        mlpack.pack(bert, packed, spill_dir="first", progress=second_job, **settings)
+    assert shards(bucket.contents("out")) == local_shards(bert, seed=winners[0].seed)
+    assert mlpack.audit(packed, source=bert).verdict == "pass"
+
+
+def test_a_large_upload_goes_in_small_parts(bucket, requests):
+    content = os.urandom(20 << 20)
+    Path("large").write_bytes(content)
+    storage.deliver(Path("large"), storage.locate(f"{bucket.url}/out/large"))
+    sizes = [
+        len(arguments["Body"].getvalue()) for name, arguments in requests if name == "UploadPart"
+    ]
+    assert sizes == [8 << 20, 8 << 20, 4 << 20]
+    with storage.open_input(f"{bucket.url}/out/large") as file:
+        for start, size in [(0, 10), (len(content) - 99, 200), (65_000, 9 << 20), (3, 70_000)]:
+            file.seek(start)
+            assert file.read(size) == content[start : start + size]
+
+
+@pytest.mark.parametrize("url", ["hf://datasets/no-one/packs", "https://127.0.0.1:1/packs"])
+def test_a_store_that_cannot_be_written_is_refused_before_any_request(bert, url):
+    with pytest.raises(MlpackError, match="only reads from"):
+        mlpack.pack(bert, url, format="habana")

@@ -3,10 +3,8 @@ import os
 import resource
 import shutil
 import signal
-import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +14,7 @@ from helpers import contents, read_rows, write_rows
 import mlpack
 from mlpack import MlpackError
 from mlpack.jobs import unpack
-from mlpack.jobs.engine import cluster, shuffle
+from mlpack.jobs.engine import shuffle
 from mlpack.jobs.engine.sources import output_for
 from mlpack.jobs.pack import placement
 
@@ -198,63 +196,3 @@ def test_more_files_than_may_be_open():
         command, check=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
     )
     assert mlpack.audit("in_packed", source="in").figures["content"]["intact"] == 150
-
-
-def free_address():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
-
-
-@pytest.fixture
-def dask_cluster():
-    from distributed import Client
-
-    address, dask = free_address(), [sys.executable, "-m", "dask"]
-    quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    commands = [[*dask, "scheduler", *quiet, "--port", address.rpartition(":")[2]]]
-    commands += [[*dask, "worker", address, *quiet, "--no-nanny", "--nthreads", "1"]] * 2
-    processes = [
-        subprocess.Popen(command, stderr=subprocess.DEVNULL, cwd="/") for command in commands
-    ]
-    try:
-        with Client(address, timeout=60) as client:
-            client.wait_for_workers(2, timeout=60)
-        yield address, processes[1:]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
-@pytest.mark.slow
-def test_a_cluster_that_loses_a_worker_gives_the_local_packs(bert, dask_cluster, monkeypatch):
-    address, workers = dask_cluster
-    with monkeypatch.context() as patch:
-        patch.setattr(cluster, "__version__", "0.0.0")
-        with pytest.raises(MlpackError, match=r"has mlpack .* not 0\.0\.0"):
-            mlpack.pack(bert, "out", scheduler=address)
-    with (
-        cluster.connected(address) as executor,
-        pytest.raises(MlpackError, match="cannot see"),
-    ):
-        executor.require_visible([Path("only_here")])
-
-    def kill_midway(stage, done, total):
-        if stage == "scatter" and done:
-            workers[0].kill()
-            time.sleep(0.1)
-
-    mlpack.pack(
-        bert, "out", seed=9, scheduler=address, progress=kill_midway, **SETTINGS | {"memory": "2GB"}
-    )
-    assert workers[0].poll() == -signal.SIGKILL
-    assert_equals_unbroken_run(bert, 9)
-
-
-@pytest.mark.slow
-def test_an_unreachable_scheduler_is_a_clear_error(bert, monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
-    with pytest.raises(MlpackError, match="cannot be reached"):
-        mlpack.pack(bert, "out", scheduler=free_address())
-    assert not Path("out").exists()

@@ -497,3 +497,57 @@ def test_a_stray_quote_swallows_no_rows_of_a_tsv(prepare):
 def test_prose_may_start_with_an_object(prepare):
     prepare("text", write("notes.txt", '{"a": 1} is an example.\n'))
     assert texts() == [f'{{"a": 1}} is an example.{END}']
+
+
+# Data and tokenizers in memory
+
+
+@pytest.mark.slow
+def test_a_list_a_table_and_a_dataset_give_what_the_file_gives(prepare):
+    from datasets import Dataset
+
+    rows = pairs(50)
+    prepare("chat", write_json("in.jsonl", rows), "file")
+    reversed_twice = Dataset.from_list(rows[::-1]).select(range(49, -1, -1))
+    for data in (rows, pa.Table.from_pylist(rows), reversed_twice):
+        prepare("chat", data, tokenizer=byte_tokenizer())
+        assert read_rows("out") == read_rows("file")
+        assert prepare("chat", data, tokenizer=byte_tokenizer(), overwrite=False).already_done
+    with pytest.raises(MlpackError, match="source has changed"):
+        prepare("chat", reversed_twice.shuffle(seed=1), overwrite=False)
+
+
+def test_the_items_of_a_list_may_be_texts_chats_or_lines(prepare):
+    prepare("text", DOCUMENTS)
+    assert texts() == [text + END for text in DOCUMENTS]
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    assert prepare("chat", [chat]).supervised_tokens == 2
+
+    prepare("bert", write("in.txt", wiki(5, 505)), "file", seed=1)
+    for rows in (wiki(5, 505).splitlines(), wiki(5, 505).split("\n\n")):
+        prepare("bert", rows, seed=1)
+        assert read_rows("out") == read_rows("file")
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ([], {}, "holds no text"),
+        (["a", {"body": "b"}], {}, "the dataset, row 1: the row has no 'text'"),
+        (["a", object()], {}, "row 1: .*holds a object"),
+        ({"train": ["a"]}, {}, "this is a dict.*one split"),
+        (["a"], {"split": "train"}, "`split` is for files"),
+        (["a"], {"output": None}, "Give `output`"),
+        (["a"], {"tokenizer": 7}, "int is no tokenizer"),
+    ],
+)
+def test_what_cannot_be_prepared_from_memory_says_why(prepare, data, options, message):
+    with pytest.raises(MlpackError, match=message):
+        prepare("text", data, **options)
+    assert not Path("out").exists()
+
+
+def test_the_output_is_named_after_the_data(prepare):
+    assert (
+        prepare("text", write("books.txt.gz", gzip.compress(b"a")), None).output == "books_prepared"
+    )

@@ -39,7 +39,6 @@ _MAX_UPLOADS = 8
 
 class Output:
     def __init__(self, path: Path, manifest_name: str, resources: Resources) -> None:
-        storage.require_writable(path)
         self.path = path
         self.work = storage.work_folder_for(path, WORK_FOLDER, resources.spill_dir)
         # As they were when the folder was opened.

@@ -11,7 +11,15 @@ from mlpack.sources.folders.discovery import find_source
 from mlpack.sources.folders.file_names import stem_of
 from mlpack.sources.folders.kinds import Kind
 from mlpack.sources.source import Source
-from mlpack.storage import PathLike, absolute_name, exists, is_folder, is_path, locate
+from mlpack.storage import (
+    PathLike,
+    absolute_name,
+    exists,
+    is_folder,
+    is_path,
+    locate,
+    require_writable,
+)
 
 
 def open_source(
@@ -35,6 +43,7 @@ def open_source(
 def output_for(data: object, output: PathLike | None, suffix: str) -> Path:
     """By default `<name><suffix>`, here. A pattern is named after the folder above it."""
     if output is not None:
+        require_writable(locate(output))
         return locate(output)
     if not is_path(data):
         raise MlpackError("data in memory has no name for the output", "Give `output`.")
