@@ -18,6 +18,7 @@ from mlpack.cli.progress import note_when_compiling
 from mlpack.errors import MlpackError, brief
 from mlpack.own_process import hide_linear_algebra, hide_torch, reuse_freed_blocks
 from mlpack.report.escaping import terminal_json, terminal_line
+from mlpack.storage import without_secrets
 
 _COMMANDS = (
     pack.pack,
@@ -74,12 +75,13 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     try:
         code = app(arguments, prog_name="mlpack", standalone_mode=False)
     except typer.TyperException as usage_error:
+        usage_error.message = without_secrets(usage_error.message)
         usage_error.show()  # type: ignore[attr-defined]
         _exit_without_result(usage_error.format_message(), as_json=as_json)
     except Exception as error:  # a crash must not exit with 1, which means that a rule failed
         if os.environ.get("MLPACK_DEBUG"):
             raise
-        message = _describe(error)
+        message = without_secrets(_describe(error))
         typer.echo(terminal_line(f"error: {message}"), err=True)
         _exit_without_result(message, as_json=as_json)
     if code == ExitCode.INTERRUPTED and arguments[:1] in (["pack"], ["prepare"], ["unpack"]):

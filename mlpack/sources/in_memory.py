@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import secrets
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -52,7 +53,10 @@ def source_of_table(table: Table) -> Source:
 
 def source_of_rows(rows: Any, column: str) -> Source:
     """For `prepare`. An item of a list that is no dict is the value of `column`."""
-    if isinstance(rows, list | tuple):
+    if isinstance(rows, Sequence) and not isinstance(rows, bytes):
+        if len(rows) and all(isinstance(row, str) and os.path.isfile(row) for row in rows):
+            cause = "this is a list of files, and would be read as a list of texts"
+            raise MlpackError(cause, "Give their folder, or a pattern.")
         objects = [_as_object(row, column, number) for number, row in enumerate(rows)]
         size = sum(map(len, objects))
         part = Part(NAME, memory.OBJECTS.name, size, held=lambda: enumerate(objects))

@@ -80,13 +80,19 @@ def _users_cache() -> Path:
 
 def _evict(home: Path, limit: int) -> None:
     """A user's `cache_dir` may hold other things, so an entry is known by its lock too."""
+    from filelock import FileLock
+
     entries = []
     for lock in home.glob("*.lock"):
         folder = lock.with_suffix("")
-        if _ENTRY.fullmatch(folder.name):
-            with suppress(OSError):  # it was evicted
-                size = sum(path.stat().st_size for path in folder.rglob("*"))
-                entries.append((folder.stat().st_mtime_ns, size, folder))
+        if not _ENTRY.fullmatch(folder.name):
+            continue
+        if folder.with_suffix(".building").exists():  # by a killed process, unless it is locked
+            with suppress(OSError), FileLock(lock, blocking=False):
+                shutil.rmtree(folder.with_suffix(".building"))
+        with suppress(OSError):  # it was evicted
+            size = sum(path.stat().st_size for path in folder.rglob("*"))
+            entries.append((folder.stat().st_mtime_ns, size, folder))
     total = sum(size for _, size, _ in entries)
     for _, size, folder in sorted(entries):
         if total > limit and _remove_unless_used(folder):

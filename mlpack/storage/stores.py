@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -101,12 +101,14 @@ def upload(source: Path, url: str) -> None:
         store.put_file(str(source), key, mode="create", **options)
 
 
-def remove(url: str) -> None:
-    with _driver(url) as (store, key):
-        try:
+def remove(url: str, content_tag: str | None) -> None:
+    """With a `content_tag`, S3 refuses if the object has been replaced since."""
+    with _driver(url) as (store, key), suppress(FileNotFoundError):
+        if content_tag is not None and scheme_of(url) in _S3:
+            bucket, name, _ = store.split_path(key)
+            store.call_s3("delete_object", Bucket=bucket, Key=name, IfMatch=content_tag)
+        else:
             store.rm_file(key)
-        except FileNotFoundError:
-            return
 
 
 @contextmanager

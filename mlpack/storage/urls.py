@@ -11,7 +11,7 @@ LOCAL_SCHEME = "file://"
 _SCHEME = r"[A-Za-z][\w+.-]*"
 _START = re.compile(rf"{_SCHEME}(::{_SCHEME})*://")
 _FLATTENED = re.compile(r"(s3a?|gs|gcs|hf|az|abfss?|https?|memory):/(?!/)")  # by `Path`
-_IN_PROSE = re.compile(rf"{_SCHEME}://[^\s'\"]*")
+_IN_PROSE = re.compile(rf"({_SCHEME}://|{_FLATTENED.pattern})[^\s'\"]*")
 _CHAIN = re.compile(rf"::(?={_SCHEME}://)")  # as in zip://a::s3://bucket/a.zip
 
 # A password may hold a slash, so after a colon that starts no port, all up to the last @ goes.

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from mlpack.errors import MlpackError
 from mlpack.storage import stores
+from mlpack.storage.listing import Facts
 from mlpack.storage.urls import is_url, is_web, scheme_of
 
 
@@ -69,10 +70,10 @@ def deliver(source: Path, target: Path) -> None:
             shutil.copyfile(source, temporary)
 
 
-def remove(path: Path) -> None:
-    """A file that may be gone already."""
+def remove(path: Path, seen_as: Facts | None = None) -> None:
+    """A file that may be gone already. In a store, only if it still is what it was `seen_as`."""
     if is_url(path):
-        stores.remove(str(path))
+        stores.remove(str(path), seen_as.content_tag if seen_as else None)
     else:
         path.unlink(missing_ok=True)
 

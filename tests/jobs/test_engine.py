@@ -298,6 +298,7 @@ def test_a_failed_job_stops_its_tasks(shared_cluster):
 
     work = Work(Path.cwd(), Path.cwd() / "spill")
     work.spill.mkdir()
+    work.receipts.mkdir()
     with cluster.connected(shared_cluster.address) as dask:
         job = Job(seed=0, resources=Resources.of(), work=work, cluster=dask)
         with pytest.raises(MlpackError, match="the row is bad"):

@@ -398,3 +398,22 @@ def test_a_large_upload_goes_in_small_parts(bucket, requests):
 def test_a_store_that_cannot_be_written_is_refused_before_any_request(bert, url):
     with pytest.raises(MlpackError, match="only reads from"):
         mlpack.pack(bert, url, format="habana")
+
+
+@pytest.mark.parametrize("held", ["remove", "upload"])
+def test_a_request_of_the_loser_that_comes_late_spoils_nothing(bucket, bert, held, monkeypatch):
+    packed = f"{bucket.url}/out"
+    mlpack.pack(bert, packed, algorithm="lpfhp")
+    real = getattr(stores, held)
+
+    def late(*arguments):
+        if str(arguments[held == "upload"]).endswith(("_manifest.json", "part-00007.parquet")):
+            monkeypatch.setattr(stores, held, real)
+            mlpack.pack(bert, packed, overwrite=True, spill_dir="second", **SETTINGS)
+        real(*arguments)
+
+    monkeypatch.setattr(stores, held, late)
+    with pytest.raises(MlpackError, match="another job"):
+        mlpack.pack(bert, packed, overwrite=True, shards=8, algorithm="lpfhp", memory="40MB")
+    assert shards(bucket.contents("out")) == local_shards(bert)
+    assert mlpack.audit(packed, source=bert).verdict == "pass"

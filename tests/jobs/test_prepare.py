@@ -536,6 +536,7 @@ def test_the_items_of_a_list_may_be_texts_chats_or_lines(prepare):
         (["a", {"body": "b"}], {}, "the dataset, row 1: the row has no 'text'"),
         (["a", object()], {}, "row 1: .*holds a object"),
         ({"train": ["a"]}, {}, "this is a dict.*one split"),
+        ([__file__], {}, "a list of files"),
         (["a"], {"split": "train"}, "`split` is for files"),
         (["a"], {"output": None}, "Give `output`"),
         (["a"], {"tokenizer": 7}, "int is no tokenizer"),

@@ -57,13 +57,13 @@ def change_a_byte(path):
 WORK_FILES = [
     "staged/part-00000.parquet",
     ".*spill*/shuffle*/1.spill",
-    "scan-0.json",
+    "receipts/scan-0.json",
     "scan-0-lengths.npy",
     "ids.npy",
     "places.npy",
-    "plan-0.json",
-    "scatter-0.json",
-    "write-0.json",
+    "receipts/plan-0.json",
+    "receipts/scatter-0.json",
+    "receipts/write-0.json",
     "job.json",
 ]
 

@@ -72,10 +72,10 @@ def test_what_is_no_data_is_passed_over_and_listed(read):
         "unheard.of": BINARY,
     }
     folder("part-0.jsonl", "part-1.jsonl", *strays.items())
-    Path("in/broken").symlink_to("nowhere")
+    Path("in/logo.png").symlink_to("nowhere")
     summary = read()
     assert names_read(summary) == ["part-0.jsonl", "part-1.jsonl"]
-    assert sorted(summary.passed_over) == sorted([*strays, "broken"])
+    assert sorted(summary.passed_over) == sorted([*strays, "logo.png"])
 
 
 @pytest.mark.parametrize(
@@ -96,10 +96,11 @@ def test_what_is_named_like_a_shard_and_cannot_be_read_is_refused(read, name):
         read()
 
 
-def test_a_broken_link_that_is_named_like_a_shard_is_refused(read):
+@pytest.mark.parametrize("name", ["b.parquet", "french"])
+def test_a_broken_link_that_may_have_led_to_data_is_refused(read, name):
     folder("a.parquet")
-    Path("in/b.parquet").symlink_to("nowhere")
-    with pytest.raises(MlpackError, match=r"b\.parquet.*broken link"):
+    Path("in", name).symlink_to("nowhere")
+    with pytest.raises(MlpackError, match=f"{name}.*broken link"):
         read()
 
 
@@ -130,7 +131,9 @@ def test_plain_text_that_is_in_doubt_is_refused_until_a_pattern_says(prepare):
     ]
 
 
-@pytest.mark.parametrize("copy", ["a.jsonl.gz", "a.parquet", "a.jsonl.bak", "a.jsonl~"])
+@pytest.mark.parametrize(
+    "copy", ["a.jsonl.gz", "a.parquet", "a.jsonl.bak", "a.jsonl~", "a.BAK.jsonl"]
+)
 def test_the_same_name_in_another_form_is_a_copy(read, copy):
     folder("a.jsonl", copy)
     with pytest.raises(MlpackError, match="named like a copy"):
@@ -163,7 +166,8 @@ def test_files_that_are_alike_by_chance_are_no_copies(read):
         ("trainset.jsonl", "devset.jsonl"),
         ("sftTrain.jsonl", "sftValid.jsonl"),
         ("train.jsonl", "anything.jsonl"),
-        ("rows.jsonl", "heldout.jsonl"),
+        ("rows.jsonl", "held_out.jsonl"),
+        ("rows.jsonl", "devel.jsonl"),
         ("train_test_split/train.jsonl", "train_test_split/test.jsonl"),
         ("eval/train_0.jsonl", "train/test_0.jsonl"),
         ("eval_suite/train/0.jsonl", "training_mix/test/0.jsonl"),
@@ -190,11 +194,15 @@ def test_a_split_inside_a_word_is_none(read):
         (["a_2_of_3", "a_3_of_3"], 1),
         (["part-00000", "part-00001", "part-00003"], 2),
         (["v2_1", "v2_3"], 2),
+        (["x_1of4", "x_2of4", "x_4of4"], 3),
+        (["part-00000-ab12", "part-00001-1234", "part-00003-77de"], 2),
+        (["000_0", "000_1", "000_2", "001_0", "001_2"], 1),
+        (["shard_0/rows", "shard_1/rows", "shard_3/rows"], 2),
     ],
 )
 def test_a_gap_stops_the_job_unless_it_is_meant(read, names, missing):
     folder(*(f"{name}.jsonl" for name in names))
-    for data in ("in", "in/*.jsonl"):
+    for data in ("in", "in/**/*.jsonl"):
         with pytest.raises(MlpackError, match=f"missing are {missing}.*`files_as_is=True`"):
             read(data)
     assert f"missing are {missing}" in read(files_as_is=True).notes[0]
@@ -203,8 +211,23 @@ def test_a_gap_stops_the_job_unless_it_is_meant(read, names, missing):
 
 def test_years_ids_and_mixed_compression_are_no_gaps(read):
     names = ["news_2019", "news_2021", "doc_1", "doc_2", "doc_70", "r0_p0", "r1_p1", "r2_p0"]
+    names += ["1k", "2k", "4k", "left/x-0-of-2", "right/x-1-of-2"]
     folder(*(f"{name}.jsonl" for name in names), "a-0-of-2.jsonl", "a-1-of-2.jsonl.gz")
     assert read().notes == []
+
+
+def test_the_partitions_of_a_table_and_other_splits_make_no_gaps(read):
+    folder("k=a/part-0.jsonl", "k=a/part-2.jsonl", "k=b/part-1.jsonl")
+    folder("test-0-of-2.jsonl", ("test-1-of-2.jsonl", b""))
+    assert read(split="train").sequences == 60
+
+
+def test_declared_splits_count_at_any_depth_and_so_does_a_bare_folder_name(read):
+    declared = json.dumps({"splits": ["sft", "probe"]}).encode()
+    folder("v1/sft/a.jsonl", "v1/probe/a.jsonl", ("v1/dataset_dict.json", declared), "test/b.jsonl")
+    assert names_read(read(split="sft")) == ["v1/sft/a.jsonl"]
+    with pytest.raises(MlpackError, match="no split 'train'"):
+        read("in/test", split="train")
 
 
 def test_an_audit_takes_a_gap_only_where_someone_said_that_it_is_meant(cli):

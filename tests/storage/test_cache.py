@@ -60,3 +60,11 @@ def test_an_open_data_set_outlives_the_limit_and_a_closed_one_does_not(packed, b
     del dataset
     use("a")
     assert not folder.exists()
+
+
+def test_what_a_killed_build_left_goes():
+    Path("cache", "0" * 32 + ".building").mkdir(parents=True)
+    Path("cache", "0" * 32 + ".building", "z").touch()
+    Path("cache", "0" * 32 + ".lock").touch()
+    use("a")
+    assert kept() == ["a"]

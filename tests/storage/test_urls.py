@@ -104,3 +104,10 @@ def test_a_head_is_read_once(monkeypatch):
     monkeypatch.setattr(reading, "open", counted, raising=False)
     mlpack.pack("rows.jsonl", "out")
     assert openings["rows.jsonl"] == len(["its head", "its checksum", "its rows"])
+
+
+def test_the_command_line_quotes_no_secret(cli, bert):
+    url = "https://me:hush@127.0.0.1:1/a"
+    for arguments in ([f" {url}"], [bert, url], [bert, "--scheduler", "tcp://me:hush@127.0.0.1:1"]):
+        result = cli("pack", *arguments, "--json")
+        assert (result.code, "hush" in result.out + result.err) == (2, False)

@@ -12,7 +12,7 @@ from typing import Any
 from mlpack._version import __version__
 from mlpack.errors import Outage, brief
 from mlpack.jobs.engine.workers import Pool
-from mlpack.storage import is_on_disk, without_secrets
+from mlpack.storage import is_on_disk
 
 _CONNECT_SECONDS = 10
 _NO_WORKER_SECONDS = 60  # long enough for a batch system to replace one
@@ -75,15 +75,16 @@ def connected(address: str | None) -> Iterator[Cluster | None]:
         import distributed
     except ImportError:
         raise Outage("`scheduler` needs Dask", "Install mlpack with the extra `dask`.") from None
-    shown = without_secrets(address)
+    if "@" in address or "?" in address:  # Dask takes neither, and would quote it
+        raise Outage("`scheduler` holds credentials or a query", "Give only its host and port.")
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
-        cause = f"the Dask scheduler cannot be reached ({brief(without_secrets(str(error)))})"
+        cause = f"the Dask scheduler cannot be reached ({brief(error)})"
         remedy = "Start it with `dask scheduler`, and give the address that it prints."
-        raise Outage(cause, remedy, shown) from None
+        raise Outage(cause, remedy, address) from None
     with client:
-        yield Cluster(client, shown)
+        yield Cluster(client, address)
 
 
 def find_fault(paths: Iterable[Path], version: str = __version__) -> str | None:

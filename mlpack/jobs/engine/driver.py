@@ -67,9 +67,10 @@ def _build(build: Build, output: Output, request: Request, record: JobRecord, wo
             job.require_intact_arrays()
             return manifest
     except MlpackError as error:
-        # The record of a replacement stays, or the earlier output would pass for its result.
-        has_receipts = any(work.folder.glob("*-*.json"))
-        if not (isinstance(error, Outage) and (has_receipts or output.earlier_manifest)):
+        # The claim of a replacement stays, or the earlier output would pass for its result.
+        is_worth_keeping = any(work.receipts.iterdir()) or output.earlier_manifest is not None
+        is_bad_input = not isinstance(error, Outage)
+        if is_bad_input or not is_worth_keeping:
             shutil.rmtree(work.spill, ignore_errors=True)
             output.release()
         raise

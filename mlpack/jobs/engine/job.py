@@ -133,7 +133,7 @@ class Job:
             remove_all()
 
     def _receipt_path(self, stage: Stage, task: int) -> Path | None:
-        return None if self.is_in_memory else self.work.folder / f"{stage.name}-{task}.json"
+        return None if self.is_in_memory else self.work.receipts / f"{stage.name}-{task}.json"
 
     def _key(self, stage: Stage, task: int) -> str:
         """A file that was written since may have been changed, read and changed back."""

@@ -48,8 +48,9 @@ class Output:
         self._manifest_name = manifest_name
         self._resources = resources
         self._claim = path / WORK_FOLDER / "job.json"
-        # While there is no manifest, this lists the files that are ours to remove.
-        self._replacing = path / WORK_FOLDER / "uploading.json"
+        # While there is no manifest, this lists the files that are ours to remove. The name is
+        # that of release 0.2.0, whose unfinished uploads are known by it.
+        self._own_files = path / WORK_FOLDER / "uploading.json"
         self._owner = secrets.token_hex(8)
         self._was_claimed = False
 
@@ -97,27 +98,36 @@ class Output:
             for folder, key in ((self.path, "shards"), (home, "sidecars"))
             for entry in document[key]
         }
+        # First see that all is at hand, so that the earlier output never goes in vain.
         self._require_claim()
         with storage.snapshot():
             names = self._own_names() | {target.name for target in targets}
             has_begun = self._finished_manifest() in (None, manifest.encode())
             in_place = {path for path, file in targets.items() if has_begun and file.matches(path)}
-            stale = [path for path in self._all_entries() if path.name in names or _is_torn(path)]
+            stale = {
+                path: storage.facts_of(path)
+                for path in self._all_entries()
+                if (path.name in names or _is_torn(path)) and path not in in_place
+            }
         pending = {path: file for path, file in targets.items() if path not in in_place}
         for file in pending.values():
             if not file.matches(staged / file.name):
                 raise DamagedWork.at(staged / file.name)
 
         listed = {"shards": [{"name": name} for name in sorted(names)], "sidecars": []}
-        storage.write_whole(self._replacing, json.dumps(listed))
+        storage.write_whole(self._own_files, json.dumps(listed))
+        try:
+            # The old manifest goes first and the new one comes last, so no mix looks finished.
+            self._remove({path: stale[path] for path in stale if path.name == self._manifest_name})
+            self._remove({path: stale[path] for path in stale if path.name != self._manifest_name})
+            self._deliver(pending, staged)
+            self._require_claim()
+            storage.write_whole(home / self._manifest_name, manifest, is_new=True)
+        except Outage:
+            self._require_claim()  # a lost claim is the true cause
+            raise
         self._require_claim()
-        self._remove([path for path in stale if path.name == self._manifest_name])
-        self._remove([path for path in stale if path not in in_place])
-        self._deliver(pending, staged)
-        self._require_claim()
-        storage.write_whole(home / self._manifest_name, manifest, is_new=True)
-        self._require_claim()
-        storage.remove(self._replacing)
+        storage.remove(self._own_files)
 
     def release(self) -> None:
         """End the job. The claim goes first, so a crash leaves no half of the work to resume."""
@@ -126,16 +136,17 @@ class Output:
         self.clear_work()
 
     def clear_work(self) -> None:
-        kept = {storage.LOCK, self._claim.name, self._replacing.name}
+        kept = {storage.LOCK, self._claim.name, self._own_files.name}
         for entry in self.work.iterdir():
             if entry.is_dir() and not entry.is_symlink():
                 shutil.rmtree(entry, ignore_errors=True)
             elif entry.name not in kept:
                 entry.unlink()
 
-    def _remove(self, paths: list[Path]) -> None:
-        for path in paths:
-            storage.remove(path)
+    def _remove(self, paths: dict[Path, storage.Facts]) -> None:
+        for path, facts in paths.items():
+            self._require_claim()
+            storage.remove(path, seen_as=facts)
         for folder in {path.parent for path in paths}:
             storage.sync(folder)
         if folder_beside(self.path) in {path.parent for path in paths} - {self.path}:
@@ -145,6 +156,9 @@ class Output:
         def deliver(target: Path, _: object) -> None:
             self._require_claim()
             storage.deliver(staged / target.name, target)
+            if not self._has_claim():
+                self._withdraw(target)
+                raise _another_job(self.path)
 
         calls = {number: partial(deliver, target) for number, target in enumerate(files)}
         if storage.is_on_disk(self.path):
@@ -164,12 +178,20 @@ class Output:
         for folder in {target.parent for target in files}:
             storage.sync(folder)
 
+    def _withdraw(self, target: Path) -> None:
+        """An upload may end after the job that took over has finished."""
+        with storage.snapshot():
+            manifest = self._manifest_path()
+            if manifest is not None and target.name not in _listed_names(manifest):
+                storage.remove(target)
+
     def _has_claim(self) -> bool:
         with storage.snapshot():
             return (load_receipt(self._claim) or {}).get(_OWNER) == self._owner
 
     def _require_claim(self) -> None:
         if not self._has_claim():
+            storage.matches_of(self._claim)  # if the store only hides it, this says so
             raise _another_job(self.path)
 
     def _all_entries(self) -> list[Path]:
@@ -195,7 +217,7 @@ class Output:
         """Refuses a folder with any others. They are only matched, so they cannot choose a path."""
         entries = storage.entries(self.path)
         ours = {self._manifest_name}
-        for listing in (self._manifest_path(), self._replacing):
+        for listing in (self._manifest_path(), self._own_files):
             if listing is not None and storage.is_file(listing):
                 ours |= _listed_names(listing)
         others = [
@@ -215,14 +237,16 @@ def _is_torn(path: Path) -> bool:
 
 
 def _listed_names(manifest: Path) -> set[str]:
-    """Only the names are read, so that an output with a damaged manifest can be replaced."""
+    """Only the names are read, so that another release's output can be replaced too."""
     content = storage.read_small(manifest, _MAX_MANIFEST_BYTES)
     try:
         document = json.loads(content)
         return {entry["name"] for entry in (*document["shards"], *document["sidecars"])}
     except (ValueError, LookupError, TypeError, RecursionError):
-        remedy = "Choose a new folder with `output`."
-        raise MlpackError("mlpack did not write this file", remedy, manifest) from None
+        remedy = "Nothing shows which files are mlpack's, so remove the folder or choose another."
+        raise MlpackError(
+            "this file is damaged, or mlpack did not write it", remedy, manifest
+        ) from None
 
 
 def _holds_other_files(folder: Path, names: list[str]) -> MlpackError:

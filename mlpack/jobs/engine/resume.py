@@ -126,8 +126,8 @@ def begin(output: Output, request: Request) -> tuple[JobRecord, Work]:
     if resumed is None:
         output.clear_work()
         shutil.rmtree(work.spill, ignore_errors=True)
-    work.staged.mkdir(exist_ok=True)
-    work.spill.mkdir(parents=True, exist_ok=True)
+    for folder in (work.receipts, work.staged, work.spill):
+        folder.mkdir(parents=True, exist_ok=True)
     return record, work
 
 

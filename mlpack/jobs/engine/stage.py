@@ -61,6 +61,10 @@ class Work:
         """The files that will be published."""
         return self.folder / "staged"
 
+    @property
+    def receipts(self) -> Path:
+        return self.folder / "receipts"
+
     def array(self, name: str) -> Array:
         if self.held is not None:
             return self.held[name]

@@ -124,7 +124,7 @@ def _converted(loaded: Any, name: str) -> Tokenizer:
     tokenizer = Tokenizer(
         definition=definition,
         special_tokens={role: token for role, token in special.items() if isinstance(token, str)},
-        splits_special_tokens=bool(loaded.backend_tokenizer.encode_special_tokens),
+        splits_special_tokens=bool(loaded.split_special_tokens),
         chat_templates={"default": templates} if isinstance(templates, str) else dict(templates),
     )
     # From a model's config.json alone, transformers makes a tokenizer that knows no word.

@@ -11,7 +11,7 @@ from mlpack.formats import raw_rows
 from mlpack.formats.containers import generated, megatron
 from mlpack.sources import prepared
 from mlpack.sources.folders import partitions, shard_names, tables
-from mlpack.sources.folders.file_names import suffix_of
+from mlpack.sources.folders.file_names import family_of, suffix_of
 from mlpack.sources.folders.kinds import Kind, Tokens
 from mlpack.sources.folders.listings import unlisted_files
 from mlpack.sources.folders.sorting_out import Sorted, named_file, sort_out
@@ -78,11 +78,13 @@ def find_source(
     files = one_split(found.files, root, name, split)
     _require_one_kind(files, name)
     paths = [file.path for file in files]
-    notes = [f"{empty} is an empty shard." for empty in _names(found.empty, root)]
+    families = {path.with_name(family_of(path.name)) for path in paths}
+    empty = [path for path in found.empty if path.with_name(family_of(path.name)) in families]
+    notes = [f"{shard} is an empty shard." for shard in _names(found.empty, root)]
     if not is_one_file:
         shard_names.require_one_data_set(paths, name, is_folder=is_whole)
         shard_names.require_one_column(files, root, name)
-        notes += shard_names.notes_on_gaps([*paths, *found.empty], root, name, are_meant=as_is)
+        notes += shard_names.notes_on_gaps([*paths, *empty], root, name, are_meant=as_is)
     if whole_documents:
         files = [_by_document(file) for file in files]
 

@@ -14,9 +14,10 @@ CSV_SUFFIXES = frozenset({".csv", ".tsv"})
 TEXT_SUFFIXES = frozenset({".txt", ".text"})
 DATA_SUFFIXES = TABLE_SUFFIXES | TOKEN_SUFFIXES | CSV_SUFFIXES | TEXT_SUFFIXES
 
-_COMPRESSION = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$")
+_COMPRESSIONS = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".snappy")
+_BACKUPS = (".bak", ".backup", ".old", ".orig", ".save", ".tmp", ".part")
+_OF_A_FORM = DATA_SUFFIXES.union(_COMPRESSIONS, _BACKUPS)
 _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,11}(?=\.|$)")  # not .001, nor .tfrecord-00001
-_BACKUP = re.compile(r"(\.(bak|backup|old|orig|tmp)|~)$")
 
 
 def suffixes_of(path: Path) -> list[str]:
@@ -32,9 +33,10 @@ def suffix_of(path: Path) -> str:
 
 def stem_of(path: Path) -> str:
     """The same for one file in any format, compressed or not, and for a backup of it."""
-    name = _COMPRESSION.sub("", _BACKUP.sub("", path.name))
-    stem, dot, suffix = name.rpartition(".")
-    return stem if dot and f".{suffix.lower()}" in DATA_SUFFIXES else name
+    stem = path.name.removesuffix("~")
+    while (parts := stem.rpartition("."))[0] and f".{parts[2].lower()}" in _OF_A_FORM:
+        stem = parts[0]
+    return stem
 
 
 def family_of(name: str) -> str:
@@ -43,4 +45,4 @@ def family_of(name: str) -> str:
 
 
 def _plain(path: Path) -> str:
-    return _COMPRESSION.sub("", path.name.lower())
+    return (path.stem if path.suffix.lower() in _COMPRESSIONS else path.name).lower()

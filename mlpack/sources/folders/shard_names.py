@@ -10,13 +10,16 @@ from pathlib import Path
 
 from mlpack.errors import MlpackError, brief
 from mlpack.formats.containers import megatron, npy
-from mlpack.sources.folders.file_names import family_of, stem_of
+from mlpack.sources.folders.file_names import stem_of
 from mlpack.sources.source import AS_IS, SourceFile
 
 # As in part-00003-of-00500.tfrecord. The Hub adds a hash of the content.
 _NUMBERED = re.compile(
-    r"(?P<start>.*?)(?P<number>[0-9]{1,9})[-_]of[-_](?P<total>[0-9]{1,9})(?:-[0-9a-f]{8,})?(?P<end>.*)"
+    r"(?P<start>.*?)(?P<number>[0-9]{1,9})[-_. ]?of[-_. ]?(?P<total>[0-9]{1,9})"
+    r"(?:-[0-9a-f]{8,})?(?P<end>.*)",
+    re.IGNORECASE,
 )
+_COUNTER = re.compile(r"(?<![0-9])[0-9]{1,9}(?![0-9A-Za-z])")  # not a size, as in 4k
 # Megatron writes <prefix>_<JSON key>_<level>.idx. A key with a digit is rather a shard's number.
 _MEGATRON = re.compile(r".+?_(?P<key>[A-Za-z]+(?:_ids)?_(?:document|sentence))\.idx")
 # Words in the names of files that hold one column each. A target is another column than any file
@@ -72,7 +75,7 @@ def _with_word(words: re.Pattern[str], names: list[str]) -> set[str]:
 def notes_on_gaps(paths: list[Path], root: Path, name: str, *, are_meant: bool) -> list[str]:
     """A gap is refused, unless the user says that it is meant."""
     notes = []
-    for shards, numbers in (*_counted_series(paths), *_open_series(paths)):
+    for shards, numbers in (*_counted_series(paths), *_open_series(paths, root)):
         missing = (str(number) for number in numbers if number not in shards)
         if listed := ", ".join(islice(missing, _MAX_NUMBERS_SHOWN)):
             example = next(iter(shards.values())).relative_to(root)
@@ -88,28 +91,32 @@ def notes_on_gaps(paths: list[Path], root: Path, name: str, *, are_meant: bool) 
 
 def _counted_series(paths: list[Path]) -> Iterator[tuple[dict[int, Path], range]]:
     """The shards whose names state their total, with the numbers that they should have."""
-    for by_total in _series(paths).values():
+    by_name = defaultdict(list)
+    for (_, start, end), by_total in _series(paths).items():
         for total, shards in by_total.items():
+            by_name[start, end, total].append(shards)
+    for (_, _, total), by_folder in by_name.items():
+        joined = {number: path for shards in by_folder for number, path in shards.items()}
+        is_spread = len(joined) == sum(map(len, by_folder))  # one set, over several folders
+        for shards in [joined] if is_spread else by_folder:
             first = 1 if total in shards and 0 not in shards else 0
             yield shards, range(first, first + total)
 
 
-def _open_series(paths: list[Path]) -> Iterator[tuple[dict[int, Path], range]]:
-    """Without a total, names are a series if one number counts from 0 or 1, and most are there.
+def _open_series(paths: list[Path], root: Path) -> Iterator[tuple[dict[int, Path], range]]:
+    """Without a total, the numbers after one start are a series if most from 0 or 1 on are there.
 
-    Years and ids do not.
+    Years and ids are not. A writer's tasks are numbered over all of Hive's partitions.
     """
-    families = defaultdict(list)
+    by_start: dict[str, dict[int, Path]] = defaultdict(dict)
     for path in paths:
         if not states_a_total(path):
-            families[path.parent, family_of(stem_of(path))].append(path)
-    for own in families.values():
-        by_place = zip(*(re.findall("[0-9]+", stem_of(path)) for path in own), strict=False)
-        varying = [numbers for numbers in by_place if len(set(numbers)) > 1]
-        if len(varying) == 1:
-            shards = dict(zip(map(int, varying[0]), own, strict=True))
-            if min(shards) <= 1 and max(shards) - min(shards) + 1 < 2 * len(shards):
-                yield shards, range(min(shards), max(shards) + 1)
+            name = "/".join(part for part in path.relative_to(root).parts if "=" not in part)
+            for number in _COUNTER.finditer(name):
+                by_start[name[: number.start()]][int(number[0])] = path
+    for shards in by_start.values():
+        if min(shards) <= 1 and max(shards) - min(shards) + 1 < 2 * len(shards):
+            yield shards, range(min(shards), max(shards) + 1)
 
 
 def _series(paths: list[Path]) -> dict[_Series, dict[int, dict[int, Path]]]:

@@ -35,7 +35,8 @@ from mlpack.storage import HEAD_BYTES, for_each_file, is_file, size_of
 _LOOK_ALIKES = re.compile(
     r"""
     .*\.(md|rst|html|ipynb|pdf|py|sh|ya?ml|toml)
-    | (readme[-_.a-z]*\.txt|readme|(md5|sha\d*)sums?(\.txt)?|(requirements|vocab|merges)\.txt)
+    | readme([-_.a-z]*\.txt)? | (requirements|vocab|merges)\.txt
+    | .*(md5|sha\d+)(sums?)?\.txt | (md5|sha\d*)sums?
     | (licen[cs]e|notice|copying|citation|changelog)(\.txt)? | (?-i:LICEN[CS]E[-_][-.\w]*)
     # Hugging Face's descriptions and the results of `map`
     | (dataset_infos?|dataset_dict)\.json | cache-\w+\.arrow
@@ -73,7 +74,7 @@ def sort_out(candidates: list[Path], root: Path, kind: Kind, named_suffix: str) 
     # Raw tokens can resemble any format by chance.
     companions = {other for file in recognised for other in file.container.companions(file.path)}
     recognised = [file for file in recognised if file.path not in companions]
-    recognised = [file for file in recognised if not _is_set_aside(file, root)]
+    recognised = [file for file in recognised if not _is_set_aside(file, root, is_named(file.path))]
     files = _without_loose_text(recognised, is_named)
 
     shards = _Shards(files, companions, kind)
@@ -124,8 +125,8 @@ def _recognised(path: Path, kind: Kind, *, is_named: bool) -> SourceFile | None:
     return SourceFile(path, container, head_checksum=zlib.crc32(read_head(path)[0]))
 
 
-def _is_set_aside(file: SourceFile, root: Path) -> bool:
-    if not _has_underscore(file.path, root):
+def _is_set_aside(file: SourceFile, root: Path, is_named: bool) -> bool:
+    if not _has_underscore(file.path, root) or (is_named and file.container is raw_rows.PLAIN):
         return False
     is_loose_text = file.container is raw_rows.PLAIN and suffix_of(file.path) not in TEXT_SUFFIXES
     if file.container.has_tokens and not is_loose_text:
@@ -151,7 +152,7 @@ def _without_loose_text(files: list[SourceFile], is_named: partial[bool]) -> lis
         taken |= {path for path in possible if suffix_of(path) in suffixes}
 
     left = [path for path in texts if path not in taken]
-    if left and not tables and taken:
+    if left and taken:
         largest = max(left, key=size_of)
         if size_of(largest) > max(HEAD_BYTES, sum(map(size_of, taken))):
             cause = "this text is not named like the data, but is larger than all of it"
@@ -187,8 +188,10 @@ class _Shards:
         return not head.strip() and len(head) < HEAD_BYTES
 
     def is_named_like(self, path: Path, root: Path) -> bool:
-        head = read_head(path)[0] if is_file(path) else b"\0"
         suffix = suffix_of(path)
+        if not is_file(path) and not suffix:  # a broken link may have led to a folder of shards
+            return True
+        head = read_head(path)[0] if is_file(path) else b"\0"
         if self._shows_rows(head, suffix):
             return True
         if _has_underscore(path, root) or (is_file(path) and starts_like_index(path)):
