@@ -52,6 +52,7 @@ class Document(StrEnum):
     PARAGRAPH = "paragraph"
     LINE = "line"
     FILE = "file"
+    END_TOKEN = "end-token"
 
 
 class Division(StrEnum):

@@ -40,7 +40,7 @@ class PackSummary(_Summary):
     max_length: int
     max_per_pack: int
     seed: int
-    dropped: int  # too long or empty
+    dropped: int  # too long, empty, or with no target
     dropped_empty: int
     truncated: int
     supervised_tokens_lost: int
@@ -65,6 +65,7 @@ class PackSummary(_Summary):
     pieces: int = 0  # that those became; `sequences` counts each
     tokens_lost: int | None = None  # by truncating and dropping; None if that was not recorded
     share_lost: float | None = None  # of the source's tokens
+    dropped_untrained: int = 0
 
 
 @dataclass(frozen=True)
@@ -291,3 +292,4 @@ class PrepareSummary(_Summary):
     notes: list[str]
     output: str
     already_done: bool = False
+    other_columns: list[str] = field(default_factory=list)  # which were left out

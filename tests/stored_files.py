@@ -26,6 +26,10 @@ def notes_on(path):
     return " ".join(reading.recognise(str(path)).notes(locate(path)))
 
 
+def doubts_on(path):
+    return " ".join(reading.recognise(str(path)).doubts([locate(path)]))
+
+
 def json_lines(rows):
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
 

@@ -71,9 +71,17 @@ NotPacked = Annotated[
     bool,
     option("--not-packed", help="Take each row as one sequence, although it looks like a pack."),
 ]
+PadToken = Annotated[
+    int | None,
+    option(metavar="ID", help="In rows without a mask, take this token off both ends."),
+]
+PaddingAsIs = Annotated[
+    bool,
+    option("--padding-as-is", help="Take just what the mask marks for padding, despite doubts."),
+]
 FilesAsIs = Annotated[
     bool,
-    option("--files-as-is", help="Take the files although shards are missing, or one is a copy."),
+    option("--files-as-is", help="Take the files despite a gap, a copy or another doubt."),
 ]
 Memory = Annotated[
     str,
@@ -113,6 +121,10 @@ TooLong = Annotated[
 DropEmpty = Annotated[
     bool,
     option("--drop-empty", help="Drop empty sequences instead of refusing them."),
+]
+DropUntrained = Annotated[
+    bool,
+    option("--drop-untrained", help="Drop sequences that have no target, once truncated."),
 ]
 Seed = Annotated[
     int | None,

@@ -20,6 +20,7 @@ def plan(
     max_per_pack: options.MaxPerPack = None,
     too_long: options.TooLong = TooLong.ERROR,
     drop_empty: options.DropEmpty = False,
+    drop_untrained: options.DropUntrained = False,
     seed: options.Seed = None,
     effort: options.Effort = 1,
     split: options.Split = None,
@@ -28,6 +29,8 @@ def plan(
     per_token: options.PerToken = None,
     per_sequence: options.PerSequence = None,
     not_packed: options.NotPacked = False,
+    pad_token: options.PadToken = None,
+    padding_as_is: options.PaddingAsIs = False,
     files_as_is: options.FilesAsIs = False,
     as_json: options.Json = False,
 ) -> None:
@@ -40,6 +43,7 @@ def plan(
             max_per_pack=max_per_pack,
             too_long=str(too_long),
             drop_empty=drop_empty,
+            drop_untrained=drop_untrained,
             seed=seed,
             effort=effort,
             split=split,
@@ -48,6 +52,8 @@ def plan(
             per_token=per_token or (),
             per_sequence=per_sequence or (),
             not_packed=not_packed,
+            pad_token=pad_token,
+            padding_as_is=padding_as_is,
             files_as_is=files_as_is,
             progress=progress,
         )

@@ -35,7 +35,7 @@ def prepare(
     split: options.Split = None,
     document: Annotated[
         Document | None,
-        option(help="text: what a document is in plain text. Default: paragraph."),
+        option(help="text, bert: what a document is in plain text. Default: paragraph."),
     ] = None,
     train_on: Annotated[
         TrainOn | None,
@@ -45,13 +45,17 @@ def prepare(
         str | None,
         option(metavar="FILE", help="chat: a Jinja file. Default: the tokenizer's own."),
     ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        option(metavar="NAME", help="chat: go without this column, key or part. May be repeated."),
+    ] = None,
     allow_dropped: Annotated[
         bool,
-        option("--allow-dropped", help="chat: let the template leave out turns and tool calls."),
+        option("--allow-dropped", help="chat: let the template leave out any part."),
     ] = False,
     parse_arguments: Annotated[
         bool,
-        option("--parse-arguments", help="chat: turn tool arguments from JSON text into objects."),
+        option("--parse-arguments", help="chat: never give the template tool arguments as text."),
     ] = False,
     max_length: Annotated[
         int | None,
@@ -86,6 +90,7 @@ def prepare(
             document=chosen(document),
             train_on=chosen(train_on),
             chat_template=chat_template,
+            ignore=ignore or (),
             allow_dropped=allow_dropped,
             parse_arguments=parse_arguments,
             max_length=max_length,

@@ -1,32 +1,35 @@
-"""Delimited text as people and spreadsheets save it."""
+"""Delimited text as people and spreadsheets save it: the one reader for lengths, traces and text.
+
+Cells are split here, since Python's reader needs a limit of the whole process raised for long
+ones, and Arrow's takes a quote that never closes for a cell and cannot name a line.
+"""
 
 from __future__ import annotations
 
-import csv
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 
-import numpy as np
-import pyarrow as pa
-
-from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
-from mlpack.formats import numbers
-from mlpack.formats.text import line_blocks
-from mlpack.sequences import ragged
-from mlpack.sequences.ragged import Batch
+from mlpack.formats.compression import read_head
+from mlpack.formats.text import MAX_LINE_BYTES, decode_head, decoded, utf8_pieces
 from mlpack.storage import PathLike, locate
 
-_DELIMITERS = ",;\t| "
+SPACES = " \t\u00a0\u202f"
+
+_DELIMITERS = ",\t;| "
 _MAX_TITLE_LINES = 50
 _MAX_HEADER_CHARACTERS = 1 << 15  # a longer line is data of some other kind
-_SPACES = " \t\u00a0\u202f"
-_DOS_END_OF_FILE = "\x1a"
-_CELL_WIDTH_SHOWN = 40
+_LINE_END = re.compile(r"\r\n|\r|\n")
 _PROSE_NAME = re.compile(r".*\.(md|rst)|readme(\.txt)?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[0-9][-+0-9.,e\s]*", re.IGNORECASE)
-_REMEDY = "Correct or remove that row; write numbers as plain digits."
+_QUOTING = (
+    "Put quotes around cells with delimiters, quotes or line breaks, and double their quotes."
+)
+
+Record = tuple[int, list[str]]  # the number of its first line, and its cells
 
 
 @dataclass(frozen=True)
@@ -34,11 +37,12 @@ class Header:
     line: int  # from 1
     delimiter: str
     names: list[str]
+    is_spaced: bool  # then the spaces around cells only line them up
 
 
 def tidy_name(name: str) -> str:
     """A column's name in the form that readers compare: ` "Sample Id"` is `sample_id`."""
-    bare = name.strip(_SPACES + "\"'#\ufeff")
+    bare = name.strip(SPACES + "\"'#\ufeff")
     return re.sub(r"[\s-]+", "_", bare.lower())
 
 
@@ -47,172 +51,188 @@ def is_named_like_prose(path: PathLike) -> bool:
 
 
 def find_header(
-    text: str, required: Collection[str], rename: Callable[[str], str] = tidy_name
+    text: str,
+    required: Collection[str],
+    rename: Callable[[str], str] = tidy_name,
+    delimiters: str = _DELIMITERS,
 ) -> Header | None:
     """The first line that names all the `required` columns. Titles may stand above it."""
-    lines = re.split(r"\r\n|\r|\n", text, maxsplit=2 * _MAX_TITLE_LINES)[: 2 * _MAX_TITLE_LINES]
+    lines = _LINE_END.split(text, maxsplit=2 * _MAX_TITLE_LINES)[: 2 * _MAX_TITLE_LINES]
     found = []
-    for number, line in enumerate(lines[:_MAX_TITLE_LINES], start=1):
-        for delimiter in _DELIMITERS:
-            header = Header(number, delimiter, [rename(cell) for cell in _cells(line, delimiter)])
-            if set(required) <= set(header.names) and _heads_a_table(header, required, lines):
+    for delimiter in delimiters:
+        rows = [_cells_of(line, delimiter) for line in lines]
+        for place, cells in enumerate(rows[:_MAX_TITLE_LINES]):
+            names = list(map(rename, cells))
+            while names and not names[-1]:  # a spreadsheet's empty columns
+                names.pop()
+            is_spaced = any(cell != cell.strip(SPACES) for cell in cells)
+            header = Header(place + 1, delimiter, names, is_spaced or delimiter == " ")
+            if set(required) <= set(names) and _heads_a_table(header, required, rows):
                 found.append(header)
+                break
     # A title can use the same words with spaces between them.
-    return min(found, key=lambda header: header.delimiter == " ", default=None)
+    return min(
+        found, key=lambda each: (each.delimiter == " ", each.line, -len(each.names)), default=None
+    )
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    if len(line) >= _MAX_HEADER_CHARACTERS or "\0" in line:
-        return []
-    (cells,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-    return cells
+def text_rows(path: str, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each with the number of its first line. The header must name one of `columns`."""
+    head = decode_head(read_head(path)[0])
+    if not head.strip():
+        return
+    wanted = {tidy_name(name): name for name in columns}
+    # A header of one column shows no delimiter, so the file's name must.
+    delimiters = "\t,;|" if ".tsv" in path.lower() else ",\t;|"
+
+    def rename(name: str) -> str:
+        return wanted.get(tidy_name(name), tidy_name(name))
+
+    headers = filter(None, (find_header(head, [name], rename, delimiters) for name in columns))
+    header = min(headers, key=lambda each: each.line, default=None)
+    if header is None:
+        start = brief(_LINE_END.split(head, maxsplit=1)[0])
+        cause = f"it has no column {' or '.join(map(repr, columns))}: it starts {start!r}"
+        raise MlpackError(cause, "Name the column with `column`, or add a header.", path, "line 1")
+    require_distinct(filter(None, header.names), header, path)
+    for first_line, block in blocks_below(header, path):
+        for line, cells in data_rows(block, first_line, header, path, needed=len(header.names)):
+            yield line, dict(zip(header.names, cells, strict=False))
 
 
-def _heads_a_table(header: Header, required: Collection[str], lines: list[str]) -> bool:
-    """A sentence can use the columns' names too, but has no numbers below them."""
-    if header.line == 1 and header.delimiter != " ":
-        return True
-    if len(header.names) == len(required) > 1:
-        return True
-    places = [header.names.index(name) for name in required]
-    for line in lines[header.line :]:
-        cells = _cells(line, header.delimiter)
-        if max(places) >= len(cells) or any(cells[len(header.names) :]):
-            continue
-        # Between spaces, any sentence with a number in it would pass for a row.
-        is_whole = header.delimiter != " " or len(cells) >= len(header.names)
-        if is_whole and any(_NUMBER.fullmatch(cells[place].strip()) for place in places):
-            return True
-    return False
+def require_distinct(names: Iterable[str], header: Header, path: str) -> None:
+    for name in names:
+        if header.names.count(name) > 1:
+            cause = f"two columns are both {name!r}"
+            raise MlpackError(cause, "Remove or rename one.", path, f"line {header.line}")
 
 
-def read_rows(
-    path: str,
-    header: Header,
-    whole: Collection[str],
-    text: Collection[str] = (),
-    end: int | None = None,
-) -> Iterator[Batch]:
-    """Batches of the `whole` number columns and the `text` columns that the header has.
+def blocks_below(header: Header, path: str, end: int | None = None) -> Iterator[tuple[int, bytes]]:
+    """Blocks of whole rows, each with the number of its first line. No quoted cell is cut.
 
     With `end`, the file is read only up to that byte.
     """
-    wanted = [name for name in header.names if name in whole or name in text]
-    if len(set(wanted)) < len(wanted):
-        cause = f"two columns are both {max(wanted, key=wanted.count)!r}"
-        raise MlpackError(cause, "Remove or rename one.", path, f"line {header.line}")
-    parser = _BlockParser(path=path, header=header, wanted=wanted, whole=whole)
-    for first_line, block in _blocks_below(header, path, end):
-        if not block.strip():
+    line = 1
+    pending = b""
+    is_below = False
+    for piece in chain(utf8_pieces(path, end), [None]):
+        pending += b"\n" if piece is None else piece
+        if not is_below:
+            above = re.match(rb"(?:[^\r\n]*(?:\r\n|\r(?=[^\n])|\n)){%d}" % header.line, pending)
+            if above is None:
+                continue
+            is_below, line, pending = True, header.line + 1, pending[above.end() :]
+        stop = len(pending) if piece is None else _end_of_rows(pending, header)
+        block, pending = pending[:stop], pending[stop:]
+        if len(pending) > MAX_LINE_BYTES:
+            cause = (
+                f"the row is over the limit of {MAX_LINE_BYTES:,} bytes, or a quote never closes"
+            )
+            raise MlpackError(cause, _QUOTING, path, f"line {line}")
+        if block.strip():
+            yield line, block
+        line += block.count(b"\n") + block.count(b"\r") - block.count(b"\r\n")
+
+
+def data_rows(
+    block: bytes, first_line: int, header: Header, path: str, needed: int
+) -> Iterator[Record]:
+    """Without blank rows, comments and repeats of the header. Each has `needed` cells or more."""
+    width = len(header.names)
+    for line, cells in _records(decoded(block, path, first_line), first_line, header, path):
+        if not any(cell.strip(SPACES + "\x1a") for cell in cells) or _repeats(header, cells):
             continue
-        try:
-            yield from parser.parse_clean(block)
-        except pa.ArrowException:
-            yield parser.parse_untidy(block, first_line)
+        if len(cells) < needed or any(map(str.strip, cells[width:])):
+            if cells[0].startswith("#") and len(cells) == 1:
+                continue
+            cause = f"the header has {width} cells, but this row has {len(cells)}"
+            raise MlpackError(cause, _QUOTING, path, f"line {line}")
+        if header.delimiter == "\t" and any(_holds_rows(cell, width) for cell in cells):
+            cause = "this is ambiguous: a quote here may open one cell of many lines, or be text"
+            raise MlpackError(cause, f"{_QUOTING} Or save the table as JSON.", path, f"line {line}")
+        yield line, cells
 
 
-def _blocks_below(header: Header, path: str, end: int | None) -> Iterator[tuple[int, bytes]]:
-    for first_line, block in line_blocks(path, end):
-        lines_to_skip = header.line + 1 - first_line
-        if lines_to_skip <= 0:
-            yield first_line, block
-        else:
-            rest = block.split(b"\n", lines_to_skip)[lines_to_skip:]
-            yield header.line + 1, b"".join(rest)
+@cache
+def _cell_pattern(delimiter: str, is_spaced: bool) -> str:
+    """A quoted cell's text or else a bare one, and then what ends it."""
+    mark = re.escape(delimiter)
+    spaces = " *+" if is_spaced else ""
+    after = "" if delimiter == " " else spaces
+    return rf'{spaces}(?:"((?:[^"]++|"")*+)"{after}|(?!")([^{mark}\r\n]*+))({mark}|\r\n|\r|\n)'
 
 
-@dataclass(frozen=True)
-class _BlockParser:
-    path: str
-    header: Header
-    wanted: list[str]
-    whole: Collection[str]
+def _records(text: str, line: int, header: Header, path: str) -> Iterator[Record]:
+    cell = re.compile(_cell_pattern(header.delimiter, header.is_spaced))
+    at = 0
+    while at < len(text):
+        start = at
+        cells = []
+        ending = header.delimiter
+        while ending == header.delimiter:
+            if (match := cell.match(text, at)) is None:
+                cause = "not valid CSV: a quote does not close, or text follows where it does"
+                raise MlpackError(cause, _QUOTING, path, f"line {line}")
+            quoted, bare, ending = match.groups()
+            if quoted is not None:
+                cells.append(quoted.replace('""', '"'))
+            else:
+                cells.append(bare.strip(SPACES) if header.is_spaced else bare)
+            at = match.end()
+        yield line, cells
+        line += len(_LINE_END.findall(text, start, at))
 
-    def parse_clean(self, block: bytes) -> list[Batch]:
-        """The fast way, for a block as a program would write it."""
-        import pyarrow.compute as pc
-        from pyarrow import csv as arrow_csv
 
-        # The other columns' names may be empty or repeated.
-        names = [
-            name if name in self.wanted else f"_{place}"
-            for place, name in enumerate(self.header.names)
-        ]
-        types = {name: pa.int64() if name in self.whole else pa.string() for name in self.wanted}
-        table = arrow_csv.read_csv(
-            pa.BufferReader(block),
-            arrow_csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
-            arrow_csv.ParseOptions(delimiter=self.header.delimiter),
-            arrow_csv.ConvertOptions(
-                column_types=types, include_columns=self.wanted, null_values=[]
-            ),
-        )
-        columns = [
-            column if name in self.whole else pc.utf8_trim(column, _SPACES)
-            for name, column in ragged.columns_of(table).items()
-        ]
-        return pa.Table.from_arrays(columns, names=self.wanted).to_batches()
+def _end_of_rows(pending: bytes, header: Header) -> int:
+    """A CR at the very end may be half of a CRLF, so it ends no row yet."""
+    end = 1 + max(pending.rfind(b"\n"), pending.rfind(b"\r", 0, -1))
+    if b'"' not in pending:
+        return end
+    # A row is whole quoted cells and any other text. The match stops at a cell that is still open.
+    opening = rf'(?<![^{re.escape(header.delimiter)}\r\n]){" *" if header.is_spaced else ""}"'
+    rows = rf'(?:(?:{opening}(?:[^"]++|"")*+"|(?!{opening})[^\r\n][^" \r\n]*+)*+(?:\r\n|\r|\n))*+'
+    return re.compile(rows.encode()).match(pending, 0, end).end()  # type: ignore[union-attr]
 
-    def parse_untidy(self, block: bytes, first_line: int) -> Batch:
-        """The slow way, for blank rows, comments, formatted numbers or a mistake to point at."""
-        rows = self._data_rows(block, first_line)
-        columns = {}
-        for name in self.wanted:
-            place = self.header.names.index(name)
-            text = pa.array([cells[place] for cells in rows.values()], pa.string())
-            columns[name] = self._numbers(name, text, list(rows)) if name in self.whole else text
-        return ragged.batch_of(columns)
 
-    def _data_rows(self, block: bytes, first_line: int) -> dict[int, list[str]]:
-        """The cells of each row that holds data, by its line."""
-        lines = block.decode(errors="replace").replace("\0", "\ufffd").split("\n")
-        reader = csv.reader(lines, delimiter=self.header.delimiter, skipinitialspace=True)
-        width = len(self.header.names)
-        last_wanted = self.header.names.index(self.wanted[-1])
-        rows = {}
-        try:
-            for row in reader:
-                line = first_line + reader.line_num - 1
-                cells = [cell.strip(_SPACES + _DOS_END_OF_FILE) for cell in row]
-                if not any(cells) or self._is_comment(cells) or self._repeats_header(cells):
-                    continue
-                if len(cells) <= last_wanted or any(cells[width:]):
-                    cause = f"the header has {width} cells, but this row has {len(cells)}"
-                    raise self._error(cause, line)
-                rows[line] = cells
-        except csv.Error as error:
-            raise self._error(str(error), first_line + reader.line_num - 1) from None
-        return rows
+def _cells_of(line: str, delimiter: str) -> list[str]:
+    """Of a line that may be a header, with the spaces around them."""
+    if len(line) >= _MAX_HEADER_CHARACTERS or "\0" in line:
+        return []
+    found = re.findall(_cell_pattern(delimiter, delimiter == " "), line + "\n")
+    return [quoted or bare for quoted, bare, _ in found]
 
-    def _is_comment(self, cells: list[str]) -> bool:
-        """A full row that starts with #N/A, or with an id like #12, is data."""
-        is_lone_cell = len(cells) == 1 and len(self.header.names) > 1
-        return cells[0].startswith("#" if is_lone_cell else "# ")
 
-    def _repeats_header(self, cells: list[str]) -> bool:
-        """As where files were joined end to end."""
-        first_name = self.header.names[0]
-        if not first_name or tidy_name(cells[0]) != first_name:
-            return False
-        return not any(cell.isdigit() for cell in cells)
+def _heads_a_table(header: Header, required: Collection[str], rows: list[list[str]]) -> bool:
+    """A sentence or a row of data can use the columns' names too."""
+    width = len(header.names)
+    if width == len(required) > 1 or (header.line == 1 and header.delimiter != " "):
+        return True
+    places = [header.names.index(name) for name in required]
+    for cells in rows[header.line :]:
+        fits = width <= len(cells) and not any(cells[width:])
+        if fits and len(places) > 1 and any(_NUMBER.fullmatch(cells[at].strip()) for at in places):
+            return True
+    # Otherwise nothing above may be a header itself. Of one column, a blank line must show that.
+    filled = [sum(bool(cell.strip()) for cell in cells) for cells in rows[: header.line - 1]]
+    is_titled = max(filled, default=0) < width or (width == 1 and not filled[-1])
+    return len(required) == 1 and header.delimiter != " " and is_titled
 
-    def _numbers(self, name: str, text: pa.Array, lines: list[int]) -> Array:
-        has_commas = self.header.delimiter == ","
-        notation = numbers.COMMA_SEPARATED if has_commas else numbers.OTHERWISE_SEPARATED
-        parsed = numbers.parse_whole_numbers(text, notation)
-        is_refused = parsed.is_ambiguous | parsed.is_rounded | ~parsed.is_whole
-        if not is_refused.any():
-            return parsed.values
-        row = int(np.argmax(is_refused))
-        cell = brief(text[row].as_py(), _CELL_WIDTH_SHOWN)
-        if parsed.is_ambiguous[row]:
-            mark = cell.strip("+0123456789")
-            fault = f"is ambiguous: {mark!r} may mark thousands or decimals"
-        elif parsed.is_rounded[row]:
-            fault = "may have been rounded by a spreadsheet"
-        else:
-            fault = "is not a whole number"
-        raise self._error(f"{name} {cell!r} {fault}", lines[row])
 
-    def _error(self, cause: str, line: int) -> MlpackError:
-        return MlpackError(cause, _REMEDY, self.path, f"line {line}")
+def _holds_rows(cell: str, width: int) -> bool:
+    """Many writers of TSV never quote, and then a stray quote would swallow the next rows."""
+    _, *later_lines = cell.split("\n")
+    tabs = [line.count("\t") for line in later_lines]
+    # The closing quote may come before the last row's other cells.
+    return (
+        width > 1 and cell.count("\t") >= width - 1 and any(tabs) and set(tabs[:-1]) <= {width - 1}
+    )
+
+
+def _repeats(header: Header, cells: list[str]) -> bool:
+    """As where files were joined end to end. With one column, it may be a text."""
+    pairs = zip(cells, header.names, strict=False)
+    same = (
+        tidy_name(cell).removesuffix("s") == tidy_name(name).removesuffix("s")
+        for cell, name in pairs
+    )
+    return len(cells) >= len(header.names) > 1 and all(same)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, NoReturn
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from mlpack.choices import Document
 from mlpack.errors import MlpackError, brief
-from mlpack.formats import plain_text, text_csv
+from mlpack.formats import csv_table, plain_text
 from mlpack.formats.compression import read_head
 from mlpack.formats.containers import arrow_ipc, jsonl, memory, parquet
 from mlpack.formats.containers.container import Container
@@ -77,21 +77,22 @@ def read(
     part: Part,
     *,
     columns: Collection[str],
-    others: Collection[str] = (),
-    document: str = Document.LINE,
+    needs_value: Callable[[str], bool] = lambda _: True,
+    document: str | None = Document.LINE,
+    end_token: str | None = None,
 ) -> Iterator[RawRow]:
-    """A table must have one of `columns`. What is not among them or `others` may be left out."""
+    """A table must have one of `columns`. A column whose value is not needed may be null."""
     rows: Iterator[tuple[int, Any]]
     if part.container == PLAIN.name:
-        rows = plain_text.documents(part.path, document)
+        rows = plain_text.documents(part.path, document, end_token)
     elif part.container == CSV.name:
-        rows = ((line, _dump(row)) for line, row in text_csv.rows(part.path, columns))
+        rows = ((line, _dump(row)) for line, row in csv_table.text_rows(part.path, columns))
     elif part.container == jsonl.CONTAINER.name:
         rows = _json_rows(part.path)
     elif part.container in (memory.OBJECTS.name, memory.LINES.name):
         rows = memory.held_rows(part)
     else:
-        rows = _table_rows(part, columns, others)
+        rows = _table_rows(part, columns, needs_value)
     with explaining_damage(part.path):
         yield from map(RawRow._make, rows)
 
@@ -119,7 +120,7 @@ def place_of(path: str, container: str, number: int) -> str:
 
 
 def _json_rows(path: str) -> Iterator[tuple[int, bytes]]:
-    for first, block in jsonl.lines_of(path).blocks:
+    for first, block in jsonl.lines_of(path, MAX_ROW_BYTES).blocks:
         for number, line in enumerate(block.split(b"\n"), start=first):
             if row := line.removeprefix(_BOM).strip(b" \t\x1a"):
                 yield number, row
@@ -141,7 +142,7 @@ def _line_of_object(path: str, wanted: int) -> int | None:
 
 
 def _table_rows(
-    part: Part, columns: Collection[str], others: Collection[str]
+    part: Part, columns: Collection[str], needs_value: Callable[[str], bool]
 ) -> Iterator[tuple[int, bytes]]:
     number = part.first_row
     for batch in _TABLES[part.container].read(part):
@@ -150,11 +151,13 @@ def _table_rows(
             cause = f"it has no column {' or '.join(map(repr, columns))}"
             remedy = f"Name one of these with `column`: {brief(', '.join(names), 300)}."
             raise MlpackError(cause, remedy, part.path)
-        wanted = batch.select([name for name in names if name in columns or name in others])
+        wanted = batch.select(list(filter(needs_value, names)))
         types = {field.name: field.type for field in wanted.schema}
         for row in wanted.to_pylist():
             with explaining_damage(part.path, f"row {number}"):
-                content = _dump({name: _plain(row[name], types[name]) for name in row})
+                content = _dump(
+                    dict.fromkeys(names) | {name: _plain(row[name], types[name]) for name in row}
+                )
             yield number, content
             number += 1
 
@@ -172,8 +175,9 @@ def _plain(value: Any, kind: pa.DataType) -> Any:
         return {str(key): _plain(item, kind.item_type) for key, item in value}
     if ragged.is_list(kind):
         return [_plain(item, kind.value_type) for item in value]
-    return value.decode() if isinstance(value, bytes) else value
+    # Bytes that are no text are refused where a text is needed.
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
 def _dump(row: dict[str, Any]) -> bytes:
-    return json.dumps(row, ensure_ascii=False, default=str).encode()
+    return json.dumps(row, ensure_ascii=False, default=str).encode(errors="backslashreplace")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 
 import webencodings
@@ -10,9 +11,11 @@ from mlpack.errors import MlpackError
 from mlpack.formats.compression import open_decompressed, open_range
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import BOUNDARY_SEARCH_BYTES, Part
+from mlpack.storage import PathLike
 
 MAX_LINE_BYTES = 64 << 20  # so that a file with no line ends cannot fill the memory
 _BLOCK_BYTES = 4 << 20
+_LINE_END = re.compile(rb"[\r\n]")
 # Bytes that are not UTF-8 pass through unchanged, so that the parser can refuse them by line.
 _KEEP_BAD_BYTES = "surrogateescape"
 
@@ -23,12 +26,23 @@ def decode_head(head: bytes) -> str:
     return text
 
 
-def line_blocks(path: str, stop: int | None = None) -> Iterator[tuple[int, bytes]]:
+def decoded(block: bytes, path: PathLike, first_line: int = 1) -> str:
+    try:
+        return block.decode()
+    except UnicodeDecodeError as error:
+        line = first_line + block.count(b"\n", 0, error.start)
+        place = f"line {line}"
+        raise MlpackError("the text is not UTF-8", "Save the file as UTF-8.", path, place) from None
+
+
+def line_blocks(
+    path: str, stop: int | None = None, max_line_bytes: int = MAX_LINE_BYTES
+) -> Iterator[tuple[int, bytes]]:
     """Blocks of whole lines in UTF-8, ended by LF, each with the number of its first line.
 
     With `stop`, only that many bytes of the file are read.
     """
-    return whole_lines(utf8_pieces(path, stop), path, "line")
+    return whole_lines(utf8_pieces(path, stop), path, "line", max_line_bytes)
 
 
 def block_start_near(byte: int, file: InputFile) -> int | None:
@@ -56,24 +70,26 @@ def _as_utf8(blocks: Iterable[bytes]) -> Iterator[bytes]:
         yield piece.encode(errors=_KEEP_BAD_BYTES)
 
 
-def whole_lines(pieces: Iterable[bytes], path: str, unit: str) -> Iterator[tuple[int, bytes]]:
+def whole_lines(
+    pieces: Iterable[bytes], path: str, unit: str, max_bytes: int = MAX_LINE_BYTES
+) -> Iterator[tuple[int, bytes]]:
     """Like `line_blocks`, for text in pieces. `unit` is what an error calls a line."""
     lines = b""  # they wait, so that a last line without an end can join them
     pending = b""
     line = 1
     for piece in pieces:
         pending += piece
-        end = _end_of_whole_lines(pending)
-        if end:
+        # A piece is far below the limit, so only the line that it goes on with can pass that.
+        if len(pending) > max_bytes and not _LINE_END.search(pending, 0, max_bytes + 1):
+            line += lines.count(b"\n")
+            cause = f"the {unit} is over the limit of {max_bytes:,} bytes"
+            raise MlpackError(cause, "Break it up, with one row per line.", path, f"{unit} {line}")
+        if end := _end_of_whole_lines(pending):
             if lines:
                 yield line, lines
                 line += lines.count(b"\n")
             lines = _with_lf(pending[:end])
             pending = pending[end:]
-        elif len(pending) > MAX_LINE_BYTES + len(b"\r"):
-            line += lines.count(b"\n")
-            cause = f"the {unit} is over the limit of {MAX_LINE_BYTES:,} bytes"
-            raise MlpackError(cause, "Write one row per line.", path, f"{unit} {line}")
     if pending:
         lines += _with_lf(pending + b"\n")
     if lines:

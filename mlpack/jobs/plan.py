@@ -17,7 +17,6 @@ from mlpack.jobs.pack.limits import (
     LengthChanges,
     fit_lengths,
     policy_for,
-    require_cuttable,
     require_valid_options,
 )
 from mlpack.jobs.pack.scan import scan
@@ -64,6 +63,7 @@ def plan(
     max_per_pack: int | None = None,
     too_long: str = "error",
     drop_empty: bool = False,
+    drop_untrained: bool = False,
     seed: int | None = None,
     effort: int = 1,
     split: str | None = None,
@@ -72,6 +72,8 @@ def plan(
     per_sequence: Iterable[str] = (),
     whole_documents: bool = False,
     not_packed: bool = False,
+    pad_token: int | None = None,
+    padding_as_is: bool = False,
     files_as_is: bool = False,
     progress: Progress | None = None,
 ) -> PlanSummary:
@@ -84,6 +86,7 @@ def plan(
         max_per_pack=max_per_pack,
         too_long=too_long,
         drop_empty=drop_empty,
+        drop_untrained=drop_untrained,
         effort=effort,
         split=split,
         column=column,
@@ -91,6 +94,8 @@ def plan(
         per_sequence=as_names(per_sequence),
         whole_documents=whole_documents,
         not_packed=not_packed,
+        pad_token=pad_token,
+        padding_as_is=padding_as_is,
         files_as_is=files_as_is,
     )
     names = [algorithms] if isinstance(algorithms, str) else list(dict.fromkeys(algorithms))
@@ -179,10 +184,7 @@ def _measure(job: Job, source: Source, options: PackOptions) -> _DataLengths:
 
 
 def _measure_survey(survey: Survey, options: PackOptions) -> _DataLengths:
-    changes = fit_lengths(
-        survey.lengths, options, locate=survey.locate, padded_width=survey.padded_width
-    )
-    require_cuttable(survey.layout, changes, survey.parts[0].path)
+    changes = survey.fit_lengths(options)
     pieces = policy_for(options, changes.max_length).pieces(survey.lengths)
     histogram = Histogram.of(survey.lengths if pieces is None else pieces.lengths)
     return _DataLengths(histogram, changes, is_bert=survey.layout.is_bert, notes=survey.notes)

@@ -42,6 +42,8 @@ def _rows(summary: PrepareSummary) -> list[Row]:
     ]
     if summary.without_answer:
         rows.append(("No answer", f"{summary.without_answer:,} rows"))
+    if summary.other_columns:
+        rows.append(("Left out", f"the columns {', '.join(summary.other_columns)}"))
     rows += [*file_rows(summary.files_read), *stray_rows(summary.passed_over)]
     if summary.seed is not None:
         rows.append(("Seed", str(summary.seed)))

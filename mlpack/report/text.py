@@ -151,8 +151,11 @@ def _loss_rows(summary: PackSummary) -> list[Row]:
             lost += f"; {summary.left_without_target:,} are left with no target"
         rows.append(("Truncated", f"{summary.truncated:,} too long, losing {lost}"))
     if summary.dropped:
-        too_long = summary.dropped - summary.dropped_empty
-        rows.append(("Dropped", f"{too_long:,} too long, {summary.dropped_empty:,} empty"))
+        too_long = summary.dropped - summary.dropped_empty - summary.dropped_untrained
+        dropped = f"{too_long:,} too long, {summary.dropped_empty:,} empty"
+        if summary.dropped_untrained:
+            dropped += f", {summary.dropped_untrained:,} with no target"
+        rows.append(("Dropped", dropped))
     if summary.tokens_lost:
         rows.append(("Lost", f"{summary.tokens_lost:,} tokens, {summary.share_lost:.2%} of all"))
     if summary.split_sequences:

@@ -13,6 +13,7 @@ from enum import Enum
 import pyarrow as pa
 
 from mlpack.sequences import ragged
+from mlpack.sequences.meanings import Meaning, meaning_of
 
 # MLPerf's names, which BERT's records and the vendors' formats use.
 TOKENS = "input_ids"
@@ -68,18 +69,18 @@ class Role(Enum):
 
 
 _PER_TOKEN_ROLES = (Role.SEGMENT_IDS, Role.POSITIONS, Role.LABELS, Role.LOSS_MASK)
-# Words in the name of a column of numbers that has no role here, but that a loss or a model reads.
-_TRAINING_WORDS = re.compile(
-    r"(^|[\W_])(label|target|mask|weight|position|decoder|chosen|rejected"
-    r"|pixel|image|video|audio)s?($|[\W_])",
-    re.IGNORECASE,
-)
-_MEDIA = re.compile(
-    r"(img|image|video|audio)s?(_bytes|_?[0-9]+)?|input_(features|values)|inputs_embeds"
+_READ_IN_TRAINING = (
+    Meaning.MEDIA,
+    Meaning.LABEL,
+    Meaning.WEIGHT,
+    Meaning.MASK,
+    Meaning.MODEL_INPUT,
 )
 # Tokenizers add these, and no model reads them.
 _DESCRIPTIVE = ("special_tokens_mask", "offset_mapping")
-_PLACE_WORDS = re.compile(r"(^|[\W_])(position|start|end|span)s?($|[\W_])", re.IGNORECASE)
+_PLACE_WORDS = re.compile(
+    r"(^|[\W_])(positions?|token_(start|end|span)s?|(start|end)_tokens?)($|[\W_])", re.IGNORECASE
+)
 
 
 def changes_training(name: str, kind: pa.DataType) -> bool:
@@ -87,9 +88,8 @@ def changes_training(name: str, kind: pa.DataType) -> bool:
     leaf = ragged.leaf_type(kind)
     if pa.types.is_null(leaf) or name in _DESCRIPTIVE:
         return False
-    if any(name in role.value for role in Role) or _MEDIA.fullmatch(name):
-        return True
-    return ragged.is_number(leaf) and _TRAINING_WORDS.search(name) is not None
+    has_role = any(name in role.value for role in Role)
+    return has_role or meaning_of(name, is_number=ragged.is_number(leaf)) in _READ_IN_TRAINING
 
 
 def is_served(name: str, kind: pa.DataType) -> bool:
@@ -139,6 +139,7 @@ def place_columns(layout: Layout, schema: pa.Schema) -> list[str]:
         name
         for name in layout.per_sequence
         if _PLACE_WORDS.search(name)
+        and name not in Role.POSITIONS.value
         and pa.types.is_integer(ragged.leaf_type(schema.field(name).type))
     ]
 

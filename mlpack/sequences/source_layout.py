@@ -24,6 +24,9 @@ from mlpack.sequences.targets import Shift
 
 _TOKEN_WORDS = {"input", "ids", "tokens", "token"}
 _SIDES = {"prompt", "completion", "response", "answer", "chosen", "rejected", "j", "k"}
+_DECODER = "decoder_"
+_OTHER_IDS = re.compile(r"(?P<prefix>.+_(?=input_ids$)|target|tgt|trg|dec_).*")
+_PADDING_MASK = re.compile(r"((key_)?pad(ding)?|att(e?n(tion)?)?)_?masks?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,7 @@ class SourceColumns:
     rows: int
     schema: pa.Schema
     left_out: Collection[str]  # masks of ones, which packs do not store
+    is_padded: bool  # in any row
     facts: Mapping[str, ColumnFacts]
     shifts: Mapping[str, Shift]  # of the columns of labels
     locate: Callable[[int], tuple[str, str]]  # from a row to its file and its place
@@ -56,17 +60,19 @@ def layout_of_source(
     """
     _require_known(columns, [*per_token, *per_sequence])
     _require_no_pairs(columns, tokens, settled=[*per_token, *per_sequence])
+    _require_known_mask(columns, settled=[*per_token, *per_sequence])
     stored = [name for name in columns.schema.names if name not in columns.left_out]
     masked_lm = has_masked_lm(stored)
     if masked_lm:
         _require_whole_examples(columns)
     special = (tokens, *MASKED_LM_COLUMNS) if masked_lm else (tokens,)
+    whole = {*per_sequence, *_of_other_sequences(columns, tokens)} - set(per_token)
     joined = [tokens]
     listed = []
     for name in stored:
         if name in special:
             continue
-        if name not in per_sequence and _is_per_token(name, columns, insisted=name in per_token):
+        if name not in whole and _is_per_token(name, columns, insisted=name in per_token):
             joined.append(name)
         else:
             listed.append(name)
@@ -83,8 +89,8 @@ def notes_on_columns(
             continue
         if facts.aligned == columns.rows:
             yield (
-                f"{name} has content where the tokens have padding, so it is kept whole, per "
-                f"sequence. To cut it with the tokens, pass --per-token {name}."
+                f"{name} is as wide as the tokens but not padded with them, so it is kept whole, "
+                f"per sequence. To cut it with the tokens, pass --per-token {name}."
             )
         elif facts.longest > 1 and changes_training(name, columns.schema.field(name).type):
             yield (
@@ -103,6 +109,29 @@ def _require_known(columns: SourceColumns, wanted: list[str]) -> None:
         if name not in known:
             remedy = f"Choose from: {brief(', '.join(known), 300)}."
             raise MlpackError(f"there is no column {name!r}", remedy, columns.path)
+
+
+def _of_other_sequences(columns: SourceColumns, tokens: str) -> list[str]:
+    """The columns that go with other token ids, which the inputs' mask says nothing of."""
+    names = columns.schema.names
+    matches = (_OTHER_IDS.fullmatch(name) for name in names if name != tokens)
+    prefixes = {match["prefix"] for match in matches if match} if columns.is_padded else set()
+    if any(name.startswith(_DECODER) for name in names):
+        prefixes |= {_DECODER, *Role.LABELS.value}
+    return [name for name in names if name.startswith(tuple(prefixes))]
+
+
+def _require_known_mask(columns: SourceColumns, *, settled: Collection[str]) -> None:
+    if Role.PADDING_MASK.find(columns.schema.names):
+        return
+    for name in filter(_PADDING_MASK.fullmatch, columns.schema.names):
+        if name not in settled:
+            cause = f"{name} seems to mark the padding, and such a name is used both ways"
+            remedy = (
+                "Store it as attention_mask, with 1 for a token and 0 for padding. "
+                f'If it marks something else, pass `per_token=["{name}"]`.'
+            )
+            raise MlpackError(cause, remedy, columns.path)
 
 
 def _side_of(name: str) -> str | None:

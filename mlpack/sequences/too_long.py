@@ -41,6 +41,7 @@ class TooLongPolicy:
     max_length: int | None
     action: str = TooLong.ERROR
     drop_empty: bool = False
+    drop_untrained: bool = False  # which lengths alone cannot show
 
     def fit_lengths(self, lengths: Array) -> None:
         """Change `lengths` to what is left of each sequence. A dropped one gets 0."""
@@ -63,13 +64,23 @@ class TooLongPolicy:
         pieces = self.pieces(lengths)
         return lengths if pieces is None else pieces.lengths
 
+    def untrained(self, sequences: Batch, layout: Layout) -> Array:
+        """Whether each is dropped for having no target, once it is truncated."""
+        if self.drop_untrained and layout.has_tokens:
+            if (cut := self._truncates_at) is not None:
+                lengths = ragged.sizes(sequences.column(layout.tokens))
+                sequences = _truncate(sequences, layout, lengths, cut)
+            if (targets := count_targets(sequences, layout)) is not None:
+                return targets == 0
+        return np.zeros(sequences.num_rows, bool)
+
     def apply(self, sequences: Batch, layout: Layout) -> Fitted:
         """Drop, truncate and split. A batch that needs none of that is handed back itself."""
         if layout.has_tokens:
             lengths = ragged.sizes(sequences.column(layout.tokens))
         else:
             lengths = ragged.to_numpy(sequences.column(LENGTH))
-        origins = np.flatnonzero(~self._drops(lengths))
+        origins = np.flatnonzero(~(self._drops(lengths) | self.untrained(sequences, layout)))
         if len(origins) < len(lengths):
             sequences = ragged.take(sequences, origins)
             lengths = lengths[origins]

@@ -62,6 +62,7 @@ class StoredRows:
     lengths: Array
     mask: str | None  # the column that marks the padding
     mask_is_ones: bool  # between the first token and the last
+    is_unmarked: Array  # for each row, whether nothing says what its padding is
     masked_slots: int  # the padded width of the masked positions; 0 if they were ragged
 
     @classmethod
@@ -75,6 +76,7 @@ class StoredRows:
             lengths=lengths,
             mask=None,
             mask_is_ones=True,
+            is_unmarked=np.zeros(len(lengths), bool),
             masked_slots=0,
         )
 
@@ -154,10 +156,10 @@ class StoredRows:
         return positions[starts] if counts_up.all() else None
 
 
-def inspect_rows(batch: Batch, tokens: str, origin: Origin) -> StoredRows:
+def inspect_rows(batch: Batch, tokens: str, origin: Origin, pad_token: int | None) -> StoredRows:
     """Check a stored batch of unpacked data, and find its padding."""
     _CheckedColumns(ragged.columns_of(batch), origin).require_names(tokens)
-    rows = find_padding(batch, tokens, origin)
+    rows = find_padding(batch, tokens, origin, pad_token)
     if not has_masked_lm(rows.columns):
         return rows
     checked = _CheckedColumns(rows.columns, origin)
@@ -166,25 +168,47 @@ def inspect_rows(batch: Batch, tokens: str, origin: Origin) -> StoredRows:
     return replace(rows, columns=checked.columns, masked_slots=masked_slots)
 
 
-def find_padding(batch: Batch, tokens: str, origin: Origin) -> StoredRows:
-    """By the mask alone. A token's value never decides what is padding."""
+def require_token_ids(rows: StoredRows, origin: Origin) -> None:
+    """No embedding has a negative row. Only padding may be below 0."""
+    column = rows.columns[rows.tokens]
+    if ragged.flat_numbers(column).min(initial=0) >= 0:
+        return
+    tokens, offsets = ragged.split_numbers(rows.without_padding(column))
+    if len(places := np.flatnonzero(tokens < 0)):
+        token = tokens[places[0]]
+        remedy = f"Give it an id of the vocabulary. If it is padding, pass `pad_token={token}`."
+        row = int(np.searchsorted(offsets, places[0], "right")) - 1
+        raise origin.error(f"{rows.tokens} holds {token}, which is no token id", remedy, row)
+
+
+def find_padding(
+    batch: Batch, tokens: str, origin: Origin, pad_token: int | None = None
+) -> StoredRows:
+    """By the mask. Only in a row without one does the `pad_token` decide."""
     checked = _CheckedColumns(ragged.columns_of(batch), origin)
-    _, offsets = checked.whole_numbers(tokens)
+    ids, offsets = checked.whole_numbers(tokens)
     widths = np.diff(offsets)
     leading = np.zeros_like(widths)
     lengths = widths
     mask_is_ones = True
+    has_mask = np.zeros(len(widths), bool)
 
     mask = Role.PADDING_MASK.find(checked.columns)
     if mask is not None and checked.columns[mask].null_count < len(widths):
         from mlpack.sequences.kernels import mask_extents
 
-        has_mask = ragged.is_present(checked.columns[mask])  # a row without one has no padding
+        has_mask = ragged.is_present(checked.columns[mask])
         values, mask_offsets = checked.numbers(mask, may_lack=True)
         lines_up = ~has_mask | (np.diff(mask_offsets) == widths)
         checked.require(lines_up, f"{mask} and {tokens} differ in length")
         leading, lengths, mask_is_ones = mask_extents(values, mask_offsets)
         lengths = np.where(has_mask, lengths, widths)
+    if pad_token is not None:
+        from mlpack.sequences.kernels import mask_extents
+
+        own_leading, own_lengths, _ = mask_extents((ids != pad_token).view(np.int8), offsets)
+        leading = np.where(has_mask, leading, own_leading)
+        lengths = np.where(has_mask, lengths, own_lengths)
     return StoredRows(
         columns=checked.columns,
         tokens=tokens,
@@ -193,6 +217,7 @@ def find_padding(batch: Batch, tokens: str, origin: Origin) -> StoredRows:
         lengths=lengths,
         mask=mask,
         mask_is_ones=mask_is_ones,
+        is_unmarked=~has_mask & (pad_token is None),
         masked_slots=0,
     )
 

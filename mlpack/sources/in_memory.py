@@ -82,7 +82,7 @@ def as_lines(source: Source, column: str) -> Source:
             for line in lines if len(lines) == 1 else ["", *lines, ""]:
                 number += 1
                 if line.strip():
-                    yield number, line.encode(errors="replace")
+                    yield number, line.encode()
 
     lines = replace(part, container=memory.LINES.name, held=numbered_lines)
     return _source(memory.LINES, [lines], source.fingerprint)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import json
 from dataclasses import dataclass, replace
@@ -138,8 +139,9 @@ class Manifest:
     max_length: int = stored_as("max_length", COUNT)
     max_per_pack: int = stored_as("max_per_pack", COUNT)
     masked_slots: int = stored_as("masked_slots", COUNT, 0)
-    dropped: int = stored_as("dropped", COUNT)  # too long or empty
+    dropped: int = stored_as("dropped", COUNT)  # too long, empty, or with no target
     dropped_empty: int = stored_as("dropped_empty", COUNT, 0)
+    dropped_untrained: int = stored_as("dropped_untrained", COUNT, 0)
     truncated: int = stored_as("truncated", COUNT)
     split_sequences: int = stored_as("split_sequences", COUNT, 0)
     pieces: int = stored_as("pieces", COUNT, 0)  # that those became; `sequences` counts each
@@ -204,7 +206,12 @@ class Manifest:
 
     @property
     def too_long_policy(self) -> TooLongPolicy:
-        return TooLongPolicy(self.max_length, self.too_long, drop_empty=self.dropped_empty > 0)
+        return TooLongPolicy(
+            self.max_length,
+            self.too_long,
+            drop_empty=self.dropped_empty > 0,
+            drop_untrained=self.dropped_untrained > 0,
+        )
 
     def render(self) -> str:
         version = PIECES_FORMAT_VERSION if self.split_sequences else FORMAT_VERSION
@@ -257,7 +264,7 @@ def is_unedited(document: dict[str, Json]) -> bool:
 
 def read_document(path: Path, remedy: str) -> Json:
     try:
-        return orjson.loads(read_small(path, _MAX_BYTES).decode("utf-8-sig", "replace"))
+        return orjson.loads(read_small(path, _MAX_BYTES).removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
         cause = f"not valid JSON: {error.msg}"
         raise MlpackError(cause, remedy, path, f"line {error.lineno}") from None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mlpack.choices import FormatName, TooLong
 from mlpack.sequences.layout import TOKENS
-from mlpack.sources.stored_json import COUNT, FLAG, TEXT, optional, stored_as, tuple_of
+from mlpack.sources.stored_json import COUNT, FLAG, INTEGER, TEXT, optional, stored_as, tuple_of
 
 
 def as_names(names: Iterable[str]) -> tuple[str, ...]:
@@ -27,6 +27,7 @@ class PackOptions:
     max_per_pack: int | None = stored_as("max_per_pack", optional(COUNT), None)
     too_long: str = stored_as("too_long", TEXT, TooLong.ERROR)
     drop_empty: bool = stored_as("drop_empty", FLAG, False)
+    drop_untrained: bool = stored_as("drop_untrained", FLAG, False)
     effort: int = stored_as("effort", COUNT, 1)
     format: str = stored_as("format", TEXT, FormatName.PARQUET)
     shards: int | None = stored_as("shards", optional(COUNT), None)
@@ -36,6 +37,8 @@ class PackOptions:
     per_sequence: tuple[str, ...] = stored_as("per_sequence", tuple_of(TEXT), ())
     whole_documents: bool = stored_as("whole_documents", FLAG, False)
     not_packed: bool = stored_as("not_packed", FLAG, False)
+    pad_token: int | None = stored_as("pad_token", optional(INTEGER), None)
+    padding_as_is: bool = stored_as("padding_as_is", FLAG, False)
     files_as_is: bool = stored_as("files_as_is", FLAG, False)
 
     @property

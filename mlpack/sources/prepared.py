@@ -50,6 +50,7 @@ class PrepareOptions:
     column: str | None = stored_as("column", optional(TEXT), None)
     document: str | None = stored_as("document", optional(TEXT), None)
     train_on: str | None = stored_as("train_on", optional(TEXT), None)
+    ignore: tuple[str, ...] = stored_as("ignore", tuple_of(TEXT), ())
     allow_dropped: bool = stored_as("allow_dropped", FLAG, False)
     parse_arguments: bool = stored_as("parse_arguments", FLAG, False)
     max_length: int | None = stored_as("max_length", optional(COUNT), None)
@@ -87,6 +88,7 @@ class PreparedManifest:
     source_fingerprint: str = stored_as("source_fingerprint", TEXT)
     files_read: tuple[FileRead, ...] = stored_as("files_read", tuple_of(nested(FileRead)))
     passed_over: tuple[str, ...] = stored_as("passed_over", tuple_of(TEXT))
+    other_columns: tuple[str, ...] = stored_as("other_columns", tuple_of(TEXT), ())
     remarks: dict[str, int] = stored_as("remarks", _COUNTS_BY_NAME)  # the rows with each
     notes: tuple[str, ...] = stored_as("notes", tuple_of(TEXT))
     example: tuple[ExampleText, ...] = stored_as("example", tuple_of(nested(ExampleText)))

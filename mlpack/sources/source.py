@@ -17,8 +17,7 @@ from mlpack.formats.containers.container import Container
 from mlpack.formats.packed.registry import recognise_format
 from mlpack.formats.part import Part
 from mlpack.sequences.hashing import format_digest
-from mlpack.sequences.ragged import Batch
-from mlpack.sequences.unpad import Origin, StoredRows, inspect_rows
+from mlpack.sequences.unpad import Origin, StoredRows, inspect_rows, require_token_ids
 from mlpack.sources.prepared import Preparation
 from mlpack.storage import (
     Facts,
@@ -61,7 +60,7 @@ class Source:
     root: Path
     files: tuple[SourceFile, ...]
     passed_over: tuple[str, ...] = ()
-    notes_on_folder: tuple[str, ...] = ()
+    notes_on_files: tuple[str, ...] = ()
     preparation: Preparation = field(default_factory=Preparation)
     hash_rows: Callable[[], str] | None = None  # for data in memory
 
@@ -69,7 +68,14 @@ class Source:
     def notes(self) -> list[str]:
         """What the user should know of this data. Each sentence stands once."""
         own = (note for file in self.files for note in file.container.notes(file.path))
-        return list(dict.fromkeys(map(printable_name, [*self.notes_on_folder, *own])))
+        return list(dict.fromkeys(map(printable_name, [*self.notes_on_files, *own])))
+
+    def doubts(self) -> list[str]:
+        """Reasons to think that a file is not whole, or does not hold what its format says."""
+        paths = defaultdict(list)
+        for file in self.files:
+            paths[file.container.doubts].append(file.path)
+        return [printable_name(doubt) for find, own in paths.items() for doubt in find(own)]
 
     def name_of(self, path: PathLike) -> str:
         """Within the data set."""
@@ -149,23 +155,23 @@ class Source:
 
 
 def read_unpacked(
-    part: Part, tokens: str, *, outline: bool = False
+    part: Part, tokens: str, pad_token: int | None = None, *, outline: bool = False
 ) -> Iterator[tuple[int, StoredRows]]:
     """Checked batches of data that is not packed, each with the number of its first row.
 
     With `outline`, the token ids may be meaningless.
     """
-    is_records = reading.container_of(part).is_records
+    container = reading.container_of(part)
+    outline = outline and pad_token is None and container.read_outline is not None
     for row, batch in reading.read(part, outline=outline):
-        origin = Origin(part.path, first_row=row, is_records=is_records)
-        yield row, inspect_unpacked(batch, tokens, origin)
-
-
-def inspect_unpacked(batch: Batch, tokens: str, origin: Origin) -> StoredRows:
-    if packed := recognise_format(batch.schema.names):
-        remedy = "Use `mlpack audit`, or `mlpack unpack` it first. If it is not, rename that."
-        raise origin.error(f"this data is already packed, by its column {packed.mark}", remedy)
-    return inspect_rows(batch, tokens, origin)
+        origin = Origin(part.path, first_row=row, is_records=container.is_records)
+        if packed := recognise_format(batch.schema.names):
+            remedy = "Use `mlpack audit`, or `mlpack unpack` it first. If it is not, rename that."
+            raise origin.error(f"this data is already packed, by its column {packed.mark}", remedy)
+        rows = inspect_rows(batch, tokens, origin, pad_token)
+        if not outline:
+            require_token_ids(rows, origin)
+        yield row, rows
 
 
 def copies_among(digests: Mapping[_File, int]) -> list[list[_File]]:

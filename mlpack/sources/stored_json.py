@@ -28,6 +28,7 @@ class Kind:
 
 
 COUNT = Kind({"type": "integer", "minimum": 0, "maximum": 2**62}, load=int, dump=int)
+INTEGER = Kind({"type": "integer"}, load=int, dump=int)
 NUMBER = Kind({"type": "number"})
 TEXT = Kind({"type": "string"}, dump=str)
 FLAG = Kind({"type": ["boolean", "integer"]}, load=bool, dump=bool)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from datetime import datetime
+from itertools import takewhile
 from typing import NamedTuple
 
 from mlpack.errors import MlpackError, brief
@@ -15,6 +16,10 @@ Span = tuple[int, int]  # a range of characters
 
 _COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
 _MARK = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
+_BASE_MODEL = (
+    "{{ start }}{{ messages[0].content }}{% for answer in messages[1:] %}{% generation %}"
+    "{{ answer.content }}{{ eos_token }}{% endgeneration %}{% endfor %}"
+)
 _CLOCK = re.compile(r"""strftime_now\(\s*(?P<quote>["'])(?P<format>[^"'\\]*)(?P=quote)\s*\)""")
 
 
@@ -53,17 +58,23 @@ class ChatTemplate:
             raise TemplateFailed(cause, remedy) from None
         return Rendered(texts[0], marked[0] if self.has_marks else [])
 
-    def render_first(
-        self, conversation: Conversation, turns: int, *, prompt: bool = False
-    ) -> Rendered:
-        start = replace(conversation, messages=conversation.messages[:turns])
-        return self.render(start, prompt=prompt)
+
+def for_base_model(tokenizer: Tokenizer) -> ChatTemplate:
+    """The prompt, the completion and the end token, after what the tokenizer starts a text with."""
+    probe = tokenizer.backend().encode("a")
+    added = takewhile(
+        lambda pair: pair[1], zip(probe.tokens, probe.special_tokens_mask, strict=True)
+    )
+    start = "".join(token for token, _ in added)
+    return ChatTemplate(_BASE_MODEL, tokenizer.special_tokens | {"start": start})
 
 
-def require_template(tokenizer: Tokenizer) -> None:
-    if "default" not in tokenizer.chat_templates:
-        remedy = "Choose an instruction-tuned model's tokenizer, or give one with `chat_template`."
-        raise MlpackError("the tokenizer has no chat template", remedy)
+def no_template() -> MlpackError:
+    cause = (
+        "the tokenizer has no chat template, so it takes only a prompt and a completion as texts"
+    )
+    remedy = "Choose an instruction-tuned model's tokenizer, or give one with `chat_template`."
+    return MlpackError(cause, remedy)
 
 
 def with_stopped_clock(tokenizer: Tokenizer, now: datetime) -> Tokenizer:

@@ -4,41 +4,50 @@ from __future__ import annotations
 
 import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlpack.choices import TrainOn
-from mlpack.errors import MlpackError
+from mlpack.errors import MlpackError, brief
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import IGNORED_LABEL, TOKENS
-from mlpack.text.answers import AnswerFinder, NotExact
-from mlpack.text.chat_template import ChatTemplate, Rendered, Span, TemplateFailed
-from mlpack.text.conversations import (
-    USUAL_ROLES,
-    Conversation,
-    function_of,
-    has_unused_text,
-    read_conversation,
+from mlpack.text.answers import AnswerFinder, NotExact, plain_chat
+from mlpack.text.chat_template import (
+    ChatTemplate,
+    Rendered,
+    Span,
+    TemplateFailed,
+    for_base_model,
+    no_template,
 )
-from mlpack.text.omissions import Omission, find_omissions
-from mlpack.text.preparer import Draft, Encoded, Example, Remark, Row, flatten
-from mlpack.text.respelling import spellings, with_parsed_arguments
+from mlpack.text.control_tokens import ControlTokens, Encoding
+from mlpack.text.conversations import ASSISTANT, Conversation, function_of, read_conversation
+from mlpack.text.omissions import REASONING, Part, Tagged
+from mlpack.text.other_keys import waiver
+from mlpack.text.preparer import Draft, Drafted, Encoded, Example, Remark, Row, flatten
+from mlpack.text.respelling import spellings
 from mlpack.text.tokenizer import Tokenizer
 
-Encoding = Any  # tokenizers.Encoding
 _LABELS = "labels"
+_SAID = (ASSISTANT, "tool_calls", *REASONING)  # the parts of an answer that a model writes
 _EXAMPLE_STRETCHES = 7  # three answers, and what lies around them
 _EXAMPLE_END_CHARACTERS = 160  # kept at each end of a long stretch
 
 
 class _Rendering(NamedTuple):
-    conversation: Conversation
+    conversation: Conversation  # as the template took it
     whole: Rendered
-    omissions: list[Omission]
+    missing: list[Part]
+    unmarked: list[Part]  # which a template with marks writes outside them
+
+    @property
+    def faults(self) -> int:
+        """Another spelling does not bring reasoning back."""
+        return sum(part.name not in REASONING for part in self.missing)
 
 
 class ChatPreparer:
@@ -48,67 +57,60 @@ class ChatPreparer:
         *,
         column: str | None = None,
         train_on: str = TrainOn.ASSISTANT,
+        ignore: Collection[str] = (),
         allow_dropped: bool = False,
         parse_arguments: bool = False,
     ) -> None:
         self._column = column
         self._train_on = train_on
+        self._ignore = ignore
         self._allow_dropped = allow_dropped
         self._parse_arguments = parse_arguments
-        self._backend = tokenizer.backend()
+        self._end_token = tokenizer.special_tokens.get("eos_token", "")
+        self._is_base_model = "default" not in tokenizer.chat_templates
         self._templates = {
             name: ChatTemplate(source, tokenizer.special_tokens)
             for name, source in tokenizer.chat_templates.items()
         }
+        if self._is_base_model:
+            self._templates["default"] = for_base_model(tokenizer)
         self._finders = {
             name: AnswerFinder(template, tokenizer) for name, template in self._templates.items()
         }
+        self._controls = ControlTokens(tokenizer, plain_chat(self._templates["default"]), ignore)
 
-    def draft(self, row: Row) -> Draft:
-        conversation = read_conversation(row, self._column)
+    def draft(self, row: Row) -> Drafted:
+        conversation, other_columns = read_conversation(row, self._column, self._ignore)
         if not conversation.messages:
-            return Draft("", remarks={Remark.EMPTY})
-        if self._parse_arguments:
-            conversation = with_parsed_arguments(conversation)
-        name = "tool_use" if conversation.tools and "tool_use" in self._templates else "default"
-        had_calls = conversation.has_calls
-        conversation, whole, omissions = _render(self._templates[name], conversation)
-        if (dropped := _dropped_turn(omissions)) and not self._allow_dropped:
-            remedy = (
-                "Give a template that writes it with `chat_template`, or remove such rows. "
-                "To train without it, pass `allow_dropped=True`."
+            return Drafted([], {Remark.EMPTY}, other_columns)
+        if self._is_base_model:
+            conversation = self._as_plain_pair(conversation)
+        if self._train_on == TrainOn.ALL and conversation.flagged_out:
+            cause = (
+                'a flag keeps a turn out of the loss, but `train_on="all"` trains on every token'
             )
-            raise MlpackError(f"the chat template leaves out {dropped}", remedy)
-        remarks = {omission.remark for omission in omissions}
-        if not whole.text:
-            raise MlpackError("the chat template writes nothing for this row", "Remove the row.")
-        if _quotes_arguments(conversation, whole.text):
-            remarks.add(Remark.QUOTED_ARGUMENTS)
-        if had_calls and not conversation.has_calls:
-            remarks.add(Remark.CALLS_AS_TEXT)
-        if has_unused_text(row, whole.text):
-            remarks.add(Remark.UNUSED_TEXT)
-        if any(message["role"] not in USUAL_ROLES for message in conversation.messages):
-            remarks.add(Remark.UNKNOWN_ROLE)
+            raise MlpackError(cause, "Leave that option out, or name the flag with `ignore`.")
+        turns = (
+            conversation.answers[-1:] if self._train_on == TrainOn.LAST else conversation.answers
+        )
 
-        turns = conversation.answers
-        if self._train_on == TrainOn.LAST:
-            turns = turns[-1:]
-        spans = None
-        if self._train_on != TrainOn.ALL:
-            spans = self._spans(self._finders[name], conversation, whole, turns) if turns else []
-        if not turns or spans == []:
+        remarks: set[Remark] = set()
+        try:
+            drafts = [self._draft(conversation, turns, remarks)]
+        except NotExact:
+            # In use, the model sees the chat so far as the template writes it for this answer.
+            remarks = {Remark.ONE_FOR_EACH_ANSWER} if len(turns) > 1 else set()
+            drafts = [self._draft_last(conversation, turn, turns, remarks) for turn in turns]
+
+        if not turns or all(draft.supervised == [] for draft in drafts):
             remarks.add(Remark.NO_ANSWER)
         elif all(_is_empty(conversation.messages[turn]) for turn in turns):
             remarks.add(Remark.EMPTY_ANSWER)
-        if spans and self._finders[name].lacks_end_token:
-            remarks.add(Remark.NO_END_TOKEN)
-        return Draft(whole.text, spans, remarks)
+        return Drafted(drafts, remarks, other_columns)
 
     def encode(self, drafts: list[Draft]) -> Encoded:
-        texts = [draft.text for draft in drafts]
-        encodings = self._backend.encode_batch(texts, add_special_tokens=False)
-        tokens, offsets = flatten([encoding.ids for encoding in encodings])
+        ids, encodings = self._controls.encode([draft.text for draft in drafts])
+        tokens, offsets = flatten(ids)
         is_supervised = np.zeros(len(tokens), bool)
         example = None
         for draft, encoding, first in zip(drafts, encodings, offsets.tolist(), strict=False):
@@ -116,68 +118,135 @@ class ChatPreparer:
             for start, stop in ranges:
                 is_supervised[first + start : first + stop] = True
             if example is None and ranges:
-                example = _example(draft.text, encoding, ranges)
+                example = _example(self._controls.revealed(draft.text), encoding, ranges)
         labels = np.where(is_supervised, tokens, np.int32(IGNORED_LABEL))
         columns = {TOKENS: ragged.join(tokens, offsets), _LABELS: ragged.join(labels, offsets)}
         return Encoded(ragged.batch_of(columns), int(is_supervised.sum()), example)
 
-    def _spans(
-        self, finder: AnswerFinder, conversation: Conversation, whole: Rendered, turns: list[int]
-    ) -> list[Span]:
+    def _as_plain_pair(self, conversation: Conversation) -> Conversation:
+        prompt, *answers = conversation.messages
+        if not conversation.is_plain_pair or len(answers) > 1 or prompt["role"] != "user":
+            raise no_template()
+        bare = [
+            each | {"content": each["content"].removesuffix(self._end_token)} for each in answers
+        ]
+        return replace(conversation, messages=[prompt, *bare])
+
+    def _draft_last(
+        self, conversation: Conversation, turn: int, turns: list[int], remarks: set[Remark]
+    ) -> Draft:
         try:
-            return finder.spans(conversation, whole, turns)
+            return self._draft(conversation.until(turn + 1), [turn], remarks, elsewhere=set(turns))
         except NotExact as error:
             cause = f"{error.cause}, so the assistant's tokens cannot be found exactly"
-        choices = '`train_on="all"`'
-        with suppress(MlpackError):
-            finder.spans(conversation, whole, turns[-1:])
-            choices = f'`train_on="last"` or {choices}'
-        remedy = (
-            f"Give a template with {{% generation %}} marks by `chat_template`, or pass {choices}."
+            remedy = (
+                "Give a template with {% generation %} marks by `chat_template`, "
+                'or pass `train_on="all"`.'
+            )
+            raise MlpackError(cause, remedy) from None
+
+    def _draft(
+        self,
+        written: Conversation,
+        turns: list[int],
+        remarks: set[Remark],
+        elsewhere: Collection[int] = (),
+    ) -> Draft:
+        """One sequence. The answers `elsewhere` have their own, which shows that they are whole."""
+        name = "tool_use" if written.tools and "tool_use" in self._templates else "default"
+        conversation, whole, missing, unmarked = self._render(self._templates[name], written)
+        if not whole.text:
+            raise MlpackError("the chat template writes nothing for this row", "Remove the row.")
+        trained = set(turns)
+        lost = []
+        for part in missing:
+            if part.turn in elsewhere and part.turn not in trained:
+                continue
+            if self._is_waived(part):
+                remarks.add(Remark.WAIVED)
+            elif part.name in REASONING and part.turn not in trained:
+                remarks.add(Remark.EARLIER_REASONING)
+            else:
+                lost.append(part)
+        is_history = all(part.turn in trained - {len(written.messages) - 1} for part in lost)
+        if lost and is_history and self._train_on != TrainOn.ALL:
+            raise NotExact("the chat template rewrites earlier turns")
+        if lost:
+            raise _left_out(lost, "the chat template leaves out {}")
+        unlearnt = [
+            part
+            for part in unmarked
+            if part.turn in trained and part.name in _SAID and not self._is_waived(part)
+        ]
+        if unlearnt and self._train_on != TrainOn.ALL:
+            raise _left_out(
+                unlearnt, "the template's marks leave out {}, so it would not be learnt"
+            )
+
+        if written.has_calls and not conversation.has_calls:
+            remarks.add(Remark.CALLS_AS_TEXT)
+        if self._controls.are_quoted_in(whole.text):
+            remarks.add(Remark.QUOTED_TOKEN)
+        if self._train_on == TrainOn.ALL:
+            return Draft(whole.text)
+        return (
+            self._finders[name].draft(conversation, whole, turns)
+            if turns
+            else Draft(whole.text, [])
         )
-        raise MlpackError(cause, remedy)
+
+    def _is_waived(self, part: Part) -> bool:
+        return self._allow_dropped or part.name in self._ignore
+
+    def _render(self, template: ChatTemplate, written: Conversation) -> _Rendering:
+        """In the first spelling of which the template leaves out the least."""
+        tagged = Tagged(written)
+        failures = []
+        renderings = []
+        for spell in spellings(written, only_objects=self._parse_arguments):
+            conversation = self._controls.disguised(spell(written))
+            try:
+                whole = template.render(conversation)
+                _require_fitting_forms(conversation, whole.text)
+                probe = template.render(spell(tagged.conversation))
+            except TemplateFailed as failure:
+                failures.append(failure)
+                continue
+            marked = " ".join(probe.text[start:stop] for start, stop in probe.marked)
+            unmarked = tagged.missing_from(marked) if template.has_marks else []
+            renderings.append(
+                _Rendering(conversation, whole, tagged.missing_from(probe.text), unmarked)
+            )
+            if not renderings[-1].faults:
+                break
+        if not renderings:
+            raise failures[0]
+        return min(renderings, key=lambda rendering: rendering.faults)
 
 
-def _render(template: ChatTemplate, written: Conversation) -> _Rendering:
-    """In the first spelling that the template takes whole, else the first that it takes at all."""
-    failures: list[MlpackError] = []
-    incomplete = []
-    for conversation in spellings(written):
-        try:
-            whole = template.render(conversation)
-        except TemplateFailed as failure:
-            failures.append(failure)
-            continue
-        contents = (message.get("content") for message in conversation.messages)
-        if any(_is_printed_raw(content, whole.text) for content in contents):
-            cause = "the chat template takes only text as a turn's content, and this row has more"
-            failures.append(MlpackError(cause, "Write the content as one string."))
-            continue
-        rendering = _Rendering(conversation, whole, find_omissions(template, conversation))
-        if not _dropped_turn(rendering.omissions):
-            return rendering
-        incomplete.append(rendering)
-    if not incomplete:
-        raise failures[0]
-    return incomplete[0]
+def _left_out(parts: list[Part], cause: str) -> MlpackError:
+    first_turns = {part.name: part.turn for part in reversed(parts)}
+    places = [
+        repr(name) if turn is None else f"{name!r} in turn {turn + 1}"
+        for name, turn in reversed(first_turns.items())
+    ]
+    remedy = f"Give another template with `chat_template`. {waiver(sorted(first_turns))}"
+    return MlpackError(cause.format(brief(", ".join(places), 400)), remedy)
 
 
-def _dropped_turn(omissions: list[Omission]) -> str | None:
-    return next((each.what for each in omissions if each.remark == Remark.DROPPED_TURN), None)
-
-
-def _is_printed_raw(content: Any, text: str) -> bool:
-    """As Python shows a list, where the template expected a string."""
-    has_parts = isinstance(content, list) and any(isinstance(part, dict) for part in content)
-    return has_parts and str(content) in text
-
-
-def _quotes_arguments(conversation: Conversation, text: str) -> bool:
-    """Whether the template took JSON text for an object, and encoded it once more."""
-    calls = (call for message in conversation.messages for call in message.get("tool_calls", ()))
-    arguments = (function_of(call).get("arguments") for call in calls)
-    texts = (each for each in arguments if isinstance(each, str) and '"' in each)
-    return any(json.dumps(each, ensure_ascii=False) in text for each in texts)
+def _require_fitting_forms(conversation: Conversation, text: str) -> None:
+    """A template that expects text shows an object as Python does, and the other way quotes it."""
+    for message in conversation.messages:
+        arguments = [function_of(call)["arguments"] for call in message.get("tool_calls", ())]
+        objects = [
+            each for each in (message.get("content"), *arguments) if isinstance(each, dict | list)
+        ]
+        texts = [each for each in arguments if isinstance(each, str)]
+        misfits = [shown for shown in map(str, objects) if "'" in shown]
+        misfits += [json.dumps(each, ensure_ascii=False) for each in texts]
+        if any(misfit in text for misfit in misfits):
+            cause = "the chat template takes this row's content or arguments in no form that fits"
+            raise TemplateFailed(cause, "Write content as one string, and arguments as an object.")
 
 
 def _is_empty(message: dict[str, Any]) -> bool:

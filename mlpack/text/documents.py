@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlpack.errors import MlpackError, brief
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import TOKENS
-from mlpack.text.preparer import Draft, Encoded, Remark, Row, flatten
+from mlpack.text.preparer import Draft, Drafted, Encoded, Remark, Row, flatten
 from mlpack.text.tokenizer import Tokenizer
 
 TEXT_COLUMN = "text"
@@ -27,11 +27,14 @@ class DocumentPreparer:
         self._start = tokenizer.special_id("bos_token")
         self._backend = tokenizer.backend()
 
-    def draft(self, row: Row | str) -> Draft:
+    def draft(self, row: Row | str) -> Drafted:
         text = row if isinstance(row, str) else self._text_in(row)
         while text.rstrip().endswith(self._end_text):
             text = text.rstrip().removesuffix(self._end_text)
-        return Draft(text, remarks=set() if text.strip() else {Remark.EMPTY})
+        others = [] if isinstance(row, str) else [name for name in row if name != self._column]
+        if not text.strip():
+            return Drafted([], {Remark.EMPTY}, others)
+        return Drafted([Draft(text)], other_columns=others)
 
     def encode(self, drafts: list[Draft]) -> Encoded:
         # With what the tokenizer adds by itself: some add a start token, and some an end token.

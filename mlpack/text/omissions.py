@@ -1,4 +1,4 @@
-"""Find what a chat template leaves out, by rendering the chat again with a tag in every part.
+"""Show that each part of a chat reaches the text, by rendering it again with a tag in every part.
 
 Looking for the parts themselves would not do: a template may trim or quote a text, and a short
 one may stand elsewhere too.
@@ -6,85 +6,128 @@ one may stand elsewhere too.
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from mlpack.errors import brief
-from mlpack.text.chat_template import ChatTemplate, TemplateFailed
-from mlpack.text.conversations import Conversation, Message
-from mlpack.text.preparer import Remark
-from mlpack.text.respelling import is_text_part, with_functions
+from mlpack.sequences.meanings import Meaning, meaning_of
+from mlpack.text.conversations import Conversation, Message, function_of
+from mlpack.text.other_keys import is_absent
+from mlpack.text.respelling import as_object
+
+REASONING = ("reasoning_content", "thinking", "reasoning")
 
 _TAG = "mlpack7tag{}x"  # letters and digits pass through any filter
 _ANY_TAG = re.compile(_TAG.format("([0-9]+)"))
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-_END_OF_REASONING = "</think>"
+_REASONED = re.compile(r"(.*?)<think>(.*)</think>(.*)|()(.*)</think>(.*)", re.DOTALL)
+_RESULT_ROLES = ("tool", "function", "ipython")
 
 
-class Omission(NamedTuple):
-    remark: Remark
-    what: str
+class Part(NamedTuple):
+    name: str  # by which a user waives it
+    turn: int | None
 
 
-def find_omissions(template: ChatTemplate, conversation: Conversation) -> list[Omission]:
-    tagger = _Tagger()
-    tagged = replace(
-        conversation,
-        messages=[tagger.message(*turn) for turn in enumerate(conversation.messages, start=1)],
-        tools=conversation.tools and [tagger.tool(tool) for tool in conversation.tools],
-    )
-    try:
-        text = template.render(tagged).text
-    except TemplateFailed:  # it reads the parts so closely that it minds the tags
-        return []
-    kept = set(map(int, _ANY_TAG.findall(text)))
-    return [part for number, part in enumerate(tagger.parts) if number not in kept]
+class Tagged:
+    def __init__(self, conversation: Conversation) -> None:
+        self._numbers: dict[tuple[int | None, str], int] = {}  # a repeat within a turn is one part
+        self._parts: list[Part] = []
+        tools = conversation.tools
+        self.conversation = replace(
+            conversation,
+            messages=[self._message(*turn) for turn in enumerate(conversation.messages)],
+            tools=tools and [self._function(tool, Part("tools", None)) for tool in tools],
+            documents=self._value(conversation.documents, Part("documents", None)),
+        )
 
+    def missing_from(self, text: str) -> list[Part]:
+        kept = set(map(int, _ANY_TAG.findall(text)))
+        return list(dict.fromkeys(part for at, part in enumerate(self._parts) if at not in kept))
 
-class _Tagger:
-    def __init__(self) -> None:
-        self.parts: list[Omission] = []  # what it would mean if each tag were missing
-
-    def message(self, number: int, message: Message) -> Message:
-        turn = f"turn {number} ({brief(message['role'], 40)})"
-
-        def tagged_call(function: dict[str, Any]) -> dict[str, Any]:
-            tag = self._tag(Remark.DROPPED_TURN, f"the tool call in {turn}")
-            return function | {"name": function["name"] + tag}
-
-        tagged = dict(with_functions(message, tagged_call))
-        if message.get("content"):
-            remark = Remark.DROPPED_TEXT if message.get("tool_calls") else Remark.DROPPED_TURN
-            tagged["content"] = self._content(message["content"], remark, turn)
-        keys = [key for key in _REASONING_KEYS if message.get(key)]
-        if keys:
-            tag = self._tag(Remark.DROPPED_REASONING, turn)
-            tagged |= {key: f"{message[key]}{tag}" for key in keys}
+    def _message(self, turn: int, message: Message) -> Message:
+        tagged = dict(message)
+        for key, value in message.items():
+            part = Part(key, turn)
+            if key == "content":
+                tagged[key] = self._content(value, Part(message["role"], turn))
+            elif key == "tool_calls":
+                tagged[key] = [self._function(call, part) for call in value]
+            elif key != "name" or message["role"] not in _RESULT_ROLES:  # the call has that name
+                tagged[key] = value if _is_harmless(key) else self._value(value, part)
         return tagged
 
-    def tool(self, tool: Any) -> Any:
-        if isinstance(tool, dict) and isinstance(tool.get("function"), dict):
-            return tool | {"function": self.tool(tool["function"])}
-        if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-            return tool | {"name": tool["name"] + self._tag(Remark.DROPPED_TOOLS, "a tool")}
-        return tool
+    def _content(self, content: Any, part: Part) -> Any:
+        if isinstance(content, list):
+            return [self._piece(piece, part) for piece in content]
+        if not (isinstance(content, str) and (reasoned := _REASONED.fullmatch(content))):
+            return self._value(content, part)
+        # A template may keep what stands before, within or after the reasoning, each on its own.
+        first = 1 if reasoned[1] is not None else 4
+        tagged = content
+        for group in (first + 2, first + 1, first):
+            own = Part(REASONING[0], part.turn) if group == first + 1 else part
+            start, end = reasoned.span(group)
+            tagged = tagged[:start] + self._value(reasoned[group], own) + tagged[end:]
+        return tagged
 
-    def _content(self, content: Any, remark: Remark, turn: str) -> Any:
-        if isinstance(content, list) and any(map(is_text_part, content)):
-            return [
-                part | {"text": self._content(part["text"], remark, turn)}
-                if is_text_part(part)
-                else part
-                for part in content
-            ]
-        if not isinstance(content, str):
-            return f"{content}{self._tag(remark, turn)}"
-        reasoning, end, answer = content.partition(_END_OF_REASONING)
-        if end and reasoning.removeprefix("<think>").strip():
-            content = reasoning + self._tag(Remark.DROPPED_REASONING, turn) + end + answer
-        return content + self._tag(remark, turn)
+    def _piece(self, piece: Any, part: Part) -> Any:
+        """An item of content that is a list."""
+        if not isinstance(piece, dict) or "type" not in piece:
+            return self._value(piece, part)
+        if "text" in piece:
+            others = {key: piece[key] for key in piece if key != "text" and not _is_harmless(key)}
+            tagged = {key: self._value(others[key], Part(key, part.turn)) for key in others}
+            return piece | tagged | {"text": self._content(piece["text"], part)}
+        own = Part(str(piece["type"]), part.turn)
+        tagged = self._value(piece, own)
+        if tagged == piece:  # it holds nothing that could be shown to be written
+            self._tag(str(piece), own)
+        return tagged
 
-    def _tag(self, remark: Remark, what: str) -> str:
-        self.parts.append(Omission(remark, what))
-        return _TAG.format(len(self.parts) - 1)
+    def _function(self, item: Any, part: Part) -> Any:
+        """A call or a definition. A schema's values are left alone, since templates read them."""
+        if not isinstance(item, dict):
+            return self._value(item, part)
+        function = function_of(item)
+        tagged = dict(function)
+        for key, value in function.items():
+            if key == "arguments":
+                tagged[key] = self._arguments(value, part)
+            elif key == "parameters" and isinstance(value, dict) and "properties" in value:
+                tagged[key] = value | {"properties": self._keys(value["properties"], part)}
+            elif key in ("name", "description") or not (part.turn is None or _is_harmless(key)):
+                tagged[key] = self._value(value, part)
+        return tagged if function is item else item | {"function": tagged}
+
+    def _arguments(self, arguments: Any, part: Part) -> Any:
+        parsed = as_object(arguments)
+        if not isinstance(parsed, dict):
+            return self._value(arguments, part)
+        tagged = self._keys(parsed, part)
+        return json.dumps(tagged) if isinstance(arguments, str) else tagged
+
+    def _keys(self, mapping: Any, part: Part) -> Any:
+        if not isinstance(mapping, dict):
+            return mapping
+        return {self._value(key, part): value for key, value in mapping.items()}
+
+    def _value(self, value: Any, part: Part) -> Any:
+        if is_absent(value):
+            return value
+        if isinstance(value, list):
+            return [self._value(item, part) for item in value]
+        if isinstance(value, dict):
+            inner = {key: self._value(value[key], part) for key in value if not _is_harmless(key)}
+            return value | inner
+        return f"{value}{self._tag(str(value), part)}"
+
+    def _tag(self, text: str, part: Part) -> str:
+        number = self._numbers.setdefault((part.turn, text), len(self._parts))
+        if number == len(self._parts):
+            self._parts.append(part)
+        return _TAG.format(number)
+
+
+def _is_harmless(key: str) -> bool:
+    return key in ("role", "type") or meaning_of(key, is_number=False) is Meaning.BOOKKEEPING

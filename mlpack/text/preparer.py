@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,24 +23,27 @@ class Remark(StrEnum):
     EMPTY = "empty"
     NO_ANSWER = "no_answer"
     EMPTY_ANSWER = "empty_answer"
-    NO_END_TOKEN = "no_end_token"
-    DROPPED_TURN = "dropped_turn"
-    DROPPED_TOOLS = "dropped_tools"
-    DROPPED_REASONING = "dropped_reasoning"
-    DROPPED_TEXT = "dropped_text"
-    QUOTED_ARGUMENTS = "quoted_arguments"
+    WAIVED = "waived"
+    EARLIER_REASONING = "earlier_reasoning"
     CALLS_AS_TEXT = "calls_as_text"
-    UNUSED_TEXT = "unused_text"
-    UNKNOWN_ROLE = "unknown_role"
+    QUOTED_TOKEN = "quoted_token"
+    ONE_FOR_EACH_ANSWER = "one_for_each_answer"
 
 
-@dataclass(frozen=True)
-class Draft:
-    """A row as the text to tokenize. One with the remark EMPTY gives no sequence."""
+class Draft(NamedTuple):
+    """The text of one sequence."""
 
     text: str
     supervised: Sequence[tuple[int, int]] | None = None  # ranges of characters; None is all
+
+
+@dataclass(frozen=True)
+class Drafted:
+    """What became of one row."""
+
+    drafts: list[Draft]
     remarks: set[Remark] = field(default_factory=set)
+    other_columns: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Encoded:
 
 
 class Preparer(Protocol):
-    def draft(self, row: Any) -> Draft:
+    def draft(self, row: Any) -> Drafted:
         """Takes a `Row`, or plain text. Its errors name no place, which only the caller knows."""
 
     def encode(self, drafts: list[Draft]) -> Encoded: ...

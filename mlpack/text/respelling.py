@@ -4,54 +4,71 @@ from __future__ import annotations
 
 import json
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 from mlpack.text.conversations import Conversation, Message, function_of
 
+Spelling = Callable[[Conversation], Conversation]
 
-def spellings(conversation: Conversation) -> Iterator[Conversation]:
-    """First as written. The rest are made only if they are asked for."""
-    yield conversation
-    plain = replace(conversation, messages=list(map(_with_text, conversation.messages)))
-    yield plain
-    if any("tool_calls" in message for message in plain.messages):
-        for each in (plain, _with_call_ids(plain)):
-            yield with_parsed_arguments(each)
-            yield _with_arguments(each, _as_text)
-    yield replace(plain, messages=list(map(_with_parts, plain.messages)))
+
+def spellings(conversation: Conversation, *, only_objects: bool) -> list[Spelling]:
+    """In the order to try them. A server hands a template the arguments of a call as an object."""
+    found: list[list[Spelling]] = [[_with_objects], [_with_objects, _with_plain_content]]
+    if conversation.has_calls:
+        found.append([_with_objects, _with_plain_content, _with_call_ids])
+    if conversation.has_calls and not only_objects:
+        found += [
+            [_with_texts, _with_plain_content],
+            [_with_texts, _with_plain_content, _with_call_ids],
+        ]
+    found.append([_with_objects, _with_plain_content, partial(_with_each, _with_parts)])
     if conversation.calls_were_text:
-        yield replace(plain, messages=list(map(_with_calls_as_text, plain.messages)))
+        found.append([_with_plain_content, partial(_with_each, _with_calls_as_text)])
+    return [partial(reduce, lambda written, step: step(written), steps) for steps in found]
 
 
-def with_parsed_arguments(conversation: Conversation) -> Conversation:
-    """OpenAI's format has a call's arguments as JSON text, and most templates expect an object."""
-    return _with_arguments(conversation, _as_object)
+def as_object(value: Any) -> Any:
+    try:
+        return json.loads(value or "{}") if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
 
 
-def with_functions(message: Message, change: Callable[[dict[str, Any]], Any]) -> Message:
-    """A copy in which `change` has made each tool call's name and arguments anew."""
-    if not message.get("tool_calls"):
-        return message
-    calls = []
-    for call in message["tool_calls"]:
-        function = function_of(call)
-        calls.append(change(call) if function is call else call | {"function": change(function)})
-    return message | {"tool_calls": calls}
+def _with_objects(conversation: Conversation) -> Conversation:
+    return _with_arguments(conversation, as_object)
+
+
+def _with_texts(conversation: Conversation) -> Conversation:
+    return _with_arguments(conversation, _as_text)
+
+
+def _with_plain_content(conversation: Conversation) -> Conversation:
+    return _with_each(_with_text, conversation)
+
+
+def _with_each(change: Callable[[Message], Message], conversation: Conversation) -> Conversation:
+    return replace(conversation, messages=list(map(change, conversation.messages)))
 
 
 def _with_arguments(conversation: Conversation, convert: Callable[[Any], Any]) -> Conversation:
-    def change(function: dict[str, Any]) -> dict[str, Any]:
-        return function | {"arguments": convert(function.get("arguments", {}))}
+    def in_call(call: dict[str, Any]) -> dict[str, Any]:
+        function = function_of(call)
+        changed = function | {"arguments": convert(function.get("arguments", {}))}
+        return changed if function is call else call | {"function": changed}
 
-    messages = [with_functions(message, change) for message in conversation.messages]
-    return replace(conversation, messages=messages)
+    def in_message(message: Message) -> Message:
+        calls = list(map(in_call, message.get("tool_calls", ())))
+        return message | {"tool_calls": calls} if calls else message
+
+    return _with_each(in_message, conversation)
 
 
 def _with_text(message: Message) -> Message:
     content = message.get("content", "")
-    if isinstance(content, list) and all(map(is_text_part, content)):
+    if isinstance(content, list) and all(map(_is_text_part, content)):
         content = "".join(part["text"] for part in content)
     elif message["role"] == "tool":
         content = _as_text(content)
@@ -69,10 +86,12 @@ def _with_calls_as_text(message: Message) -> Message:
     """As ShareGPT has them, for a template that knows no tools."""
     calls = [_as_text(function_of(call)) for call in message.get("tool_calls", ())]
     rest = {key: value for key, value in message.items() if key != "tool_calls"}
-    return rest | {"content": "\n".join(calls)} if calls and not message["content"] else message
+    return (
+        rest | {"content": "\n".join(filter(None, [message["content"], *calls]))} if calls else rest
+    )
 
 
-def is_text_part(part: Any) -> bool:
+def _is_text_part(part: Any) -> bool:
     return isinstance(part, dict) and "type" in part and isinstance(part.get("text"), str)
 
 
@@ -94,10 +113,3 @@ def _with_call_ids(conversation: Conversation) -> Conversation:
 
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _as_object(value: Any) -> Any:
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import TOKENS
-from mlpack.text.preparer import Draft, Encoded, flatten
+from mlpack.text.preparer import Draft, Drafted, Encoded, flatten
 from mlpack.text.tokenizer import Tokenizer
 
 
@@ -15,8 +15,8 @@ class SentencePreparer:
         # In the reference, a text that mentions [SEP] or [MASK] holds no such token.
         self._backend = replace(tokenizer, splits_special_tokens=True).backend()
 
-    def draft(self, row: str) -> Draft:
-        return Draft(row.strip())
+    def draft(self, row: str) -> Drafted:
+        return Drafted([Draft(row.strip())])
 
     def encode(self, drafts: list[Draft]) -> Encoded:
         texts = [draft.text for draft in drafts]

@@ -104,7 +104,7 @@ class StoredColumn:
             cell = self.cells[row].as_py()
             fault = f"{cell!r} is ambiguous: the comma may mark thousands or decimals"
             raise self._error(fault, "Write decimals with a point, and no other mark.", row)
-        return pc.replace_substring(self.cells, ",", ".")
+        return pc.replace_substring(pc.utf8_trim_whitespace(self.cells), ",", ".")
 
     def _as_any_numbers(self) -> Array:
         if pa.types.is_integer(self.cells.type):
@@ -118,10 +118,11 @@ class StoredColumn:
     def _ids_from_text(self, text: Column) -> Array:
         import pyarrow.compute as pc
 
-        is_empty = ragged.to_numpy(pc.binary_length(text)) == 0
+        trimmed = pc.utf8_trim_whitespace(text)
+        is_empty = ragged.to_numpy(pc.binary_length(trimmed)) == 0
         if is_empty.any():
             raise self._missing(is_empty)
-        parsed = numbers.parse_whole_numbers(text, numbers.IDS)
+        parsed = numbers.parse_whole_numbers(trimmed, numbers.IDS)
         # Among names, or among its like, 1.234 is a name. Only among numbers is it in doubt.
         all_look_numeric = (parsed.is_whole | parsed.is_ambiguous).all()
         if all_look_numeric and parsed.is_ambiguous.any() and not parsed.is_ambiguous.all():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mlpack.errors import MlpackError, brief
-from mlpack.formats import csv_table
+from mlpack.formats import csv_columns, csv_table
 from mlpack.formats.compression import read_head
 from mlpack.formats.containers import jsonl, parquet
 from mlpack.formats.csv_table import tidy_name
@@ -122,7 +122,9 @@ def _stored_batches(path: str, end: int | None, wanted: set[str]) -> Iterator[Ba
         return jsonl.read(Part(path, "jsonl", 0))
     header = _csv_header(head)
     if header is not None:
-        return csv_table.read_rows(path, header, NUMBER_COLUMNS, text=wanted, end=end)
+        return csv_columns.read_rows(
+            path, header, NUMBER_COLUMNS, wanted, end, fractional=["epoch"]
+        )
     if not head or end == 0:  # the run stopped before its first whole step
         return iter(())
     for name in ("step", "sample"):

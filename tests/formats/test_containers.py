@@ -332,8 +332,7 @@ def test_damage_under_a_good_checksum_is_refused_or_read_as_protobuf_reads_it():
             outcomes["refused"] += 1
             continue
         assert sum(map(len, ours.values())) <= len(payload)
-        # Protobuf refuses a name that is not UTF-8, where we only replace the byte.
-        if "input_ids" in ours and not any("\ufffd" in name for name in ours):
+        if "input_ids" in ours:
             (theirs,) = peer.read("r")
             assert ours["input_ids"] == list(theirs["input_ids"])
             outcomes["compared"] += 1

@@ -17,6 +17,7 @@ import pytest
 import tfrecord_files
 from stored_files import (
     arrow_bytes,
+    doubts_on,
     json_lines,
     megatron_bytes,
     notes_on,
@@ -25,6 +26,7 @@ from stored_files import (
     stored_rows,
 )
 
+import mlpack
 from mlpack import MlpackError
 from mlpack.formats import reading
 
@@ -238,11 +240,17 @@ def test_an_index_shows_that_whole_records_went_or_came(index_name, kept, cause)
         stored_rows(save({"in.tfrecord": tfrecord(rows[kept]), index_name: index}))
 
 
-def test_a_stream_without_its_end_marker_is_read_with_a_warning():
+def test_a_stream_without_its_end_marker_needs_a_count_beside_it_or_the_users_word():
     whole = SINGLE_FILES["arrow stream"](rows_of(1))
-    assert not notes_on(save({"in": whole}))
+    assert not doubts_on(save({"in": whole}))
     assert stored_rows(save({"in": whole[:-8]})) == rows_of(1)
-    assert "may be cut off" in notes_on("in")
+    with pytest.raises(MlpackError, match=r"may be cut off.*files_as_is"):
+        mlpack.plan("in")
+    assert "may be cut off" in mlpack.plan("in", files_as_is=True).notes[0]
+    for extra in (0, 1):
+        info = {"splits": {"train": {"num_examples": len(rows_of(1)) + extra}}}
+        Path("dataset_info.json").write_text(json.dumps(info))
+        assert bool(doubts_on("in")) == bool(extra)
 
 
 @pytest.mark.parametrize("kind", FORMATS)

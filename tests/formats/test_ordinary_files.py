@@ -8,7 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import round_trip
-from stored_files import arrow_bytes, megatron_bytes, notes_on, parquet_bytes, stored_rows
+from stored_files import (
+    arrow_bytes,
+    doubts_on,
+    megatron_bytes,
+    notes_on,
+    parquet_bytes,
+    stored_rows,
+)
 from tfrecord_files import write_tfrecords
 
 import mlpack
@@ -143,7 +150,7 @@ def test_hdf5_may_leave_padding_and_default_values_unwritten():
 def test_hdf5_rows_that_may_never_have_been_written_are_named(chunks):
     with h5py.File("in", "w") as file:
         file.create_dataset("input_ids", (50, 3), "i2", chunks=chunks)[:13] = 4
-    assert "The last 37 of the 50 rows" in notes_on("in")
+    assert "the last 37 of the 50 rows" in doubts_on("in")
 
 
 def test_hdf5_rows_that_lie_scattered_over_the_heap():
@@ -170,7 +177,7 @@ def test_one_column_holds_lengths_and_one_row_tokens():
     assert stored_rows("column.npy") == [{"length": 3}, {"length": 4}]
     np.save("row.npy", [[3, 4]])
     assert stored_rows("row.npy") == [{"input_ids": [3, 4]}]
-    assert "If those are lengths" in notes_on("row.npy")
+    assert "may hold lengths" in doubts_on("row.npy")
 
 
 def test_a_matrix_of_labels_is_not_taken_for_more_tokens():
@@ -258,7 +265,7 @@ def test_labels_that_were_never_written_are_told():
         file.create_dataset("labels", (100, 4), "i4")[:98] = 7
         file.create_dataset("sample_weight", (100,), "f4")[:50] = 1
         file["next_sentence_labels"] = [1, 0, 0, 0] * 25
-    notes = notes_on("in.h5")
+    notes = doubts_on("in.h5")
     assert "last 2 of the 100 rows in 'labels'" in notes
     assert "last 50 of the 100 rows in 'sample_weight'" in notes
     assert "next_sentence" not in notes

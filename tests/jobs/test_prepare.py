@@ -1,5 +1,6 @@
 """`prepare` as a job: what it reads and writes, how it resumes, and what `pack` makes of it."""
 
+import csv
 import gzip
 import json
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from helpers import FIXTURES, contents, read_rows, write_rows
@@ -170,7 +172,9 @@ def test_real_alpaca_sharegpt_and_preferences(data, prepare):
     folder = data / "chat_and_text"
     assert prepare("chat", folder / "alpaca.json").sequences == 150
     tools = folder / "sharegpt_tools.json"
-    assert "knows no tool calls" in prepare("chat", tools).notes[-1]
+    with pytest.raises(MlpackError, match="leaves out 'tools'"):
+        prepare("chat", tools)
+    assert "knows no tool calls" in prepare("chat", tools, ignore="tools").notes[-1]
     for row, text in zip(json.loads(tools.read_text()), texts(), strict=True):
         assert all(turn["value"] in text for turn in row["conversations"])
     summary = prepare("chat", tools, chat_template=trl_template("qwen2_5"))
@@ -190,7 +194,7 @@ TEXT_FILES = {
     "windows.txt": "\n\n".join(DOCUMENTS).replace("\n", "\r\n").encode("utf-16"),
     "in.txt.gz": gzip.compress("\n\n".join(DOCUMENTS).encode("utf-8-sig")),
     "in.csv": CSV,
-    "titled.csv": "Export of today\n\n" + CSV.replace("\n", "\r\n"),
+    "titled.csv": "Export of today\n\n" + CSV.replace('"\n', '"\r\n'),
     "spaced.csv": CSV.replace("id,", "id, ").replace("1,", "1, ").replace("2,", "2, "),
     "in.json": json.dumps([{"text": text} for text in DOCUMENTS], indent=1),
     "in.jsonl": "\n\n".join(json.dumps({"text": text + END}) for text in [*DOCUMENTS, " "]),
@@ -402,7 +406,6 @@ def test_bert_pairs_within_each_file_and_shuffles_all(prepare):
         is_of_b += set(tokens[tokens >= 100] >= 2000)
         assert len(set(tokens[tokens >= 100] >= 2000)) <= 1
     assert np.mean(np.diff(is_of_b)) == pytest.approx(0.5, abs=0.05)
-    assert "single document" in prepare("bert", write("one.txt", "w5\nw6\n")).notes[0]
 
 
 # Packing what was prepared
@@ -472,18 +475,68 @@ def test_stored_prepared_data_still_opens():
     assert (manifest.bert, manifest.max_length, manifest.masked_slots) == (True, 128, 20)
 
 
+def save_table(name, rows):
+    if name.endswith(".jsonl"):
+        return write_json(name, rows)
+    table = pa.Table.from_pylist(rows)
+    (pq.write_table if name.endswith(".parquet") else pyarrow.csv.write_csv)(table, name)
+    return name
+
+
+@pytest.mark.parametrize("name", ["in.jsonl", "in.parquet", "in.csv"])
 @pytest.mark.parametrize(
-    ("row", "expected"),
+    ("key", "value"),
+    [("label", False), ("is_bad", 1), ("sample_weight", 0.5), ("image", "a.png"), ("context", "c")],
+)
+def test_a_column_that_matters_stops_the_job_in_any_format(prepare, name, key, value):
+    save_table(name, [{"prompt": "a", "completion": "b", "views": 7, key: value}])
+    with pytest.raises(MlpackError, match=f"'{key}'.*ignore"):
+        prepare("chat", name)
+    assert set(prepare("chat", name, ignore=[key]).other_columns) == {"views", key}
+
+
+def test_the_summary_lists_the_columns_that_only_describe_a_row(cli, tokenizers):
+    write_json("in.jsonl", [{"prompt": "a", "completion": "b", "id": 1, "topic": "tides"}])
+    shown = cli("prepare", "chat", "in.jsonl", "--tokenizer", tokenizers["chat"]).out
+    assert "id, topic" in shown
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "expected"),
     [
-        ({"prompt": "a", "input": "left out", "completion": "b"}, "is not in its chat"),
-        ({"instruction": "a", "context": "left out", "output": "b"}, "is not in its chat"),
-        ({"prompt": [{"role": "Assistant", "content": "a"}], "completion": "b"}, "a role other"),
-        ({"instruction": "a", "input": "kept", "output": "b"}, None),
+        ("".join(f"{n}\n" for n in range(30)), "line", list(map(str, range(30)))),
+        (f"a\n\nb\n{END}\nc{END}d", "end-token", ["a\n\nb", "c", "d"]),
     ],
 )
-def test_parts_of_a_chat_that_go_unused_are_told(prepare, row, expected):
-    notes = prepare("chat", write_json("in.jsonl", [row])).notes
-    assert [expected in note for note in notes] == ([True] if expected else [])
+def test_text_that_may_not_be_in_paragraphs_needs_its_unit_named(prepare, text, unit, expected):
+    with pytest.raises(MlpackError, match=f'document="{unit}"'):
+        prepare("text", write("in.txt", text))
+    prepare("text", "in.txt", document=unit)
+    assert texts() == [each + END for each in expected]
+
+
+@pytest.mark.parametrize("gap", ["\n\n", "\n"], ids=["lone sentences", "one document"])
+def test_bert_text_that_gives_no_true_or_no_random_pairs_is_refused(prepare, gap):
+    write("in.txt", gap.join(f"w{number} w{number}" for number in range(10, 90)))
+    with pytest.raises(MlpackError, match='document="file"'):
+        prepare("bert", "in.txt")
+    prepare("bert", "in.txt", document="file", max_length=16, seed=1)
+    assert {row["next_sentence_labels"] for row in read_rows("out")} == {0, 1}
+
+
+CELLS = ["text", "a,b;c\td", 'say "hi"', "one\r\n\r\ntext\r\ntwo", " lead", "007", "NULL", '"']
+
+
+@pytest.mark.usefixtures("in_small_pieces")
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_valid_csv_is_never_changed(prepare, delimiter):
+    cells = np.random.default_rng(0).choice(CELLS, 3000).tolist()
+    with Path("in.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([("id", "text"), *enumerate(cells)])
+    limit = csv.field_size_limit()
+    prepare("text", "in.csv")
+    assert texts() == [cell + END for cell in cells]
+    assert csv.field_size_limit() == limit
 
 
 def test_a_stray_quote_swallows_no_rows_of_a_tsv(prepare):

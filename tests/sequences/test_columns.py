@@ -98,7 +98,6 @@ PADDED = {"input_ids": [21, 22, 1, 1, 1], "attention_mask": [1, 1, 0, 0, 0]}
         ("decoder_attention_mask", [1, 1, 1, 1, 0], 5),
         ("embedding", [0.5, 0.25, 1.5, 2.5, 0.5], 5),
         ("labels", [21, 22, -100, -100, -100], 2),
-        ("labels", [21, 22, 1, 1, 1], 2),
         ("labels", [3, 4, 17, 17, 17], 2),
         ("position_ids", [0, 1, 2, 3, 4], 2),
         ("special_tokens_mask", [1, 0, 1, 1, 1], 2),
@@ -333,13 +332,15 @@ def test_a_doubtful_mask_takes_no_real_tokens(columns, options):
     ("mask", "options", "expected"),
     [
         ([0, 0, 1, 1], {}, "taken from the left"),
-        ([1, 1, 1, 1], {"max_length": 2, "too_long": "truncate"}, "past the cut"),
+        ([1, 1, 1, 1], {"max_length": 2, "too_long": "truncate"}, "is cut"),
     ],
 )
-def test_the_user_is_told_of_places_that_no_longer_hold(mask, options, expected):
+def test_places_that_would_no_longer_hold_are_refused(mask, options, expected):
     write_rows("in", [{"input_ids": [0, 0, 5, 6], "attention_mask": mask, "start_positions": 3}])
-    (note,) = mlpack.pack("in", "out", **options).notes
-    assert note.startswith("start_positions") and expected in note
+    with pytest.raises(MlpackError, match=f"start_positions may name a place.*{expected}"):
+        mlpack.pack("in", "out", **options)
+    mlpack.pack("in", "out", per_sequence="start_positions", **options)
+    assert read_rows("out")[0]["start_positions"] == [3]
 
 
 def test_minus_one_is_no_target_and_hides_no_shift():
@@ -353,7 +354,7 @@ def test_minus_one_is_no_target_and_hides_no_shift():
 def test_rows_of_one_file_may_pad_their_labels_in_two_ways():
     row = {"input_ids": [5, 6, 0, 0], "attention_mask": [1, 1, 0, 0]}
     write_rows("in", [row | {"labels": [5, 6, 0, 0]}, row | {"labels": [5, 6, -100, -100]}])
-    assert mlpack.pack("in", "out").columns["per_token"] == ["labels"]
+    assert mlpack.pack("in", "out", padding_as_is=True).columns["per_token"] == ["labels"]
 
 
 def test_shards_may_give_the_mask_different_names():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -72,10 +72,10 @@ def _stated_policy(opened: OpenedPacks, too_long: str | None) -> TooLongPolicy:
         offsets = opened.data.index.piece_offsets
     if offsets is not None and offsets.any():  # the data itself says where it was cut
         row_length = int(offsets[offsets > 0].min())
-        return TooLongPolicy(row_length, TooLong.SPLIT, drop_empty=stated.drop_empty)
+        return TooLongPolicy(row_length, TooLong.SPLIT)
     if too_long is None:
         return stated
-    return TooLongPolicy(opened.limits.max_length.value, too_long, drop_empty=stated.drop_empty)
+    return replace(stated, max_length=opened.limits.max_length.value, action=too_long)
 
 
 def _lower_bound(recount: Recount, limits: PackLimits) -> int | None:

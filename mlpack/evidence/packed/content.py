@@ -17,6 +17,7 @@ from mlpack.evidence.packed.hashes import Hashed, PackHashes, drain_sorted, hash
 from mlpack.evidence.packed.located import MAX_PLACES, Located
 from mlpack.formats import reading
 from mlpack.formats.packed import nemo
+from mlpack.formats.part import Part
 from mlpack.sequences import ragged
 from mlpack.sequences.column_facts import ColumnFacts
 from mlpack.sequences.column_types import widened
@@ -143,8 +144,7 @@ class SourceComparer:
         """From the start of each file, until all that are `wanted` have been seen."""
         columns: set[str] = set()
         for file in self._source.files:
-            tokens = self._data.layout.tokens or TOKENS
-            batches = (rows for part in file.parts() for _, rows in read_unpacked(part, tokens))
+            batches = (rows for part in file.parts() for _, rows in self._read(part))
             for rows in islice(batches, 1):
                 columns.update(rows.columns)
             if columns.issuperset(wanted):
@@ -182,6 +182,10 @@ class SourceComparer:
             self._dropped += sequences.num_rows - len(distinct(origins))
             yield Hashed(file, first_row + origins, hashes)
 
+    def _read(self, part: Part) -> Iterator[tuple[int, StoredRows]]:
+        pad_token = self._data.manifest.options.pad_token if self._data.manifest else None
+        return read_unpacked(part, self._data.layout.tokens or TOKENS, pad_token)
+
     def _read_source(self) -> Iterator[tuple[Path, int, Batch]]:
         """Bare sequences with the compared columns, or only their lengths if there are none."""
         for part in self._source.parts():
@@ -189,7 +193,7 @@ class SourceComparer:
                 for row, lengths in reading.read(part):
                     yield locate(part.path), row, lengths
                 continue
-            for row, rows in read_unpacked(part, self._data.layout.tokens or TOKENS):
+            for row, rows in self._read(part):
                 if self._layout.has_tokens:
                     yield locate(part.path), row, self._comparable(rows)
                 else:

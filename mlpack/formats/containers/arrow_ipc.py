@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
+import orjson
 import pyarrow as pa
 
+from mlpack.errors import MlpackError
 from mlpack.formats.batches import BATCH_BYTES
 from mlpack.formats.containers import arrow_messages, arrow_slices
 from mlpack.formats.containers.arrow_messages import Body, Columns, Kind, Message
@@ -15,9 +18,10 @@ from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, cut_by_bytes
 from mlpack.sequences.ragged import Batch, Column
-from mlpack.storage import is_on_disk
+from mlpack.storage import is_on_disk, read_small
 
 _MAX_PARTS = 32
+_MAX_INFO_BYTES = 64 << 20
 
 
 def recognises(head: bytes) -> bool:
@@ -44,15 +48,35 @@ def read(part: Part) -> Iterator[Batch]:
                     yield batch
 
 
-def notes(path: Path) -> list[str]:
-    """The format lets a writer leave the marker out, so its absence is no proof of damage."""
+def doubts(paths: list[Path]) -> Iterator[str]:
+    """A writer may leave the end marker out, as older releases of `datasets` did."""
+    for folder, group in groupby(paths, key=lambda path: path.parent):
+        shards = list(group)
+        unended = next(filter(_lacks_end_marker, shards), None)
+        if unended and sum(map(_count_rows, shards)) not in _stated_rows(folder):
+            yield f"{unended.name} has no end marker, so it may be cut off"
+
+
+def _lacks_end_marker(path: Path) -> bool:
     with explaining_damage(path), InputFile(path) as file:
-        if not arrow_messages.lacks_end_marker(file):
-            return []
-    return [
-        f"{path.name} has no end marker, so it may be cut off. "
-        "Check that its writer finished, and that it was copied whole."
-    ]
+        return arrow_messages.lacks_end_marker(file)
+
+
+def _count_rows(path: Path) -> int:
+    with explaining_damage(path), InputFile(path) as file:
+        messages = (
+            each for each in arrow_messages.read_messages(file) if isinstance(each, Message)
+        )
+        return sum(message.body().rows for message in messages if message.kind is Kind.BATCH)
+
+
+def _stated_rows(folder: Path) -> list[int]:
+    """Those of each split, as `datasets` records them beside its files."""
+    try:
+        splits = orjson.loads(read_small(folder / "dataset_info.json", _MAX_INFO_BYTES))["splits"]
+        return [split["num_examples"] for split in splits.values()]
+    except (OSError, MlpackError, ValueError, LookupError, TypeError, AttributeError):
+        return []
 
 
 class _Decoder:
@@ -100,5 +124,5 @@ def _row_at(byte: int, message: Message, body: Body) -> int:
 
 
 CONTAINER = Container(
-    name="arrow_ipc", title="Arrow", has_signature=recognises, cut=cut, read=read, notes=notes
+    name="arrow_ipc", title="Arrow", has_signature=recognises, cut=cut, read=read, doubts=doubts
 )

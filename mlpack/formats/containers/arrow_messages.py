@@ -1,7 +1,10 @@
 """The messages of an Arrow file or stream, found from their headers alone.
 
-Arrow's own readers stop at the first end marker, and load each batch whole. This follows the
-columnar format's "IPC" section, and the tables in its Message.fbs, Schema.fbs and File.fbs.
+Arrow's own readers lose rows without an error where files were joined: they stop at a stream's
+first end marker, and heed only the last footer. `arrow_slices` also needs each buffer's place.
+
+This follows the columnar format's "IPC" section, and the tables in its Message.fbs, Schema.fbs and
+File.fbs.
 """
 
 from __future__ import annotations

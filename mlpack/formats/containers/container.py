@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ def _never(*_: object) -> bool:
     return False
 
 
-def _nothing(_: Path) -> list[Any]:
+def _nothing(_: object) -> list[Any]:
     return []
 
 
@@ -44,6 +44,8 @@ class Container:
     read_outline: Callable[[Part], Iterator[Batch]] | None = None
     # What the user should know of a file that is read, each as a sentence.
     notes: Callable[[Path], list[str]] = _nothing
+    # Why some of a data set's files may not be what they seem. A job then stops and asks.
+    doubts: Callable[[list[Path]], Iterable[str]] = _nothing
     # Reads the same files with each whole document as one sequence.
     by_document: Container | None = None
     may_be_empty: bool = False  # whether a shard without rows is a file without bytes

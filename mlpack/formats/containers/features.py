@@ -73,7 +73,10 @@ class FeatureDecoder:
         for entry in entries[np.sort(firsts)].tolist():
             if entry[wire.NAME_HASH] in self._names:
                 continue
-            name = chunk[entry[wire.NAME_START] : entry[wire.NAME_END]].decode(errors="replace")
+            try:
+                name = chunk[entry[wire.NAME_START] : entry[wire.NAME_END]].decode()
+            except UnicodeDecodeError:
+                raise BadRecord(entry[wire.RECORD], "a feature's name is not UTF-8") from None
             if was_strict:
                 cause = f"the records before this one lack the feature {brief(name)!r}"
                 raise BadRecord(entry[wire.RECORD], cause, _SAME_FEATURES)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.arrays import offsets_from
 from mlpack.errors import MlpackError, brief
 from mlpack.formats.batches import BATCH_BYTES
 from mlpack.formats.containers import hdf5_storage
@@ -30,7 +31,7 @@ _FIRST_BATCH_ROWS = 16  # before the size of a row is known
 _MAX_GROWTH = 4  # from one batch to the next, in case rows get longer
 _MAX_BATCH_ROWS = 1 << 14
 _ROW_IN_MEMORY = np.dtype([("count", np.uintp), ("address", np.uintp)])  # HDF5's hvl_t
-_REMEDY = "Give a file with one data set of numbers per column at its root, all with the same rows."
+_REMEDY = "Give a file with one data set per column at its root, all with the same rows."
 
 
 def recognises(head: bytes) -> bool:
@@ -51,20 +52,21 @@ def read(part: Part) -> Iterator[Batch]:
         yield from _batches(datasets, stored, part.start, rows if part.stop is None else part.stop)
 
 
-def notes(path: Path) -> list[str]:
+def doubts(paths: list[Path]) -> Iterator[str]:
     """Space that was set aside but never written reads like rows of the fill value."""
-    with explaining_damage(path), _open(path) as (file, _):
-        datasets, rows = _datasets_and_rows(file, str(path))
-        blank = hdf5_storage.blank_last_rows(datasets, rows)
-        by_column = {} if blank else hdf5_storage.unfinished_columns(datasets, rows)
-    places = {f"{brief(name)!r} of {path.name}": count for name, count in by_column.items()}
-    if blank:
-        places[path.name] = blank
-    return [
-        f"The last {count:,} of the {rows:,} rows in {place} hold only the fill "
-        "value, so they may never have been written. Check that its writer finished."
-        for place, count in places.items()
-    ]
+    for path in paths:
+        with explaining_damage(path), _open(path) as (file, _):
+            datasets, rows = _datasets_and_rows(file, str(path))
+            hdf5_storage.require_written(datasets, str(path))
+            numbers = {name: each for name, each in datasets.items() if not _is_text(each)}
+            blank = hdf5_storage.blank_last_rows(numbers, rows)
+            by_column = {} if blank else hdf5_storage.unfinished_columns(numbers, rows)
+        places = {f"{brief(name)!r} of {path.name}": count for name, count in by_column.items()}
+        for place, count in ({path.name: blank} if blank else places).items():
+            yield (
+                f"the last {count:,} of the {rows:,} rows in {place} hold only the fill value, "
+                "so they may never have been written"
+            )
 
 
 def write(
@@ -129,9 +131,9 @@ def _checked_dataset(file: File, name: str, path: str) -> Dataset:
         raise refusal("it is not a data set stored in this file")
     variable_type = _variable_type(dataset)
     holds_numbers = np.dtype(variable_type or dataset.dtype).kind in "biuf"
-    max_dimensions = 1 if variable_type else 2
-    if not holds_numbers or not 1 <= dataset.ndim <= max_dimensions:
-        raise refusal("it does not hold rows of numbers")
+    max_dimensions = 1 if variable_type or _is_text(dataset) else 2
+    if not (holds_numbers or _is_text(dataset)) or not 1 <= dataset.ndim <= max_dimensions:
+        raise refusal("it does not hold rows of numbers or of text")
     if len(dataset) and not dataset.id.get_storage_size():
         raise refusal("it has rows, but none was ever written")
     return dataset
@@ -147,7 +149,8 @@ def _batches(
         from mlpack.formats.containers.hdf5_heap import Heap, is_readable
 
         heap = Heap(stored)
-        readable = [name for name in variable if is_readable(datasets[name])]
+        numbers = (name for name in variable if not _is_text(datasets[name]))
+        readable = [name for name in numbers if is_readable(datasets[name])]
         in_heap = {name: np.dtype(_variable_type(datasets[name])) for name in readable}
     fixed_bytes = sum(each.dtype.itemsize * math.prod(each.shape[1:]) for each in datasets.values())
     is_sized = len(in_heap) == len(variable)
@@ -166,7 +169,7 @@ def _batches(
                     own = references[name][first:last]
                     columns[name] = ragged.join(*heap.rows(own, in_heap[name]))
                 else:
-                    columns[name] = _as_column(dataset[start + first : start + last])
+                    columns[name] = _read_rows(dataset, slice(start + first, start + last))
             batch = ragged.batch_of(columns)
             batch_bytes += batch.get_total_buffer_size()
             yield batch
@@ -182,7 +185,16 @@ def _variable_type(dataset: Dataset) -> Any:
     return h5py.check_vlen_dtype(dataset.dtype)
 
 
-def _as_column(rows: Array) -> Column:
+def _is_text(dataset: Dataset) -> bool:
+    import h5py
+
+    return h5py.check_string_dtype(dataset.dtype) is not None
+
+
+def _read_rows(dataset: Dataset, which: slice) -> Column:
+    if _is_text(dataset):
+        return pa.array(dataset.asstr("utf-8")[which], pa.string())
+    rows = dataset[which]
     if rows.dtype != object:
         return ragged.from_matrix(rows) if rows.ndim == 2 else ragged.to_arrow(rows)
     sizes = np.fromiter(map(len, rows), np.int64, len(rows))
@@ -190,5 +202,5 @@ def _as_column(rows: Array) -> Column:
 
 
 CONTAINER = Container(
-    name="hdf5", title="HDF5", has_signature=recognises, split=parts, read=read, notes=notes
+    name="hdf5", title="HDF5", has_signature=recognises, split=parts, read=read, doubts=doubts
 )

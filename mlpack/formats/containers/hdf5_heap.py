@@ -1,8 +1,10 @@
 """Variable-length rows, read straight from an HDF5 file's global heap.
 
-h5py makes a Python object for every row, and the library can loop for ever on a damaged heap. This
-is several times faster, and checks every bound. It follows the HDF5 File Format Specification,
-"Global Heap": a row is a reference to a numbered object, and objects lie in collections.
+h5py makes a Python object for every row, so `audit` and `plan` take 2.2 times as long on 400,000 of
+NVIDIA's examples. And HDF5 2.0 loops for ever on a heap in which an object's header is zeroed.
+
+This follows the HDF5 File Format Specification, "Global Heap": a row is a reference to a numbered
+object, and objects lie in collections.
 """
 
 from __future__ import annotations

@@ -52,7 +52,7 @@ def require_written(datasets: Mapping[str, Dataset], path: str) -> None:
 def blank_last_rows(datasets: Mapping[str, Dataset], rows: int) -> int:
     """How many of the last rows hold only the fill value, in the tokens or else in all columns."""
     judged = [datasets[TOKENS]] if TOKENS in datasets else list(datasets.values())
-    return rows - max(map(_rows_before_blanks, judged))
+    return rows - max(map(_rows_before_blanks, judged), default=rows)
 
 
 def unfinished_columns(datasets: Mapping[str, Dataset], rows: int) -> dict[str, int]:

@@ -1,4 +1,8 @@
-"""Compiled passes over JSON text, which know only its strings and brackets."""
+"""Compiled passes over JSON text, which know only its strings and brackets.
+
+Arrow parses the values. These hold the bounds that it does not: it overflows its stack on deep
+text, gives every row a cell for every key, and cannot take one large array a part at a time.
+"""
 
 from __future__ import annotations
 
@@ -63,8 +67,7 @@ def measure(
 ) -> tuple[int, int]:
     """How many bytes of these lines fit one batch, or else where a limit is passed, and which.
 
-    A recursive parser overflows its stack on deep text, and a table has a cell for each key in each
-    object. `table` collects the keys of a whole file, each hashed with the keys above it.
+    `table` collects the keys of a whole file, each hashed with the keys above it.
     """
     paths = np.zeros(max_depth + 1, np.int64)  # the hash of the last key at each depth
     parents = np.zeros(max_depth + 1, np.int64)

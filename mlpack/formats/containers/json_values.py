@@ -17,7 +17,7 @@ from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch, Column
 
 _MAX_EXACT_FLOAT = 2**53
-_WHITESPACE = " \t\r\n"
+_WHITESPACE = " \t\r\n\ufeff"  # a byte order mark stands where files were joined
 _ONE_TYPE = "Write one whole JSON object per row, with the same type under each key."
 _AS_TEXT = "Write the values of that key as strings."
 

@@ -21,6 +21,7 @@ from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, cut_by_bytes
 from mlpack.formats.text import (
+    MAX_LINE_BYTES,
     block_start_near,
     decode_head,
     line_blocks,
@@ -159,13 +160,13 @@ def _sign_of_tokens(tokens: str) -> re.Pattern[bytes]:
     return re.compile(f"{as_list}|{as_column}".encode())
 
 
-def lines_of(path: str) -> _Lines:
+def lines_of(path: str, max_bytes: int = MAX_LINE_BYTES) -> _Lines:
     head, _ = read_head(path)
     is_array = _is_array(head)
     if is_array or _INDENTED_OBJECT.match(decode_head(head)):
         objects = _object_lines(path, is_array=is_array)
-        return _Lines(whole_lines(objects, path, "object"), "object")
-    return _Lines(line_blocks(path), "line")
+        return _Lines(whole_lines(objects, path, "object", max_bytes), "object")
+    return _Lines(line_blocks(path, None, max_bytes), "line")
 
 
 def _object_lines(path: str, *, is_array: bool) -> Iterator[bytes]:

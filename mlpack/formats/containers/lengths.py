@@ -9,7 +9,7 @@ import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
-from mlpack.formats import csv_table
+from mlpack.formats import csv_columns, csv_table
 from mlpack.formats.compression import is_compressed, read_head
 from mlpack.formats.containers import npy
 from mlpack.formats.containers.container import Container
@@ -66,7 +66,7 @@ def read_table(path: str) -> LengthTable | None:
     header = None if head.startswith(npy.MAGIC) else _header(head)
     if header is None:
         return None
-    batches = list(csv_table.read_rows(path, header, (LENGTH, _COUNT)))
+    batches = list(csv_columns.read_rows(path, header, (LENGTH, _COUNT)))
     lengths = _whole_column(batches, LENGTH)
     counts = _whole_column(batches, _COUNT)
 
@@ -129,6 +129,7 @@ CONTAINER = Container(
     title="a length,count table or a .npy of lengths",
     resembles=recognises,
     read=read,
+    doubts=npy.doubts,
     may_be_compressed=True,
     has_tokens=False,
 )

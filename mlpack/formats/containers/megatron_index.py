@@ -16,7 +16,7 @@ from mlpack.formats.input_file import InputFile
 MAGIC = b"MMIDIDX\0\0"
 LEGACY_MAGIC = b"TNTIDX"
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, type code, sequences, document boundaries
-_TOKEN_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}  # by type code
+_TOKEN_TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4"}  # by code
 _LENGTH_TYPE = np.dtype("<i4")
 _OFFSET_TYPE = np.dtype("<i8")  # of byte offsets, and of document boundaries
 _MODE_TYPE = np.dtype("i1")
@@ -45,7 +45,13 @@ class Index:
             raise MlpackError(cause, "Give a version 1 index of token ids.", file.path, "header")
         self.token_type = np.dtype(_TOKEN_TYPES[code])
 
-        self._offsets_start = _HEADER.size + self.sequences * _LENGTH_TYPE.itemsize
+        self._lengths_start = _HEADER.size
+        tables_bytes = self.sequences * (_LENGTH_TYPE.itemsize + _OFFSET_TYPE.itemsize)
+        if file.size == _HEADER.size - _OFFSET_TYPE.itemsize + tables_bytes:
+            # fairseq's index has neither the boundaries nor their count.
+            self._lengths_start -= _OFFSET_TYPE.itemsize
+            self._boundaries = 0
+        self._offsets_start = self._lengths_start + self.sequences * _LENGTH_TYPE.itemsize
         self._boundaries_start = self._offsets_start + self.sequences * _OFFSET_TYPE.itemsize
         self._modes_start = self._boundaries_start + self._boundaries * _OFFSET_TYPE.itemsize
         # Only their size shows that multimodal files add a byte per sequence.
@@ -66,7 +72,7 @@ class Index:
         self.documents = self._ended_documents + self.sequences - self._ended_sequences
 
     def lengths(self, start: int, stop: int) -> Array:
-        return self._table(_HEADER.size, _LENGTH_TYPE, start, stop)
+        return self._table(self._lengths_start, _LENGTH_TYPE, start, stop)
 
     def byte_offsets(self, start: int, stop: int) -> Array:
         return self._table(self._offsets_start, _OFFSET_TYPE, start, stop)

@@ -28,6 +28,11 @@ MAGIC = b"\x93NUMPY"
 _OTHER_COLUMN = re.compile(
     r"(?<![a-z])(labels?|masks?|weights|(position|segment|token_type)_ids)(?![a-z])", re.IGNORECASE
 )
+_NAME_OF_LENGTHS = re.compile(r"length|(?<![a-z])(seq)?(lens?|sizes?|counts?|n|num)(?![a-z])", re.I)
+_NAME_OF_TOKENS = re.compile(r"(?<![a-z])(tok(en(s|ized)?)?|ids)(?![a-z])", re.I)
+# In text, more ids than this share are so high. Few data sets have as many sequences so long.
+_HIGH_ID = 10_000
+_SHARE_OF_HIGH_IDS = 0.05
 
 
 class Header(NamedTuple):
@@ -100,15 +105,36 @@ def read(part: Part) -> Iterator[Batch]:
             yield ragged.batch_of({TOKENS: ragged.from_matrix(matrix)})
 
 
-def notes(path: Path) -> list[str]:
-    with explaining_damage(path), InputFile(path) as file:
-        rows, width = read_header(file).shape
-    if rows != 1:
-        return []
-    return [
-        f"{path.name} is read as one sequence of {width:,} token ids. "
-        "If those are lengths, save them in one dimension."
-    ]
+def doubts(paths: list[Path]) -> Iterator[str]:
+    """Lengths and a stream of tokens are both one run of numbers. Their shape says which."""
+    for path in paths:
+        with explaining_damage(path), InputFile(path) as file:
+            if file.bytes_at(0, min(file.size, len(MAGIC))) != MAGIC:
+                continue
+            file.seek(0)
+            header = read_header(file)
+            first = file.array_at(header.first_byte, min(header.values, BATCH_VALUES), header.dtype)
+        is_one_row = len(header.shape) == 2 and header.shape[0] == 1 < header.shape[1]
+        is_lengths = header.shape[1:] in ((), (1,))
+        if is_lengths and _seems_tokens(path, first):
+            yield (
+                f"{path.name} has one dimension, as lengths do, but it seems to hold token ids "
+                "(save those with a row for each sequence)"
+            )
+        elif is_one_row and not _seems_tokens(path, first):
+            yield (
+                f"{path.name} has one row, as a sequence of tokens does, but it may hold lengths "
+                "(save those in one dimension)"
+            )
+
+
+def _seems_tokens(path: Path, values: Array) -> bool:
+    if _NAME_OF_LENGTHS.search(path.stem):
+        return False
+    is_bytes = values.dtype == np.uint8
+    is_named = _NAME_OF_TOKENS.search(path.stem) is not None
+    is_wide = np.count_nonzero(values >= _HIGH_ID) > _SHARE_OF_HIGH_IDS * len(values)
+    return is_named or is_bytes or bool(is_wide)
 
 
 def _parse_header(file: IO[bytes] | InputFile) -> Header:
@@ -142,5 +168,5 @@ CONTAINER = Container(
     has_signature=holds_tokens,
     split=parts,
     read=read,
-    notes=notes,
+    doubts=doubts,
 )

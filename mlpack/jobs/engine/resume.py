@@ -86,7 +86,7 @@ def finished_manifest(output: Output, request: Request) -> str | None:
             chosen=to_json(manifest.resolved_options) if isinstance(manifest, Manifest) else {},
         )
         difference = _difference(request, finished)
-        text = output.earlier_manifest.decode("utf-8-sig", "replace")
+        text = output.earlier_manifest.decode("utf-8-sig")
         if difference is None and not is_unedited(json.loads(text)):
             difference = "its manifest was changed"
         if difference is None and any(file_faults(output.path, manifest, checksums=True)):

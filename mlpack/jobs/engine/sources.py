@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+from dataclasses import replace
 from pathlib import Path
 
 from mlpack.errors import MlpackError
@@ -10,7 +11,7 @@ from mlpack.sources.folders.copies import require_no_copies
 from mlpack.sources.folders.discovery import find_source
 from mlpack.sources.folders.file_names import stem_of
 from mlpack.sources.folders.kinds import Kind
-from mlpack.sources.source import Source
+from mlpack.sources.source import AS_IS, Source
 from mlpack.storage import (
     PathLike,
     absolute_name,
@@ -35,7 +36,13 @@ def open_source(
     source = find_source(
         data, kind, split=split, as_is=as_is, whole_documents=whole_documents, output=output
     )
-    if not as_is:
+    doubts = source.doubts()
+    if as_is:
+        notes = (*source.notes_on_files, *(f"{doubt}." for doubt in doubts))
+        source = replace(source, notes_on_files=notes)
+    elif doubts:
+        raise MlpackError(doubts[0], f"Check how it was written and copied. {AS_IS}", source.name)
+    else:
         require_no_copies(source, kind)
     return source if scheduler is None else source.absolute()
 

@@ -36,12 +36,15 @@ def pack_dataset(
     max_per_pack: int | None = None,
     too_long: str = "error",
     drop_empty: bool = False,
+    drop_untrained: bool = False,
     seed: int | None = None,
     effort: int = 1,
     column: str | None = None,
     per_token: Iterable[str] = (),
     per_sequence: Iterable[str] = (),
     not_packed: bool = False,
+    pad_token: int | None = None,
+    padding_as_is: bool = False,
 ) -> Table:
     """Pack a Hugging Face `Dataset` or an Arrow table in memory, and return the same type.
 
@@ -55,11 +58,14 @@ def pack_dataset(
         max_per_pack=max_per_pack,
         too_long=too_long,
         drop_empty=drop_empty,
+        drop_untrained=drop_untrained,
         effort=effort,
         column=column,
         per_token=as_names(per_token),
         per_sequence=as_names(per_sequence),
         not_packed=not_packed,
+        pad_token=pad_token,
+        padding_as_is=padding_as_is,
     )
     require_valid_options(options)
     job = Job.in_memory(seed_or_fresh(seed), Resources.of())

@@ -40,6 +40,7 @@ def pack(
     max_per_pack: int | None = None,
     too_long: str = "error",
     drop_empty: bool = False,
+    drop_untrained: bool = False,
     seed: int | None = None,
     effort: int = 1,
     format: str = "parquet",
@@ -50,6 +51,8 @@ def pack(
     per_sequence: Iterable[str] = (),
     whole_documents: bool = False,
     not_packed: bool = False,
+    pad_token: int | None = None,
+    padding_as_is: bool = False,
     workers: int | None = None,
     memory: str | int = "2GB",
     spill_dir: PathLike | None = None,
@@ -69,6 +72,7 @@ def pack(
         max_per_pack=max_per_pack,
         too_long=too_long,
         drop_empty=drop_empty,
+        drop_untrained=drop_untrained,
         effort=effort,
         format=format,
         shards=shards,
@@ -78,6 +82,8 @@ def pack(
         per_sequence=as_names(per_sequence),
         whole_documents=whole_documents,
         not_packed=not_packed,
+        pad_token=pad_token,
+        padding_as_is=padding_as_is,
         files_as_is=files_as_is,
     )
     require_valid_options(options)

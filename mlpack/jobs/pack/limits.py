@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from mlpack.arrays import Array
 from mlpack.choices import FormatName, TooLong
@@ -13,7 +14,7 @@ from mlpack.errors import MlpackError, require_choice, require_range
 from mlpack.packing.planner import require_settings
 from mlpack.packing.problem import MAX_LENGTH
 from mlpack.sequences import bert
-from mlpack.sequences.layout import PIECE_OFFSETS, Layout
+from mlpack.sequences.layout import PIECE_OFFSETS, Layout, place_columns
 from mlpack.sequences.too_long import TooLongPolicy
 from mlpack.sources.options import PackOptions
 
@@ -27,8 +28,9 @@ class LengthChanges:
     """The row length that was settled on, and the sequences that it changes."""
 
     max_length: int
-    dropped: int  # too long or empty
+    dropped: int  # too long, empty, or with no target
     dropped_empty: int
+    dropped_untrained: int
     truncated: int
     split_sequences: int
     tokens_lost: int  # by truncating and dropping
@@ -46,12 +48,18 @@ def require_valid_options(options: PackOptions) -> None:
     require_choice("`format`", options.format, FormatName)
     if options.shards is not None:
         require_range("`shards`", options.shards, 1, MAX_SHARDS)
+    if options.pad_token is not None:
+        require_range("`pad_token`", options.pad_token, -(2**31), 2**32 - 1)
     if both := {options.tokens, *options.per_token} & set(options.per_sequence):
         raise MlpackError(f"{min(both)!r} cannot be both per token and per sequence", "Choose one.")
 
 
 def policy_for(options: PackOptions, max_length: int) -> TooLongPolicy:
-    return TooLongPolicy(max_length, options.too_long, drop_empty=options.drop_empty)
+    return TooLongPolicy(max_length, options.too_long, options.drop_empty, options.drop_untrained)
+
+
+def row_length(lengths: Array, options: PackOptions, padded_width: int | None) -> int:
+    return options.max_length or padded_width or min(int(lengths.max(initial=0)), MAX_LENGTH)
 
 
 def fit_lengths(
@@ -61,10 +69,11 @@ def fit_lengths(
     locate: Locate,
     padded_width: int | None = None,
     counts: Array | None = None,
+    untrained: Array | None = None,
 ) -> LengthChanges:
     """Change `lengths`, in place, to what is left of each sequence. A dropped one gets 0.
 
-    With `counts`, each length stands for that many sequences.
+    With `counts`, each length stands for that many sequences. `untrained` flags those to drop.
     """
 
     def count(chosen: Array) -> int:
@@ -74,7 +83,7 @@ def fit_lengths(
         return int(lengths.sum(dtype=np.int64) if counts is None else lengths @ counts)
 
     longest = int(lengths.max(initial=0))
-    max_length = options.max_length or padded_width or min(longest, MAX_LENGTH)
+    max_length = row_length(lengths, options, padded_width)
     empty = count(lengths == 0)
     too_long = count(lengths > max_length)
     if empty and not options.drop_empty:
@@ -87,13 +96,19 @@ def fit_lengths(
             f"the sequence has {lengths[first]:,} tokens, "
             f"over the max length of {max_length:,} ({too_long:,} in all)"
         )
+        start = f"Raise `max_length` to {longest}, or pass" if longest <= MAX_LENGTH else "Pass"
         remedy = (
-            f'Raise `max_length` to {longest}, or pass `too_long="truncate"` or `too_long="drop"`. '
+            f'{start} `too_long="truncate"` or `too_long="drop"`. '
             'To keep every token, pass `too_long="split"`.'
         )
         raise MlpackError(cause, remedy, *locate(first))
 
     tokens_before = tokens()
+    dropped_untrained = 0
+    if untrained is not None:
+        dropped_untrained = count(untrained & (lengths > 0))
+        lengths[untrained] = 0
+        too_long = count(lengths > max_length)
     policy_for(options, max_length).fit_lengths(lengths)
     if not lengths.any():
         path, _ = locate(0)
@@ -102,13 +117,29 @@ def fit_lengths(
         max_length=max_length,
         dropped=count(lengths == 0),
         dropped_empty=empty,
+        dropped_untrained=dropped_untrained,
         truncated=too_long if options.too_long == TooLong.TRUNCATE else 0,
         split_sequences=too_long if options.too_long == TooLong.SPLIT else 0,
         tokens_lost=tokens_before - tokens(),
     )
 
 
-def require_cuttable(layout: Layout, changes: LengthChanges, path: str) -> None:
+def require_no_places(
+    layout: Layout, schema: pa.Schema, options: PackOptions, change: str, path: str
+) -> None:
+    """A model's target such as SQuAD's `start_positions` would point at another token."""
+    for name in place_columns(layout, schema):
+        if name not in options.per_sequence:
+            cause = f"{name} may name a place among the tokens, which moves when {change}"
+            remedy = f'Do that yourself first. If it still holds, pass `per_sequence=["{name}"]`.'
+            raise MlpackError(cause, remedy, path)
+
+
+def require_cuttable(
+    layout: Layout, schema: pa.Schema, options: PackOptions, changes: LengthChanges, path: str
+) -> None:
+    if changes.truncated or changes.split_sequences:
+        require_no_places(layout, schema, options, "a sequence is cut", path)
     if layout.is_bert and changes.truncated and changes.max_length < bert.MIN_LENGTH:
         remedy = f"Raise `max_length` to {bert.MIN_LENGTH}."
         raise MlpackError("BERT examples cannot be cut this short", remedy, path)

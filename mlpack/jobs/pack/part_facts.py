@@ -11,12 +11,15 @@ import pyarrow as pa
 
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError, brief
+from mlpack.formats import reading
+from mlpack.formats.part import Part
 from mlpack.sequences import ragged
 from mlpack.sequences.boundaries import possible_marks
 from mlpack.sequences.column_facts import ColumnFacts, widened_range
 from mlpack.sequences.column_types import merge_schemas
 from mlpack.sequences.layout import Layout, Role, has_masked_lm
 from mlpack.sequences.narrowing import bits_needed, most_bits, narrowed
+from mlpack.sequences.padding_signs import PaddingSigns
 from mlpack.sequences.ragged import Batch, Column
 from mlpack.sequences.targets import Shift
 from mlpack.sequences.unpad import StoredRows
@@ -36,6 +39,7 @@ class PartFacts:
     mask_is_ones: bool = True
     is_padded_left: bool = False
     columns: dict[str, ColumnFacts] = field(default_factory=dict)
+    padding: PaddingSigns = field(default_factory=PaddingSigns)
     # Each range is the least and the greatest value, or empty.
     width_range: list[int] = field(default_factory=list)
     value_ranges: dict[str, list[int]] = field(default_factory=dict)
@@ -55,7 +59,7 @@ class PartFacts:
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> PartFacts:
         columns = {name: ColumnFacts(**facts) for name, facts in entry["columns"].items()}
-        return replace(cls(**entry), columns=columns)
+        return replace(cls(**entry), columns=columns, padding=PaddingSigns(**entry["padding"]))
 
     def is_cached_as(self, layout: Layout) -> bool:
         """Whether the cached rows still hold all that this layout takes from them."""
@@ -71,8 +75,10 @@ class PartFacts:
 
 
 class FactCollector:
-    def __init__(self, path: str, ranged_columns: Collection[str]) -> None:
-        self._path = path
+    def __init__(self, part: Part, ranged_columns: Collection[str]) -> None:
+        self._path = part.path
+        # An index of lengths leaves no room for padding, and its tokens may stay unread.
+        self._may_be_padded = reading.container_of(part).read_outline is None
         self._ranged_columns = ranged_columns
         self._facts = PartFacts()
         self._schema: pa.Schema | None = None
@@ -84,6 +90,8 @@ class FactCollector:
         facts.mask_is_ones &= rows.mask_is_ones
         facts.is_padded_left |= bool(rows.leading[rows.lengths > 0].any())
         facts.pad_token_range = widened_range(facts.pad_token_range, rows.some_pad_tokens())
+        if self._may_be_padded:
+            facts.padding.extend(PaddingSigns.of(rows))
         for name in rows.columns:
             self._note_column(name, rows)
         for mark in possible_marks(rows):

@@ -15,7 +15,7 @@ from mlpack.formats.packed.registry import format_named
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.stage import RunsOn, Stage, Task, Work
 from mlpack.jobs.pack.assignment import Assignment
-from mlpack.jobs.pack.limits import LengthChanges, fit_lengths, policy_for, require_cuttable
+from mlpack.jobs.pack.limits import LengthChanges, policy_for
 from mlpack.jobs.pack.survey import Survey
 from mlpack.packing.planner import choose_algorithm, make_packs
 from mlpack.packing.problem import Histogram, Packs, Problem
@@ -47,6 +47,7 @@ class Placement:
     packs_per_block: int
     dropped: int
     dropped_empty: int
+    dropped_untrained: int
     truncated: int
     split_sequences: int
     pieces: int  # that those became
@@ -118,9 +119,7 @@ def _make_placement(
     survey: Survey, options: PackOptions, seed: int
 ) -> tuple[Placement, Assignment]:
     """This changes `survey.lengths` to what is left of each sequence."""
-    changes = fit_lengths(
-        survey.lengths, options, locate=survey.locate, padded_width=survey.padded_width
-    )
+    changes = survey.fit_lengths(options)
     algorithm = choose_algorithm(
         options.algorithm,
         bert=survey.layout.is_bert,
@@ -170,6 +169,7 @@ def _make_placement(
         packs_per_block=packs_per_block,
         dropped=changes.dropped,
         dropped_empty=changes.dropped_empty,
+        dropped_untrained=changes.dropped_untrained,
         truncated=changes.truncated,
         split_sequences=changes.split_sequences,
         pieces=changes.split_sequences + len(lengths) - len(survey.lengths),
@@ -189,7 +189,6 @@ def _require_storable(
     survey: Survey, options: PackOptions, changes: LengthChanges, max_per_pack: int
 ) -> None:
     path = survey.parts[0].path
-    require_cuttable(survey.layout, changes, path)
     contents = Contents(
         path=path,
         layout=survey.layout,

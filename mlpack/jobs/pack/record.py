@@ -23,7 +23,7 @@ from mlpack.jobs.pack.survey import Survey
 from mlpack.packing.problem import Histogram
 from mlpack.results import PackSummary, efficiency, share_lost
 from mlpack.sequences.hashing import digest_of, format_digest
-from mlpack.sequences.layout import MASKED_LM_COLUMNS, Layout, Role, place_columns
+from mlpack.sequences.layout import MASKED_LM_COLUMNS, Layout, Role
 from mlpack.sequences.targets import target_columns
 from mlpack.sources.manifest import FileRead, ListedFile, Manifest, Shard
 from mlpack.sources.source import Source, copies_among
@@ -57,6 +57,7 @@ def build_manifest(
         masked_slots=placement.masked_slots,
         dropped=placement.dropped,
         dropped_empty=placement.dropped_empty,
+        dropped_untrained=placement.dropped_untrained,
         truncated=placement.truncated,
         split_sequences=placement.split_sequences,
         pieces=placement.pieces,
@@ -114,7 +115,6 @@ def notes_on_sequences(
     return [
         *survey.notes,
         *_notes_on_targets(without_target, left_without_target, placement.sequences),
-        *_notes_on_cut_places(survey, placement),
     ]
 
 
@@ -127,16 +127,9 @@ def _notes_on_targets(without_target: int, by_truncation: int, sequences: int) -
         note = f"{without_target:,} of {sequences:,} sequences have no target."
     if by_truncation:
         note += f" Truncation cut off all the targets of {by_truncation:,}."
+    if without_target < sequences:
+        note += " To leave them out, pass --drop-untrained."
     return [note]
-
-
-def _notes_on_cut_places(survey: Survey, placement: Placement) -> list[str]:
-    if not (placement.truncated or placement.split_sequences):
-        return []
-    return [
-        f"{name} may name a place among the tokens. It is unchanged, so it may lie past the cut."
-        for name in place_columns(survey.layout, survey.schema)
-    ]
 
 
 def _column_roles(manifest: Manifest) -> dict[str, list[str]]:
@@ -207,6 +200,7 @@ def summarise(
         seed=manifest.seed,
         dropped=manifest.dropped,
         dropped_empty=manifest.dropped_empty,
+        dropped_untrained=manifest.dropped_untrained,
         truncated=manifest.truncated,
         supervised_tokens_lost=manifest.supervised_tokens_lost,
         format=manifest.format,

@@ -20,6 +20,7 @@ from mlpack.jobs.engine.stage import Stage, Task
 from mlpack.jobs.pack.cut_files import PartsDisagree
 from mlpack.jobs.pack.part_facts import FactCollector, PartFacts
 from mlpack.jobs.pack.row_cache import RowCache
+from mlpack.jobs.pack.sift import find_untrained
 from mlpack.jobs.pack.survey import ScanResult, Survey, survey_source
 from mlpack.sequences import ragged
 from mlpack.sequences.layout import MASKED_POSITIONS, has_masked_lm
@@ -39,7 +40,9 @@ class Scan:
 
     def without_lengths(self) -> Scan:
         """Once they are planned, these large arrays are let go."""
-        survey = replace(self.survey, lengths=np.zeros(0), masked_counts=np.zeros(0))
+        survey = replace(
+            self.survey, lengths=np.zeros(0), masked_counts=np.zeros(0), untrained=None
+        )
         return replace(self, survey=survey)
 
 
@@ -59,7 +62,7 @@ def scan(job: Job, source: Source, options: PackOptions, *, keeps_rows: bool = T
 
     # Read whole, the file either shows where its fault is, or that the fault was in the cut.
     whole = uncut([part for part in parts if part.path == suspect])
-    probe = _Scanner(tokens=options.tokens, ranged_columns=(), cache=RowCache())
+    probe = _Scanner(options=options, ranged_columns=(), cache=RowCache())
     Job.in_memory(job.seed, job.resources).run(probe.stage([whole], source, key=""))
     return _scan_tasks(job, source, options, group_into_tasks(uncut(parts)), keeps_rows=keeps_rows)
 
@@ -70,12 +73,10 @@ def _scan_tasks(
     parts = [part for task in tasks for part in task]
     extents = [[(part.start, part.stop, part.size) for part in task] for task in tasks]
     key = hashlib.sha256(repr(extents).encode()).hexdigest()[:12]
-    if not source.has_tokens:
-        return Scan(tasks, key, RowCache(), survey_source(source, options, parts, []))
-
-    cache = _new_cache(job, parts, key) if keeps_rows else RowCache()
+    cache = _new_cache(job, parts, key) if keeps_rows and source.has_tokens else RowCache()
     ranged_columns = tuple(format_named(options.format).value_limits)
-    scanner = _Scanner(tokens=options.tokens, ranged_columns=ranged_columns, cache=cache)
+    scanner = _Scanner(options=options, ranged_columns=ranged_columns, cache=cache)
+    scanned = job.run(scanner.stage(tasks, source, key)) if source.has_tokens else []
     results = [
         ScanResult(
             facts=list(map(PartFacts.from_json, facts)),
@@ -83,11 +84,14 @@ def _scan_tasks(
             lengths=np.array(job.work.array(f"scan-{task}-lengths")),
             masked_counts=np.array(job.work.array(f"scan-{task}-masked")),
         )
-        for task, facts in enumerate(job.run(scanner.stage(tasks, source, key)))
+        for task, facts in enumerate(scanned)
     ]
     survey = survey_source(source, options, parts, results)
     if not survey.is_cache_usable:
         cache.clear()
+    if options.drop_untrained:
+        untrained = find_untrained(job, source, options, survey, tasks=tasks, key=key)
+        survey = replace(survey, untrained=untrained)
     return Scan(tasks, key, cache, survey)
 
 
@@ -101,7 +105,7 @@ def _new_cache(job: Job, parts: list[Part], key: str) -> RowCache:
 
 @dataclass(frozen=True, kw_only=True)
 class _Scanner:
-    tokens: str
+    options: PackOptions
     # The columns whose least and greatest values the output's format must know.
     ranged_columns: Collection[str]
     cache: RowCache
@@ -120,16 +124,17 @@ class _Scanner:
 
     def _run(self, parts: list[Part], task: Task) -> list[dict[str, Any]]:
         """Returns the facts of each part."""
-        collectors = [FactCollector(part.path, self.ranged_columns) for part in parts]
+        collectors = [FactCollector(part, self.ranged_columns) for part in parts]
         lengths = [np.zeros(0, np.int32)]
         masked_counts = [np.zeros(0, np.int32)]
+        tokens, pad_token = self.options.tokens, self.options.pad_token
         is_keeping = True
 
         def scanned_rows() -> Iterator[tuple[int, StoredRows]]:
             for number, part in enumerate(parts):
                 # Of rows that are not kept, the scatter reads the token ids anyway.
                 outline = not is_keeping and not self.ranged_columns
-                for _, rows in read_unpacked(part, self.tokens, outline=outline):
+                for _, rows in read_unpacked(part, tokens, pad_token, outline=outline):
                     collectors[number].add(rows)
                     lengths.append(rows.lengths.astype(np.int32))
                     if MASKED_POSITIONS in self.ranged_columns and has_masked_lm(rows.columns):

@@ -98,6 +98,7 @@ def scatter(
     scatterer = _Scatterer(
         layout=survey.layout,
         tokens=options.tokens,
+        pad_token=options.pad_token,
         schema=survey.spill_schema,
         policy=policy_for(options, placement.max_length),
         cache=scan.cache,
@@ -129,6 +130,7 @@ class _Share(NamedTuple):
 class _Scatterer:
     layout: Layout
     tokens: str
+    pad_token: int | None
     schema: pa.Schema
     policy: TooLongPolicy
     cache: RowCache
@@ -145,7 +147,8 @@ class _Scatterer:
                 tally = self._scatter(share, trimmed, task)
         if tally is None:
             stored = [
-                (rows for _, rows in read_unpacked(part, self.tokens)) for part in share.parts
+                (rows for _, rows in read_unpacked(part, self.tokens, self.pad_token))
+                for part in share.parts
             ]
             tally = self._scatter(share, stored, task)
         self.cache.discard(task.number)
@@ -166,7 +169,8 @@ class _Scatterer:
             tally.part_digests.append(0)
             for rows in batches:
                 sequences = _conform(rows.unpad(self.layout), self.schema, part.path)
-                lengths = self.policy.planned_lengths(rows.lengths)
+                is_untrained = self.policy.untrained(sequences, self.layout)
+                lengths = self.policy.planned_lengths(np.where(is_untrained, 0, rows.lengths))
                 own = slice(done, done + len(lengths))
                 if not np.array_equal(lengths, planned_lengths[own]):
                     raise SourceChanged.at(part.path)

@@ -15,7 +15,10 @@ from mlpack.errors import MlpackError
 from mlpack.formats import reading
 from mlpack.formats.containers.lengths import read_lengths
 from mlpack.formats.part import Part
+from mlpack.jobs.pack import limits
 from mlpack.jobs.pack.cut_files import require_cuts_hid_nothing, with_first_rows
+from mlpack.jobs.pack.limits import LengthChanges
+from mlpack.jobs.pack.padding import notes_on_padding, require_plain_padding
 from mlpack.jobs.pack.part_facts import PartFacts, add_counts
 from mlpack.sequences import ragged
 from mlpack.sequences.bert import has_steady_markers
@@ -27,11 +30,9 @@ from mlpack.sequences.layout import (
     MASKED_IDS,
     MASKED_WEIGHTS,
     MAX_FIRST_POSITION,
-    TOKENS,
     Layout,
     Role,
     has_masked_lm,
-    place_columns,
 )
 from mlpack.sequences.narrowing import most_bits, narrowed_schema
 from mlpack.sequences.source_layout import SourceColumns, layout_of_source, notes_on_columns
@@ -68,6 +69,7 @@ class Survey:
     notes: tuple[str, ...] = ()
     # The signs of a wrong boundary that the source's own sequences show.
     inherited_faults: tuple[PackFault, ...] = ()
+    untrained: Array | None = None  # with `drop_untrained`, a flag for each sequence
     is_cache_usable: bool = False  # whether the scan trimmed its rows as the layout wants them
 
     def locate(self, sequence: int) -> tuple[str, str]:
@@ -76,6 +78,18 @@ class Survey:
         part = self.parts[index]
         row = part.first_row + sequence - self.first_ids[index]
         return part.path, f"row {row} (sequence {sequence})"
+
+    def fit_lengths(self, options: PackOptions) -> LengthChanges:
+        """Change `lengths` to what is left of each sequence."""
+        changes = limits.fit_lengths(
+            self.lengths,
+            options,
+            locate=self.locate,
+            padded_width=self.padded_width,
+            untrained=self.untrained,
+        )
+        limits.require_cuttable(self.layout, self.schema, options, changes, self.parts[0].path)
+        return changes
 
 
 def survey_source(
@@ -127,8 +141,14 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
     )
     widths = {width for facts in all_facts for width in facts.width_range}
     mask = Role.PADDING_MASK.find(columns.schema.names)
-    _require_padding_only(scanned, columns, options.tokens)
-    is_padded = mask is not None and columns.facts[mask].present > 0 and len(widths) == 1
+    if not options.padding_as_is:
+        require_plain_padding(scanned, columns, layout)
+    if any(facts.is_padded_left for facts in all_facts):
+        limits.require_no_places(
+            layout, columns.schema, options, "padding is taken from the left", columns.path
+        )
+    has_mask = mask is not None and columns.facts[mask].present > 0
+    is_padded = (has_mask or options.pad_token is not None) and len(widths) == 1
     schema = _stored_schema(columns.schema, layout)
     is_cache_usable = all(facts.is_cached_as(layout) for facts in all_facts)
     return Survey(
@@ -147,8 +167,7 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
         content_bytes=sum(facts.content_bytes for facts in all_facts),
         notes=(
             *notes_on_columns(columns, layout, per_sequence=options.per_sequence),
-            *_notes_on_padding(all_facts, mask),
-            *_notes_on_places(all_facts, layout, columns.schema),
+            *notes_on_padding(all_facts, mask),
         ),
         inherited_faults=_inherited_faults(all_facts),
         is_cache_usable=is_cache_usable,
@@ -200,6 +219,7 @@ def _source_columns(scanned: ScannedParts) -> SourceColumns:
         rows=rows,
         schema=schema,
         left_out=left_out,
+        is_padded=any(facts.pad_token_range for _, facts in scanned),
         facts=dict(columns),
         shifts={name: Shift(*counts) for name, counts in shifts.items()},
         locate=partial(_locate_row, scanned),
@@ -228,43 +248,6 @@ def _common_schema(scanned: ScannedParts) -> pa.Schema:
             cause = f"its columns disagree with those from {first_part.path} on: {error}"
             raise MlpackError(cause, "Give each column one type.", part.path) from None
     return merged
-
-
-def _require_padding_only(scanned: ScannedParts, columns: SourceColumns, tokens: str) -> None:
-    """Padding may hold any tokens, but not if the mask itself is in doubt too."""
-    mask = Role.PADDING_MASK.find(columns.schema.names)
-    for part, facts in scanned:
-        if len(set(facts.pad_token_range)) <= 1:
-            continue
-        cause = f"the tokens that {mask} would take out as padding are not all the same, and it"
-        if not facts.mask_is_ones:
-            remedy = (
-                "Store 1 for each token and 0 for padding. "
-                "If it lists the lengths of packed sequences, name it seq_lens."
-            )
-            raise MlpackError(f"{cause} is not just ones and zeros", remedy, part.path)
-        if tokens != TOKENS and TOKENS in columns.schema.names:
-            remedy = f"Remove or rename {mask} or {TOKENS}."
-            raise MlpackError(f"{cause} may be meant for {TOKENS}", remedy, part.path)
-
-
-def _notes_on_places(all_facts: list[PartFacts], layout: Layout, schema: pa.Schema) -> list[str]:
-    if not any(facts.is_padded_left for facts in all_facts):
-        return []
-    return [
-        f"{name} may count tokens from the row's start. It is unchanged, "
-        "although padding was taken from the left."
-        for name in place_columns(layout, schema)
-    ]
-
-
-def _notes_on_padding(all_facts: list[PartFacts], mask: str | None) -> list[str]:
-    if len({token for facts in all_facts for token in facts.pad_token_range}) <= 1:
-        return []
-    return [
-        f"The tokens that {mask} marks as padding are not all the same, and were left out. "
-        "If it marks something else, rename it."
-    ]
 
 
 def _inherited_faults(all_facts: list[PartFacts]) -> tuple[PackFault, ...]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,6 @@ import numpy as np
 import pyarrow as pa
 
 from mlpack.arrays import offsets_from
-from mlpack.choices import Document
 from mlpack.errors import MlpackError
 from mlpack.formats import raw_rows
 from mlpack.formats.part import Part
@@ -25,7 +25,7 @@ from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.parts import group_into_tasks, runs_on
 from mlpack.jobs.engine.spill_file import SpillFile
 from mlpack.jobs.engine.stage import Stage, Task
-from mlpack.jobs.prepare.options import columns_for
+from mlpack.jobs.prepare.options import columns_for, needs_value
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.prepared import PrepareOptions
@@ -55,7 +55,15 @@ class _Input(NamedTuple):
     owner: int  # the file, or SHARED
 
 
-def cut_into_pieces(job: Job, source: Source, options: PrepareOptions) -> list[Piece]:
+def cut_into_pieces(
+    job: Job,
+    source: Source,
+    options: PrepareOptions,
+    *,
+    document: str | None,
+    end_token: str | None,
+) -> list[Piece]:
+    """`document` says what a row of plain text is."""
     inputs = {}
     for number, file in enumerate(source.files):
         is_large = source.is_in_memory or size_of(file.path) >= _MIN_OWN_BYTES
@@ -65,6 +73,8 @@ def cut_into_pieces(job: Job, source: Source, options: PrepareOptions) -> list[P
     cutter = _Cutter(
         folder=job.spill_folder("text"),
         options=options,
+        document=document,
+        end_token=end_token,
         batches_per_piece=min(1 + total // (_WANTED_PIECES * _BATCH_BYTES), _MAX_BATCHES_PER_PIECE),
     )
     job.require_space({cutter.folder: total})
@@ -85,6 +95,8 @@ def cut_into_pieces(job: Job, source: Source, options: PrepareOptions) -> list[P
 class _Cutter:
     folder: Path
     options: PrepareOptions
+    document: str | None
+    end_token: str | None
     batches_per_piece: int
 
     def run(self, inputs: list[_Input], task: Task) -> list[tuple[str, int, int]]:
@@ -104,9 +116,14 @@ class _Cutter:
 
     def _rows(self, source: _Input) -> Iterator[tuple[int, RawRow]]:
         part = source.part
-        columns, others = columns_for(self.options.kind, self.options.column)
-        document = self.options.document or Document.LINE
-        for row in raw_rows.read(part, columns=columns, others=others, document=document):
+        rows = raw_rows.read(
+            part,
+            columns=columns_for(self.options.kind, self.options.column),
+            needs_value=partial(needs_value, self.options),
+            document=self.document,
+            end_token=self.end_token,
+        )
+        for row in rows:
             if len(row.content) > raw_rows.MAX_ROW_BYTES:
                 cause = f"the row is over the limit of {raw_rows.MAX_ROW_BYTES:,} bytes"
                 place = raw_rows.place_of(part.path, part.container, row.number)

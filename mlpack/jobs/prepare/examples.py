@@ -15,6 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from mlpack.arrays import Array, ceil_div, offsets_from
+from mlpack.choices import Document
+from mlpack.errors import MlpackError
+from mlpack.formats.plain_text import MANY_LINES
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.spill_file import SpillFile
 from mlpack.jobs.engine.stage import Stage, Task
@@ -27,6 +30,7 @@ from mlpack.sources.prepared import PrepareOptions
 from mlpack.text.bert_examples import Corpus, Pairs, Vocabulary, draw_pairs, masked_examples
 
 MAX_CORPUS_TOKENS = 1 << 22  # about 20 MB of text; each of MLPerf's 500 files has about 26 MB
+_MAX_LONE_SHARE = 0.5
 _PASSES_PER_TASK = 10
 _MIN_BUCKET_TOKENS = 1 << 21
 _CHUNK_TOKENS = 1 << 12  # buckets grow with the data's square root, or reads would be all seeking
@@ -48,7 +52,6 @@ class Examples(NamedTuple):
     files: list[SpillFile]  # each with some of every bucket
     seed: int
     tokens: int
-    documents: list[int]  # in each corpus
 
     @property
     def buckets(self) -> int:
@@ -66,15 +69,22 @@ class Examples(NamedTuple):
 
 
 def make_examples(
-    job: Job, pieces: list[Tokenized], vocabulary: Vocabulary, options: PrepareOptions
+    job: Job, pieces: list[Tokenized], vocabulary: Vocabulary, options: PrepareOptions, name: str
 ) -> Examples:
     assert options.max_length and options.max_masked and options.dupe_factor
     draws = _plan_draws(pieces, options.dupe_factor)
-    maker = _Maker(vocabulary, options.max_length, options.max_masked, job.seed)
-    sizes = [draw.tokens for draw in draws]
-    tokens, documents = zip(
-        *job.run(Stage(name="pair", run=maker.count, items=draws, weights=sizes)), strict=True
+    maker = _Maker(
+        vocabulary,
+        options.max_length,
+        options.max_masked,
+        job.seed,
+        by_file=options.document == Document.FILE,
     )
+    sizes = [draw.tokens for draw in draws]
+    counts = job.run(Stage(name="pair", run=maker.count, items=draws, weights=sizes))
+    tokens = [count["tokens"] for count in counts]
+    if options.document is None:
+        _require_documents(counts, name)
 
     folder = job.spill_folder("examples")
     job.require_space({folder: sum(tokens) * _SPILLED_BYTES_PER_TOKEN})
@@ -85,7 +95,25 @@ def make_examples(
             name="mask", run=maker.mask, items=list(zip(draws, files, strict=True)), weights=tokens
         )
     )
-    return Examples(files, job.seed, sum(tokens), list(documents))
+    return Examples(files, job.seed, sum(tokens))
+
+
+def _require_documents(counts: list[dict[str, int]], name: str) -> None:
+    """A pair's second half is the next sentences or another document's, so both must exist."""
+    documents, sentences, lone = (
+        sum(each[key] for each in counts) for key in ("documents", "sentences", "lone")
+    )
+    if documents >= MANY_LINES and lone > _MAX_LONE_SHARE * documents:
+        cause = f"{lone / documents:.0%} of its documents have one line, so their pairs are random"
+        remedy = (
+            "Give one sentence per line, with blank lines only between documents. If each file is "
+            'one, pass `document="file"`; to keep them as they are, `document="paragraph"`.'
+        )
+        raise MlpackError(cause, remedy, name)
+    if documents == len(counts) and sentences >= MANY_LINES * documents:
+        cause = "no blank line parts its documents, so a random sentence comes from the same one"
+        remedy = 'Put a blank line between documents. If it is one, pass `document="file"`.'
+        raise MlpackError(cause, remedy, name)
 
 
 def _plan_draws(pieces: list[Tokenized], dupe_factor: int) -> list[Draw]:
@@ -118,11 +146,18 @@ class _Maker:
     max_length: int
     max_masked: int
     seed: int
+    by_file: bool  # whether a document is a file, whatever its blank lines
 
-    def count(self, draw: Draw, task: Task) -> tuple[int, int]:
-        """The tokens and the documents. Drawing the pairs again is quicker than storing them."""
+    def count(self, draw: Draw, task: Task) -> dict[str, int]:
+        """Drawing the pairs again is quicker than storing them."""
         corpus, pairs = self._draw(draw, task)
-        return pairs.tokens, len(corpus.documents) - 1
+        sentences = np.diff(corpus.documents)
+        return {
+            "tokens": pairs.tokens,
+            "documents": len(sentences),
+            "sentences": int(sentences.sum()),
+            "lone": int(np.count_nonzero(sentences == 1)),
+        }
 
     def mask(self, item: tuple[Draw, SpillFile], task: Task) -> None:
         draw, file = item
@@ -144,7 +179,7 @@ class _Maker:
 
     def _draw(self, draw: Draw, task: Task) -> tuple[Corpus, Pairs]:
         sentences = [batch for piece in draw.pieces for batch in piece.batches()]
-        corpus = _corpus(pa.concat_batches(sentences))
+        corpus = _corpus(pa.concat_batches(sentences), by_file=self.by_file)
         generator = _generator(self.seed, _PAIRS, task.number)
         pairs = draw_pairs(
             corpus, max_length=self.max_length, passes=draw.passes, generator=generator
@@ -156,9 +191,10 @@ def _generator(seed: int, stream: int, number: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, number)))
 
 
-def _corpus(sentences: Batch) -> Corpus:
+def _corpus(sentences: Batch, *, by_file: bool) -> Corpus:
     """Blank lines were left out, so a gap in the lines' numbers starts a document."""
     files = ragged.to_numpy(sentences.column(FILE))
     lines = ragged.to_numpy(sentences.column(NUMBER))
-    starts_document = np.append(True, (np.diff(files) != 0) | (np.diff(lines) != 1))
+    follows_a_blank = (np.diff(lines) != 1) & (not by_file)
+    starts_document = np.append(True, (np.diff(files) != 0) | follows_a_blank)
     return Corpus.of(*ragged.split_numbers(sentences.column(TOKENS)), starts_document)

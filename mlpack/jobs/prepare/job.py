@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from importlib import metadata
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mlpack._version import __version__
-from mlpack.choices import PrepareKind, TrainOn
+from mlpack.choices import Document, PrepareKind, TrainOn
 from mlpack.errors import MlpackError
 from mlpack.jobs.engine.driver import run_job
 from mlpack.jobs.engine.job import Job
@@ -35,6 +35,7 @@ from mlpack.sources import in_memory
 from mlpack.sources.folders.kinds import Text
 from mlpack.sources.in_memory import Table
 from mlpack.sources.manifest import FileRead, TokenizerRecord, vocabulary_sha256
+from mlpack.sources.options import as_names
 from mlpack.sources.prepared import ExampleText, PreparedManifest, PrepareOptions
 from mlpack.sources.source import Source
 from mlpack.sources.stored_json import from_json
@@ -59,6 +60,7 @@ def prepare(
     document: str | None = None,
     train_on: str | None = None,
     chat_template: PathLike | None = None,
+    ignore: Iterable[str] = (),
     allow_dropped: bool = False,
     parse_arguments: bool = False,
     max_length: int | None = None,
@@ -87,6 +89,7 @@ def prepare(
         document=document,
         train_on=train_on,
         chat_template=chat_template,
+        ignore=as_names(ignore),
         allow_dropped=allow_dropped,
         parse_arguments=parse_arguments,
         max_length=max_length,
@@ -106,7 +109,7 @@ def prepare(
             require_fitting_source(source, options)
             name = name_of(tokenizer)
             loaded = fitted_tokenizer(load_tokenizer(tokenizer, chat_template), kind, name)
-            record = _record_of(loaded, name, kind)
+            record = _record_of(loaded, name)
             request = Request(
                 command="prepare",
                 source=source,
@@ -116,13 +119,13 @@ def prepare(
                 overwrite=overwrite,
                 resources=resources,
             )
-            finished = run_job(request, partial(_run_stages, request, loaded, record))
+            finished = run_job(request, partial(_run_stages, request, loaded, record, document))
     manifest = from_json(PreparedManifest, finished.manifest)
     return _summarise(manifest, folder, already_done=finished.was_done_before)
 
 
 def _source_of(data: Any, options: PrepareOptions, output: Path, scheduler: str | None) -> Source:
-    columns, _ = columns_for(options.kind, options.column)
+    columns = columns_for(options.kind, options.column)
     if not is_path(data):
         if options.split is not None:
             raise MlpackError("`split` is for files", "Give that split of the data itself.")
@@ -141,22 +144,27 @@ def _source_of(data: Any, options: PrepareOptions, output: Path, scheduler: str 
     )
 
 
-def _record_of(tokenizer: Tokenizer, name: str, kind: str) -> TokenizerRecord:
+def _record_of(tokenizer: Tokenizer, name: str) -> TokenizerRecord:
     vocabulary = tokenizer.vocabulary()
     return TokenizerRecord(
         name=name,
         sha256=tokenizer.sha256(),
         vocabulary_sha256=vocabulary_sha256(vocabulary),
         vocabulary_size=max(vocabulary.values()) + 1,
-        chat_template=tokenizer.chat_templates["default"] if kind == PrepareKind.CHAT else None,
+        chat_template=tokenizer.chat_templates.get("default"),
     )
 
 
-def _run_stages(request: Request, given: Tokenizer, record: TokenizerRecord, job: Job) -> str:
+def _run_stages(
+    request: Request, given: Tokenizer, record: TokenizerRecord, document: str | None, job: Job
+) -> str:
+    """`document` is as the user gave it."""
     source, options = request.source, request.options
     tokenizer = with_stopped_clock(given, job.started)
 
-    pieces = cut_into_pieces(job, source, options)
+    unit = Document.LINE if options.kind == PrepareKind.BERT else document
+    end_token = tokenizer.special_tokens.get("eos_token")
+    pieces = cut_into_pieces(job, source, options, document=unit, end_token=end_token)
     source.require_unchanged()
     tokenized, read = tokenize(job, source, options, tokenizer, pieces)
     _require_targets(read, options, source.name)
@@ -167,8 +175,7 @@ def _run_stages(request: Request, given: Tokenizer, record: TokenizerRecord, job
     units: list[Unit] = [piece.rows.batches for piece in tokenized]
     tokens = [piece.tokens for piece in tokenized]
     if options.kind == PrepareKind.BERT:
-        examples = make_examples(job, tokenized, Vocabulary.of(tokenizer), options)
-        sentences += notes.notes_on_corpora(examples.documents)
+        examples = make_examples(job, tokenized, Vocabulary.of(tokenizer), options, source.name)
         units = [partial(examples.shuffled, bucket) for bucket in range(examples.buckets)]
         tokens = [examples.tokens // examples.buckets] * examples.buckets
     shards, stored = store(job, options.kind, units, tokens)
@@ -189,6 +196,7 @@ def _run_stages(request: Request, given: Tokenizer, record: TokenizerRecord, job
             for number, file in enumerate(source.files)
         ),
         passed_over=source.passed_over,
+        other_columns=tuple(read.other_columns),
         remarks=dict(sorted(read.remarks.items())),
         notes=tuple(sentences),
         example=tuple(ExampleText(text=text, supervised=flag) for text, flag in read.example or []),
@@ -229,4 +237,5 @@ def _summarise(manifest: PreparedManifest, output: Path, *, already_done: bool) 
         notes=list(manifest.notes),
         output=str(output),
         already_done=already_done,
+        other_columns=list(manifest.other_columns),
     )

@@ -17,7 +17,7 @@ from typing import Any
 
 from mlpack._version import __version__
 from mlpack.errors import MlpackError, Outage, brief
-from mlpack.formats.text import decode_head
+from mlpack.formats.text import decoded
 from mlpack.jobs.engine.receipts import load_receipt, sealed
 from mlpack.storage import (
     PathLike,
@@ -144,7 +144,7 @@ def _cannot_load(name: str, error: Exception, *, is_local: bool) -> MlpackError:
 
 def _read_template(name: PathLike) -> str:
     path = local_path(name, "`chat_template`")
-    text = decode_head(read_small(path, _MAX_TEMPLATE_BYTES))
+    text = decoded(read_small(path, _MAX_TEMPLATE_BYTES), path).removeprefix("\ufeff")
     if "messages" not in text or _JSON_OBJECT.match(text):
         remedy = "Give a file of Jinja alone, such as a model's chat_template.jinja."
         raise MlpackError("this is no chat template", remedy, path)

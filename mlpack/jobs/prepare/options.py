@@ -12,18 +12,20 @@ from mlpack.formats.containers import memory
 from mlpack.sources.prepared import PrepareOptions
 from mlpack.sources.source import Source
 from mlpack.text.bert_examples import MARKERS, Vocabulary
-from mlpack.text.chat_template import require_template
-from mlpack.text.conversations import CHAT_COLUMNS, OTHER_COLUMNS
+from mlpack.text.chat_template import no_template
+from mlpack.text.conversations import CHAT_COLUMNS, VARIABLES
 from mlpack.text.documents import TEXT_COLUMN, end_token
+from mlpack.text.other_keys import may_matter
 from mlpack.text.tokenizer import Tokenizer
 
 # Each kind's own options, with their defaults. BERT's are MLPerf's.
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    PrepareKind.BERT: {"max_length": 512, "max_masked": 76, "dupe_factor": 10},
+    PrepareKind.BERT: {"max_length": 512, "max_masked": 76, "dupe_factor": 10, "document": None},
     PrepareKind.CHAT: {
         "column": None,
         "train_on": str(TrainOn.ASSISTANT),
         "chat_template": None,
+        "ignore": (),
         "allow_dropped": False,
         "parse_arguments": False,
     },
@@ -37,7 +39,9 @@ def settle_options(kind: str, split: str | None, **given: Any) -> PrepareOptions
     """With the defaults filled in, and as yet without the tokenizer."""
     require_choice("the kind", kind, PrepareKind)
     chosen = {
-        name: value for name, value in given.items() if value is not None and value is not False
+        name: value
+        for name, value in given.items()
+        if value is not None and value is not False and value != ()
     }
     for name in sorted(chosen.keys() - _DEFAULTS[kind].keys()):
         owners = " and ".join(each for each, names in _DEFAULTS.items() if name in names)
@@ -48,6 +52,8 @@ def settle_options(kind: str, split: str | None, **given: Any) -> PrepareOptions
         require_range("`max_length`", settled["max_length"], MARKERS + 2, _MAX_BERT_LENGTH)
         require_range("`max_masked`", settled["max_masked"], 1, _MAX_BERT_LENGTH)
         require_range("`dupe_factor`", settled["dupe_factor"], 1, _MAX_DUPE_FACTOR)
+        if settled["document"] is not None:
+            require_choice("`document`", settled["document"], (Document.PARAGRAPH, Document.FILE))
     elif kind == PrepareKind.CHAT:
         require_choice("`train_on`", settled["train_on"], TrainOn)
     else:
@@ -55,11 +61,18 @@ def settle_options(kind: str, split: str | None, **given: Any) -> PrepareOptions
     return PrepareOptions(kind=str(kind), tokenizer="", split=split, **settled)
 
 
-def columns_for(kind: str, column: str | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Those of which a table must have one, and the others that are read."""
-    if kind != PrepareKind.CHAT:
-        return (column or TEXT_COLUMN,), ()
-    return (column,) if column else CHAT_COLUMNS, OTHER_COLUMNS
+def columns_for(kind: str, column: str | None) -> tuple[str, ...]:
+    """A table must have one of these."""
+    if column:
+        return (column,)
+    return CHAT_COLUMNS if kind == PrepareKind.CHAT else (TEXT_COLUMN,)
+
+
+def needs_value(options: PrepareOptions, name: str) -> bool:
+    """Of the other columns, only the names are read."""
+    if name in columns_for(options.kind, options.column):
+        return True
+    return options.kind == PrepareKind.CHAT and (name == VARIABLES or may_matter(name))
 
 
 def require_fitting_source(source: Source, options: PrepareOptions) -> None:
@@ -82,7 +95,11 @@ def fitted_tokenizer(tokenizer: Tokenizer, kind: str, name: str) -> Tokenizer:
     """Refuses one that lacks what this kind needs. Only chats depend on the chat template."""
     try:
         if kind == PrepareKind.CHAT:
-            require_template(tokenizer)
+            if (
+                "default" not in tokenizer.chat_templates
+                and tokenizer.special_id("eos_token") is None
+            ):
+                raise no_template()
             return tokenizer
         if kind == PrepareKind.BERT:
             Vocabulary.of(tokenizer)

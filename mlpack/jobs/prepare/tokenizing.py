@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import threading
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -28,11 +29,12 @@ from mlpack.sources.source import Source
 from mlpack.sources.stored_json import from_json, to_json
 from mlpack.text.chats import ChatPreparer
 from mlpack.text.documents import DocumentPreparer
-from mlpack.text.preparer import Draft, Example, Preparer, Remark
+from mlpack.text.preparer import Draft, Drafted, Example, Preparer
 from mlpack.text.sentences import SentencePreparer
 from mlpack.text.tokenizer import Tokenizer
 
 _MIN_BYTES_FOR_PROCESSES = 4 << 20  # less is done before they have started
+_MAX_COLUMNS_LISTED = 100
 _LOADING = threading.Lock()  # so that threads share one tokenizer
 
 
@@ -47,6 +49,7 @@ class Tally:
     rows: dict[str, int] = field(default_factory=dict)  # by file
     remarks: dict[str, int] = field(default_factory=dict)
     first_remarked: dict[str, list[int]] = field(default_factory=dict)  # a file and a row's number
+    other_columns: list[str] = field(default_factory=list)
     example: Example | None = None
 
     def add(self, other: Tally) -> None:
@@ -59,10 +62,16 @@ class Tally:
                 own[key] = own.get(key, 0) + count
         self.first_remarked = other.first_remarked | self.first_remarked
         self.example = self.example or other.example
+        self._note_columns(other.other_columns)
 
-    def count_row(self, file: int, number: int, remarks: set[Remark]) -> None:
+    def _note_columns(self, names: Sequence[str]) -> None:
+        if names and len(self.other_columns) < _MAX_COLUMNS_LISTED:
+            self.other_columns = list(dict.fromkeys([*self.other_columns, *names]))
+
+    def count_row(self, file: int, number: int, drafted: Drafted) -> None:
         self.rows[str(file)] = self.rows.get(str(file), 0) + 1
-        for remark in remarks:
+        self._note_columns(drafted.other_columns)
+        for remark in drafted.remarks:
             self.remarks[remark] = self.remarks.get(remark, 0) + 1
             self.first_remarked.setdefault(remark, [file, number])
 
@@ -141,19 +150,20 @@ class _Worker:
             except MlpackError as error:
                 place = raw_rows.place_of(path, kind, number)
                 raise MlpackError(error.cause, error.remedy, path, place) from None
-            for draft in own:
-                tally.count_row(file, number, draft.remarks)
-            drafts += [draft for draft in own if Remark.EMPTY not in draft.remarks]
+            for drafted in own:
+                tally.count_row(file, number, drafted)
+                drafts += drafted.drafts
         return drafts
 
-    def _draft(self, row: Any) -> Draft:
-        draft = self._preparer.draft(row)
+    def _draft(self, row: Any) -> Drafted:
+        drafted = self._preparer.draft(row)
         try:
-            draft.text.encode()
+            for draft in drafted.drafts:
+                draft.text.encode()
         except UnicodeEncodeError:
-            cause = "the text holds half of a surrogate pair, which is no character"
-            raise MlpackError(cause, "Remove that escape.") from None
-        return draft
+            cause = "the text holds half of a surrogate pair, or bytes that are not UTF-8"
+            raise MlpackError(cause, "Remove them.") from None
+        return drafted
 
     def _encode(self, drafts: list[Draft], rows: Batch, tally: Tally) -> Batch:
         encoded = self._preparer.encode(drafts)
@@ -190,6 +200,7 @@ def _preparer(tokenizer: Tokenizer, options: PrepareOptions) -> Preparer:
         tokenizer,
         column=options.column,
         train_on=options.train_on or TrainOn.ASSISTANT,
+        ignore=options.ignore,
         allow_dropped=options.allow_dropped,
         parse_arguments=options.parse_arguments,
     )

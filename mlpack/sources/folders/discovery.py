@@ -99,7 +99,7 @@ def find_source(
     passed_over = _names(sorted(unread, key=natural_key), root)
     hidden_folders = [each for each in hidden_folders if not each.name.startswith(OWN_PREFIX)]
     passed_over += [f"{folder}/" for folder in _names(hidden_folders, root)]
-    return replace(source, passed_over=tuple(passed_over), notes_on_folder=tuple(notes))
+    return replace(source, passed_over=tuple(passed_over), notes_on_files=tuple(notes))
 
 
 def _candidates_of(place: Path) -> _Candidates:
