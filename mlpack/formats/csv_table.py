@@ -37,6 +37,7 @@ class Header:
     line: int  # from 1
     delimiter: str
     names: list[str]
+    cells: list[str]  # the names as they are written, without spaces
     is_spaced: bool  # then the spaces around cells only line them up
 
 
@@ -65,8 +66,14 @@ def find_header(
             names = list(map(rename, cells))
             while names and not names[-1]:  # a spreadsheet's empty columns
                 names.pop()
-            is_spaced = any(cell != cell.strip(SPACES) for cell in cells)
-            header = Header(place + 1, delimiter, names, is_spaced or delimiter == " ")
+            is_spaced = any(cell != cell.lstrip(SPACES) for cell in cells)
+            header = Header(
+                place + 1,
+                delimiter,
+                names,
+                _bare(cells[: len(names)]),
+                is_spaced or delimiter == " ",
+            )
             if set(required) <= set(names) and _heads_a_table(header, required, rows):
                 found.append(header)
                 break
@@ -86,7 +93,8 @@ def text_rows(path: str, columns: Collection[str]) -> Iterator[tuple[int, dict[s
     delimiters = "\t,;|" if ".tsv" in path.lower() else ",\t;|"
 
     def rename(name: str) -> str:
-        return wanted.get(tidy_name(name), tidy_name(name))
+        has_humps = re.search("[a-z][A-Z]", name)  # which part its words
+        return wanted.get(tidy_name(name), name.strip(SPACES) if has_humps else tidy_name(name))
 
     headers = filter(None, (find_header(head, [name], rename, delimiters) for name in columns))
     header = min(headers, key=lambda each: each.line, default=None)
@@ -230,9 +238,9 @@ def _holds_rows(cell: str, width: int) -> bool:
 
 def _repeats(header: Header, cells: list[str]) -> bool:
     """As where files were joined end to end. With one column, it may be a text."""
-    pairs = zip(cells, header.names, strict=False)
-    same = (
-        tidy_name(cell).removesuffix("s") == tidy_name(name).removesuffix("s")
-        for cell, name in pairs
-    )
-    return len(cells) >= len(header.names) > 1 and all(same)
+    width = len(header.cells)
+    return width > 1 and _bare(cells[:width]) == header.cells
+
+
+def _bare(cells: list[str]) -> list[str]:
+    return [cell.strip(SPACES + '"\ufeff') for cell in cells]

@@ -15,6 +15,7 @@ _BOM = "\ufeff"  # it starts a line where files were joined
 _DOS_END_OF_FILE = "\x1a"
 _BY_PARAGRAPH = (None, Document.PARAGRAPH)
 _MAX_PARAGRAPH_LINES = 1000
+_MAX_MEAN_LINES = 100
 _ALL_BUT_A_TITLE = 0.9  # of a file's lines
 
 
@@ -73,18 +74,19 @@ def _unless_in_doubt(
     filled = 0  # lines, in all
     unbroken = 0  # since the last blank one
     longest = 0
+    paragraphs = 0
     for number, line in lines:
         if line and end_token and end_token in line:
             cause = f"the end token {end_token!r} may part the documents, and not blank lines"
             raise doubt(cause, '`document="end-token"`', number)
         unbroken = unbroken + 1 if line and line.strip() else 0
         filled += unbroken > 0
+        paragraphs += unbroken == 1
         longest = max(longest, unbroken)
         if longest >= _MAX_PARAGRAPH_LINES:
             break
         yield number, line
-    if longest >= _MAX_PARAGRAPH_LINES or (
-        longest >= MANY_LINES and longest > _ALL_BUT_A_TITLE * filled
-    ):
+    is_one_paragraph = longest >= MANY_LINES and longest > _ALL_BUT_A_TITLE * filled
+    if is_one_paragraph or longest >= _MAX_PARAGRAPH_LINES or filled > _MAX_MEAN_LINES * paragraphs:
         cause = f"{longest:,} lines or more follow each other with no blank one between them"
         raise doubt(cause, '`document="line"`, `document="file"`', number)

@@ -18,22 +18,32 @@ class Meaning(StrEnum):
     BOOKKEEPING = "bookkeeping"
 
 
-_MEDIUM = r"(img|image|picture|photo|pixel|video|audio)"
+_MEDIUM = r"(img|image|picture|photo|screenshot|pixel|video|audio|media|jpe?g|png|wav|mp[34])"
+# Only of these flags is it known which way they point.
+_TRAINS = (
+    r"((is|do|should)_)?(train(able|_on)?|learn|good|correct(ness)?|desirable|preferred|accepted"
+    r"|verified|passed|thumbs_up|reward|(kto_)?(label|tag)|((sample|loss|train)_)?weight"
+    r"|((compute|calculate|has)_)?loss|(loss|train|training)_mask)"
+)
+_LEAVES_OUT = (
+    r"(is_)?(bad|incorrect|undesirable|rejected|masked|thumbs_down|skip|ignored?|excluded?"
+    r"|(skip|no|ignore|mask)_(loss|train(ing)?))"
+)
 
 # A name has a meaning if the whole of it matches. The first that fits counts.
 _OF_ANYTHING = {
-    Meaning.MEDIA: rf"(input_)?{_MEDIUM}s?(_?[0-9]+|_(bytes|base64|data|(url|path|file)s?))?"
+    Meaning.MEDIA: rf"(.*_)?{_MEDIUM}s?(_?[0-9]+|_(bytes|base64|data|(url|link|path|file|name)s?))?"
     r"|input_(features|values)|inputs_embeds",
+    Meaning.BOOKKEEPING: r".*_(length|len|count)|(n|num)_.*",
 }
 # Text under such a name, as in `target_language`, only describes a row.
 _OF_NUMBERS = {
     Meaning.MEDIA: rf"(.*_)?{_MEDIUM}s?(_.*)?",
     Meaning.LABEL: r"(.*_)?(label|target|chosen|rejected)s?(_.*)?",
     Meaning.WEIGHT: r"(.*_)?weights?(_.*)?",
-    Meaning.MASK: r"(.*_)?masks?(_.*)?",
+    Meaning.MASK: r"(.*_)?mask(s|ed)?(_.*)?",
     Meaning.MODEL_INPUT: r"(.*_)?(position|decoder)s?(_.*)?",
-    Meaning.VERDICT: r"(.*_)?(train(able|ing)?|learn|loss|kto|reward|good|bad|(in)?correct|masked"
-    r"|(un)?desirable|preferred|accepted|skip|ignored?|excluded?)(_.*)?",
+    Meaning.VERDICT: rf"{_TRAINS}|{_LEAVES_OUT}|(.*_)?(train(able|ing)?|learn|loss|kto)(_.*)?",
 }
 _OF_TEXT = {
     Meaning.CONVERSATION: r"(.*_)?(message|conversation|dialog(ue)?|chat|turn|history|prompt|system"
@@ -44,9 +54,6 @@ _OF_THE_REST = {
     Meaning.BOOKKEEPING: r"(.*_)?(u?u?id|identifier|index|idx|time(stamp)?|ts|date|created|at"
     r"|model|lang(uage)?|source|finish_reason)",
 }
-_TURNS_AROUND = re.compile(
-    r"(.*_)?(no|not|bad|incorrect|undesirable|rejected|masked|skip|ignored?|excluded?)(_.*)?"
-)
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -61,10 +68,10 @@ def meaning_of(name: str, *, is_number: bool) -> Meaning | None:
 
 
 def says_to_train(name: str, flag: bool) -> bool | None:
-    """For a label, a weight, a mask or a verdict. A bare `mask` is used both ways."""
-    if _words(name) in ("mask", "masks"):
-        return None
-    return flag != bool(_TURNS_AROUND.fullmatch(_words(name)))
+    """None for a name that could point either way, as a bare `mask` does."""
+    if re.fullmatch(_TRAINS, _words(name)):
+        return flag
+    return not flag if re.fullmatch(_LEAVES_OUT, _words(name)) else None
 
 
 def _words(name: str) -> str:

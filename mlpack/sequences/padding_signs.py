@@ -14,9 +14,7 @@ from mlpack.sequences.targets import target_columns, target_mask
 from mlpack.sequences.unpad import StoredRows
 
 _MIN_RUN = 3  # of one token; text seldom ends so
-# Of the rows that must have such a run. Rows of one width need little more to look padded.
-_MIN_SHARE_AT_ONE_WIDTH = 0.02
-_MIN_SHARE = 0.25
+_MIN_SHARE = 0.02  # of the rows must have such a run
 _MIN_IMBALANCE = 4  # text that is cut anywhere starts with a run as often as it ends with one
 
 
@@ -24,7 +22,7 @@ _MIN_IMBALANCE = 4  # text that is cut anywhere starts with a run as often as it
 class PaddingSigns:
     """Plain values only, since they wait in a file. Those of parts add up."""
 
-    unmarked_rows: int = 0  # which nothing marks the padding of
+    unmarked_rows: int = 0  # without a mask
     # For each token, those of them that start or end with a run of it.
     starts: dict[str, int] = field(default_factory=dict)
     ends: dict[str, int] = field(default_factory=dict)
@@ -33,8 +31,9 @@ class PaddingSigns:
     @classmethod
     def of(cls, rows: StoredRows) -> PaddingSigns:
         tokens, offsets = ragged.split_numbers(rows.columns[rows.tokens])
-        judged = rows.is_unmarked & (rows.widths > _MIN_RUN)
-        firsts, lasts = offsets[:-1][judged], offsets[1:][judged] - 1
+        judged = rows.is_unmarked & (rows.lengths > _MIN_RUN)
+        firsts = (offsets[:-1] + rows.leading)[judged]
+        lasts = firsts + rows.lengths[judged] - 1
         has_text = tokens[firsts] != tokens[lasts]
         return cls(
             unmarked_rows=int(np.count_nonzero(rows.is_unmarked)),
@@ -49,14 +48,22 @@ class PaddingSigns:
         self.ends = dict(Counter(self.ends) + Counter(later.ends))
         self.targets_in_padding += later.targets_in_padding
 
-    def likely_pad_token(self, *, has_one_width: bool) -> tuple[str, int] | None:
+    def likely_pad_token(self, lengths: Array) -> tuple[str, int] | None:
         """With the number of rows that seem to be padded with it."""
-        enough = self.unmarked_rows * (_MIN_SHARE_AT_ONE_WIDTH if has_one_width else _MIN_SHARE)
+        if not any((self.starts, self.ends)) or not _are_evened_out(lengths):
+            return None
+        enough = _MIN_SHARE * self.unmarked_rows
         for own, other in ((self.ends, self.starts), (self.starts, self.ends)):
             for token, rows in Counter(own).most_common(1):
                 if rows >= enough and rows > _MIN_IMBALANCE * other.get(token, 0):
                     return token, rows
         return None
+
+
+def _are_evened_out(lengths: Array) -> bool:
+    """Padding gives neighbours one width, or each row a multiple of some number."""
+    changes = np.count_nonzero(lengths[1:] != lengths[:-1])
+    return bool(2 * changes < len(lengths) or np.gcd.reduce(lengths) > 1)
 
 
 def _runs(tokens: Array, edges: Array, step: int) -> dict[str, int]:

@@ -25,7 +25,7 @@ from mlpack.sequences.targets import Shift
 _TOKEN_WORDS = {"input", "ids", "tokens", "token"}
 _SIDES = {"prompt", "completion", "response", "answer", "chosen", "rejected", "j", "k"}
 _DECODER = "decoder_"
-_OTHER_IDS = re.compile(r"(?P<prefix>.+_(?=input_ids$)|target|tgt|trg|dec_).*")
+_OTHER_IDS = re.compile(r"(?P<prefix>.+_)input_ids|(?P<side>target|tgt|trg)(s|_ids|_tokens)?")
 _PADDING_MASK = re.compile(r"((key_)?pad(ding)?|att(e?n(tion)?)?)_?masks?", re.IGNORECASE)
 
 
@@ -115,7 +115,11 @@ def _of_other_sequences(columns: SourceColumns, tokens: str) -> list[str]:
     """The columns that go with other token ids, which the inputs' mask says nothing of."""
     names = columns.schema.names
     matches = (_OTHER_IDS.fullmatch(name) for name in names if name != tokens)
-    prefixes = {match["prefix"] for match in matches if match} if columns.is_padded else set()
+    prefixes = (
+        {match["prefix"] or match["side"] for match in matches if match}
+        if columns.is_padded
+        else set()
+    )
     if any(name.startswith(_DECODER) for name in names):
         prefixes |= {_DECODER, *Role.LABELS.value}
     return [name for name in names if name.startswith(tuple(prefixes))]

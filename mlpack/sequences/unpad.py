@@ -62,7 +62,7 @@ class StoredRows:
     lengths: Array
     mask: str | None  # the column that marks the padding
     mask_is_ones: bool  # between the first token and the last
-    is_unmarked: Array  # for each row, whether nothing says what its padding is
+    is_unmarked: Array  # for each row, whether it has no mask
     masked_slots: int  # the padded width of the masked positions; 0 if they were ragged
 
     @classmethod
@@ -217,7 +217,7 @@ def find_padding(
         lengths=lengths,
         mask=mask,
         mask_is_ones=mask_is_ones,
-        is_unmarked=~has_mask & (pad_token is None),
+        is_unmarked=~has_mask,
         masked_slots=0,
     )
 

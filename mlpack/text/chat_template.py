@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from datetime import datetime
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mlpack.errors import MlpackError, brief
 from mlpack.text.conversations import Conversation
@@ -38,6 +38,11 @@ class ChatTemplate:
         self._special_tokens = special_tokens
         self._render = import_extra("transformers.utils.chat_template_utils").render_jinja_template
         self.has_marks = _MARK.search(_COMMENT.sub("", source)) is not None
+
+    def unread(self, variables: dict[str, Any]) -> list[str]:
+        """Those that hold text, and that it never names. Others may only switch it."""
+        texts = (name for name, value in variables.items() if value and not isinstance(value, int))
+        return [name for name in texts if not re.search(rf"\b{re.escape(name)}\b", self._source)]
 
     def render(self, conversation: Conversation, *, prompt: bool = False) -> Rendered:
         """With `prompt`, it ends with the generation prompt."""

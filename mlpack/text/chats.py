@@ -157,6 +157,7 @@ class ChatPreparer:
         conversation, whole, missing, unmarked = self._render(self._templates[name], written)
         if not whole.text:
             raise MlpackError("the chat template writes nothing for this row", "Remove the row.")
+        missing += [Part(key, None) for key in self._templates[name].unread(written.variables)]
         trained = set(turns)
         lost = []
         for part in missing:
@@ -207,8 +208,9 @@ class ChatPreparer:
             conversation = self._controls.disguised(spell(written))
             try:
                 whole = template.render(conversation)
-                _require_fitting_forms(conversation, whole.text)
-                probe = template.render(spell(tagged.conversation))
+                probed = spell(tagged.conversation)
+                probe = template.render(probed)
+                _require_fitting_forms(probed, probe.text)
             except TemplateFailed as failure:
                 failures.append(failure)
                 continue

@@ -99,7 +99,8 @@ class _RowReader:
     def conversation(self, column: str | None) -> Conversation:
         prompt, later = self._turns(column)
         messages = prompt + later
-        is_plain_pair = len(prompt) == 1 and prompt[0].get("content") == self._row.get("prompt")
+        texts = [self._row.get(name) for name in ("prompt", "completion")]
+        is_plain_pair = [turn.get("content") for turn in messages] == texts[: len(messages)]
         if messages and messages[0]["role"] != "system" and (system := self._text("system")):
             messages.insert(0, _message("system", system))
         tools = self._nested("tools", list) or self._nested("functions", list)
@@ -116,7 +117,7 @@ class _RowReader:
             documents=self._documents(),
             variables=self._nested(VARIABLES, dict) or {},
             calls_were_text=self._calls_were_text,
-            is_plain_pair=is_plain_pair,
+            is_plain_pair=is_plain_pair and bool(prompt),
         )
 
     def _turns(self, column: str | None) -> tuple[list[Message], list[Message]]:
@@ -179,7 +180,7 @@ class _RowReader:
             message["content"] = turn[content_key]
 
         calls = rest.pop("tool_calls", None)
-        if speaker == _SHAREGPT_CALL:
+        if speaker.strip().lower() == _SHAREGPT_CALL:
             self._calls_were_text = True
             message["content"], calls = _sharegpt_calls(message.get("content"))
         elif calls is None and "function_call" in rest:  # OpenAI's earlier form
@@ -196,7 +197,7 @@ class _RowReader:
                 message[key] = value  # the template must be shown to write it
             elif not flag:
                 self._flagged_out.append(message)
-            elif message["role"] != ASSISTANT:
+            elif message["role"] != ASSISTANT and key != "weight":  # 1 is its default
                 cause = f"{key!r} asks to train on a turn that is no answer"
                 raise MlpackError(cause, f"Leave it out there. {waiver([key])}")
         return message

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from mlpack.sequences.meanings import Meaning, meaning_of
 from mlpack.text.conversations import Conversation, Message, function_of
 from mlpack.text.other_keys import is_absent
-from mlpack.text.respelling import as_object
+from mlpack.text.respelling import as_object, is_text_part
 
 REASONING = ("reasoning_content", "thinking", "reasoning")
 
@@ -31,7 +31,7 @@ class Part(NamedTuple):
 
 class Tagged:
     def __init__(self, conversation: Conversation) -> None:
-        self._numbers: dict[tuple[int | None, str], int] = {}  # a repeat within a turn is one part
+        self._numbers: dict[tuple[int | None, str], int] = {}  # a text twice in a turn is one part
         self._parts: list[Part] = []
         tools = conversation.tools
         self.conversation = replace(
@@ -60,6 +60,8 @@ class Tagged:
     def _content(self, content: Any, part: Part) -> Any:
         if isinstance(content, list):
             return [self._piece(piece, part) for piece in content]
+        if isinstance(content, dict):  # a tool's result, none of which is bookkeeping
+            return {key: self._content(value, part) for key, value in content.items()}
         if not (isinstance(content, str) and (reasoned := _REASONED.fullmatch(content))):
             return self._value(content, part)
         # A template may keep what stands before, within or after the reasoning, each on its own.
@@ -74,8 +76,8 @@ class Tagged:
     def _piece(self, piece: Any, part: Part) -> Any:
         """An item of content that is a list."""
         if not isinstance(piece, dict) or "type" not in piece:
-            return self._value(piece, part)
-        if "text" in piece:
+            return self._content(piece, part)
+        if is_text_part(piece):
             others = {key: piece[key] for key in piece if key != "text" and not _is_harmless(key)}
             tagged = {key: self._value(others[key], Part(key, part.turn)) for key in others}
             return piece | tagged | {"text": self._content(piece["text"], part)}
@@ -94,11 +96,20 @@ class Tagged:
         for key, value in function.items():
             if key == "arguments":
                 tagged[key] = self._arguments(value, part)
-            elif key == "parameters" and isinstance(value, dict) and "properties" in value:
-                tagged[key] = value | {"properties": self._keys(value["properties"], part)}
+            elif part.turn is None and isinstance(value, dict):
+                tagged[key] = self._schema(value, part)
             elif key in ("name", "description") or not (part.turn is None or _is_harmless(key)):
                 tagged[key] = self._value(value, part)
-        return tagged if function is item else item | {"function": tagged}
+        if function is item:
+            return tagged
+        beside = {key: value for key, value in item.items() if key != "function"}
+        return self._value(beside, part) | {"function": tagged}
+
+    def _schema(self, schema: dict[str, Any], part: Part) -> Any:
+        """Some data has the parameters themselves where JSON Schema has its keywords."""
+        if "properties" in schema:
+            return schema | {"properties": self._keys(schema["properties"], part)}
+        return schema if isinstance(schema.get("type"), str) else self._keys(schema, part)
 
     def _arguments(self, arguments: Any, part: Part) -> Any:
         parsed = as_object(arguments)
@@ -120,7 +131,7 @@ class Tagged:
         if isinstance(value, dict):
             inner = {key: self._value(value[key], part) for key in value if not _is_harmless(key)}
             return value | inner
-        return f"{value}{self._tag(str(value), part)}"
+        return f"{value}{self._tag(value if isinstance(value, str) else part.name, part)}"
 
     def _tag(self, text: str, part: Part) -> str:
         number = self._numbers.setdefault((part.turn, text), len(self._parts))

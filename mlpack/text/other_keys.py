@@ -12,7 +12,7 @@ from mlpack.sequences.meanings import Meaning, meaning_of, says_to_train
 from mlpack.text.preparer import Row
 
 _DECIDE_THE_LOSS = (Meaning.LABEL, Meaning.WEIGHT, Meaning.MASK, Meaning.VERDICT)
-_FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def is_absent(value: Any) -> bool:
@@ -36,6 +36,8 @@ def loss_flag(name: str, value: Any) -> bool | None:
     is_number = name.isalpha() or not any(isinstance(leaf, str) for leaf in leaves_of(plain))
     meaning = meaning_of(name, is_number=is_number)
     is_flag = isinstance(plain, int | float) and plain in (0, 1)
+    if meaning is Meaning.VERDICT and plain == -1:
+        plain, is_flag = 0, True
     if meaning is Meaning.MEDIA and plain != 0:
         remedy = f"Only text can be prepared, so remove such rows. {waiver([name])}"
         raise MlpackError(f"{brief(name)!r} holds media, which needs the model's processor", remedy)

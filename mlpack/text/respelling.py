@@ -68,10 +68,11 @@ def _with_arguments(conversation: Conversation, convert: Callable[[Any], Any]) -
 
 def _with_text(message: Message) -> Message:
     content = message.get("content", "")
-    if isinstance(content, list) and all(map(_is_text_part, content)):
-        content = "".join(part["text"] for part in content)
-    elif message["role"] == "tool":
+    is_text = isinstance(content, list) and all(map(is_text_part, content))
+    if message["role"] == "tool" and not is_text:
         content = _as_text(content)
+    elif isinstance(content, list):  # any other part is then missed, and named
+        content = "".join(part["text"] for part in content if is_text_part(part))
     return message | {"content": content}
 
 
@@ -91,8 +92,9 @@ def _with_calls_as_text(message: Message) -> Message:
     )
 
 
-def _is_text_part(part: Any) -> bool:
-    return isinstance(part, dict) and "type" in part and isinstance(part.get("text"), str)
+def is_text_part(part: Any) -> bool:
+    is_named_so = isinstance(part, dict) and str(part.get("type")).endswith("text")
+    return is_named_so and isinstance(part.get("text"), str)
 
 
 def _with_call_ids(conversation: Conversation) -> Conversation:

@@ -486,7 +486,7 @@ def save_table(name, rows):
 @pytest.mark.parametrize("name", ["in.jsonl", "in.parquet", "in.csv"])
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("label", False), ("is_bad", 1), ("sample_weight", 0.5), ("image", "a.png"), ("context", "c")],
+    [("label", False), ("is_bad", 1), ("sampleWeight", 0.5), ("image", "a.png"), ("context", "c")],
 )
 def test_a_column_that_matters_stops_the_job_in_any_format(prepare, name, key, value):
     save_table(name, [{"prompt": "a", "completion": "b", "views": 7, key: value}])

@@ -27,6 +27,8 @@ def test_rows_that_look_padded_need_a_mask_or_their_pad_token(token, side):
         mlpack.plan("in")
     assert [row["input_ids"] for row in round_trip("in", pad_token=token)] == SEQUENCES
     assert not failed(mlpack.audit("packed", source="in"))
+    with pytest.raises(MlpackError, match=f"pad_token={token}"):
+        mlpack.plan("in", pad_token=7)
     if token >= 0:
         assert mlpack.plan("in", padding_as_is=True).tokens == 12 * 16
 

@@ -158,7 +158,15 @@ def test_only_the_template_makes_turns(prepare, reference):
 
 
 @pytest.mark.parametrize(
-    "flag", [{"train": False}, {"loss_mask": 0}, {"skipLoss": True}, {"trainable": "no"}], ids=str
+    "flag",
+    [
+        {"train": False},
+        {"loss_mask": 0},
+        {"skipLoss": True},
+        {"trainable": "no"},
+        {"mask_loss": True},
+    ],
+    ids=str,
 )
 def test_a_flag_keeps_a_turn_out_of_the_loss(flag, prepare):
     row = {"messages": [CHAT[0], CHAT[1] | flag, *CHAT[2:]]}
@@ -281,6 +289,28 @@ def test_what_a_template_leaves_out_is_refused_unless_it_is_waived(prepare):
     assert not prepare({"messages": reasoned}, real("qwen3"))["remarks"]
 
 
+@pytest.mark.parametrize(
+    ("name", "call", "tool"),
+    [
+        (
+            "gptoss",
+            CALL,
+            {"name": "weather", "description": "a", "input_schema": TOOL["parameters"]},
+        ),
+        ("qwen2_5", {"function": {"name": "weather"}, "arguments": {"city": "Oslo"}}, TOOL),
+    ],
+)
+def test_tools_and_calls_in_another_shape_are_not_lost(name, call, tool, prepare):
+    answer = {"role": "assistant", "content": "", "tool_calls": [call]}
+    with pytest.raises(MlpackError, match="leaves out 'tool"):
+        prepare({"messages": [CHAT[0], answer], "functions": [tool]}, real(name))
+
+
+def test_a_waived_part_takes_no_text_with_it(prepare):
+    parts = [{"type": "thinking", "thinking": "Add."}, {"type": "text", "text": "4"}]
+    assert prepare({"messages": turns("?", parts)}, ignore=["thinking"])["trained"] == "4<|im_end|>"
+
+
 def with_reasoning(key):
     chat = turns("ASK1", "SAY1", "ASK2", "SAY2")
     return [chat[0], chat[1] | {key: "SAY3"}, chat[2], chat[3] | {key: "SAY4"}]
@@ -335,6 +365,11 @@ def test_no_template_of_trls_loses_a_part_in_silence(kind, prepare):
         ({"messages": CHAT, "functions": [TOOL]}, "leaves out 'tools'"),
         ({"messages": CHAT, "completion": "More."}, "more of the conversation"),
         ({"messages": turns("a", [{"type": "tool_use", "input": {"a": "b"}}])}, "template"),
+        ({"messages": [CHAT[0], CHAT[1] | {"dont_train": True}]}, "cannot honour"),
+        ({"messages": CHAT, "reward": -1}, "not to be learnt from"),
+        ({"messages": CHAT, "decoded_image": {"path": "a.png"}}, "holds media"),
+        ({"messages": CHAT, "chat_template_kwargs": {"rules": "a"}}, "leaves out 'rules'"),
+        ({"messages": turns("a", [{"type": "reasoning", "text": "b"}])}, "leaves out 'reasoning'"),
         ({"text": "a"}, "has no chat, only text"),
         ({"instruction": "a", "response": "b"}, "only instruction, response"),
         ({"instruction": "a", "output": 4}, "output is not text"),

@@ -30,6 +30,7 @@ _OTHER_COLUMN = re.compile(
 )
 _NAME_OF_LENGTHS = re.compile(r"length|(?<![a-z])(seq)?(lens?|sizes?|counts?|n|num)(?![a-z])", re.I)
 _NAME_OF_TOKENS = re.compile(r"(?<![a-z])(tok(en(s|ized)?)?|ids)(?![a-z])", re.I)
+_NAME_OF_SPLIT = re.compile(r"(?<![a-z])(train|val)(?![a-z])", re.I)
 # In text, more ids than this share are so high. Few data sets have as many sequences so long.
 _HIGH_ID = 10_000
 _SHARE_OF_HIGH_IDS = 0.05
@@ -132,9 +133,10 @@ def _seems_tokens(path: Path, values: Array) -> bool:
     if _NAME_OF_LENGTHS.search(path.stem):
         return False
     is_bytes = values.dtype == np.uint8
+    is_nanogpts = values.dtype == np.uint16 and _NAME_OF_SPLIT.search(path.stem) is not None
     is_named = _NAME_OF_TOKENS.search(path.stem) is not None
     is_wide = np.count_nonzero(values >= _HIGH_ID) > _SHARE_OF_HIGH_IDS * len(values)
-    return is_named or is_bytes or bool(is_wide)
+    return is_named or is_bytes or is_nanogpts or bool(is_wide)
 
 
 def _parse_header(file: IO[bytes] | InputFile) -> Header:

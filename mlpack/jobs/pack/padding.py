@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mlpack.arrays import Array
 from mlpack.errors import MlpackError
 from mlpack.formats.part import Part
 from mlpack.jobs.pack.part_facts import PartFacts
@@ -14,15 +15,14 @@ _AS_IS = "pass `padding_as_is=True`."
 
 
 def require_plain_padding(
-    scanned: list[tuple[Part, PartFacts]], columns: SourceColumns, layout: Layout
+    scanned: list[tuple[Part, PartFacts]], columns: SourceColumns, layout: Layout, lengths: Array
 ) -> None:
     _require_sound_mask(scanned, columns, layout)
     signs = PaddingSigns()
     for _, facts in scanned:
         signs.extend(facts.padding)
 
-    widths = {width for _, facts in scanned for width in facts.width_range}
-    if likely := signs.likely_pad_token(has_one_width=len(widths) == 1):
+    if likely := signs.likely_pad_token(lengths):
         token, rows = likely
         cause = (
             f"the rows look padded, but have no mask: {rows:,} of {signs.unmarked_rows:,} "

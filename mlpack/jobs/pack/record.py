@@ -114,20 +114,21 @@ def notes_on_sequences(
 ) -> list[str]:
     return [
         *survey.notes,
-        *_notes_on_targets(without_target, left_without_target, placement.sequences),
+        *_notes_on_targets(without_target, left_without_target, placement),
     ]
 
 
-def _notes_on_targets(without_target: int, by_truncation: int, sequences: int) -> list[str]:
+def _notes_on_targets(without_target: int, by_truncation: int, placement: Placement) -> list[str]:
     if not without_target:
         return []
+    sequences = placement.sequences
     if without_target == sequences:
         note = "No sequence has a target, so there is nothing to train on."
     else:
         note = f"{without_target:,} of {sequences:,} sequences have no target."
     if by_truncation:
         note += f" Truncation cut off all the targets of {by_truncation:,}."
-    if without_target < sequences:
+    if without_target < sequences and not placement.split_sequences:
         note += " To leave them out, pass --drop-untrained."
     return [note]
 

@@ -142,7 +142,7 @@ def _merge(results: list[ScanResult], parts: list[Part], options: PackOptions) -
     widths = {width for facts in all_facts for width in facts.width_range}
     mask = Role.PADDING_MASK.find(columns.schema.names)
     if not options.padding_as_is:
-        require_plain_padding(scanned, columns, layout)
+        require_plain_padding(scanned, columns, layout, lengths)
     if any(facts.is_padded_left for facts in all_facts):
         limits.require_no_places(
             layout, columns.schema, options, "padding is taken from the left", columns.path
