@@ -16,9 +16,9 @@ from biased_loaders import BIASED, Bias
 from honest_loaders import HONEST
 from simulation import NAMES, PLACES, SHUFFLED, Setup, make_trace
 
-from mlpack.checks.judge import apply_rules
-from mlpack.checks.rule_files import Scope, load_rules
-from mlpack.evidence.runs.experiment import measure_experiment
+from mlpack.checks.engine.judge import Policy, Subject, apply_rules
+from mlpack.checks.engine.rule_files import Scope, load_rules
+from mlpack.checks.runs.experiment import measure_experiment
 
 SIZES = (20_000, 100_000, 400_000)
 BATCHES = (8, 32, 96, 384)
@@ -76,7 +76,8 @@ def judge(loader, setup, runs, rng):
     """One simulated experiment."""
     traces = (make_trace(loader, setup, rng, run) for run in range(runs))
     experiment = measure_experiment(traces, setup.population())
-    findings = list(apply_rules(general_rules(), Scope(), experiment, path=""))
+    judgement = apply_rules(general_rules(), Scope(), experiment, Subject(""))
+    findings, _ = Policy(None, strict=False, require=()).decide([judgement], "")
     failures = [each for each in findings if each.status == "fail"]
     warnings = [each for each in findings if each.status == "warn" and each.family == "order"]
     return Result(setup, runs, failures, warnings)

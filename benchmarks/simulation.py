@@ -13,7 +13,7 @@ import numpy as np
 
 import mlpack
 from mlpack.arrays import offsets_from, place_in_row, ranges, scramble
-from mlpack.evidence.runs.population import Population
+from mlpack.checks.runs.population import Population
 from mlpack.formats.containers.generated import wikipedia_lengths
 from mlpack.sources.lengths import StoredLengths
 from mlpack.traces.trace import Trace

@@ -15,7 +15,12 @@ from mlpack._version import __version__ as __version__
 if TYPE_CHECKING:
     from mlpack.checks.audit import audit as audit
     from mlpack.checks.check import check as check
-    from mlpack.checks.rule_files import Rule as Rule, RuleSet as RuleSet, load_rules as load_rules
+    from mlpack.checks.engine.rule_files import (
+        Rule as Rule,
+        RuleSet as RuleSet,
+        load_rules as load_rules,
+    )
+    from mlpack.checks.submission.emit import log_packing as log_packing
     from mlpack.errors import MlpackError as MlpackError
     from mlpack.jobs.pack.dataset import pack_dataset as pack_dataset
     from mlpack.jobs.pack.job import pack as pack
@@ -38,7 +43,6 @@ if TYPE_CHECKING:
         ResultSetVerdict as ResultSetVerdict,
         UnpackSummary as UnpackSummary,
     )
-    from mlpack.submission.emit import log_packing as log_packing
     from mlpack.traces.planned import write_order as write_order
     from mlpack.traces.recorder import TraceRecorder as TraceRecorder
     from mlpack.traces.traced import trace as trace
@@ -57,14 +61,14 @@ _HOMES = {
     "PrepareSummary": "results",
     "Report": "results",
     "ResultSetVerdict": "results",
-    "Rule": "checks.rule_files",
-    "RuleSet": "checks.rule_files",
+    "Rule": "checks.engine.rule_files",
+    "RuleSet": "checks.engine.rule_files",
     "TraceRecorder": "traces.recorder",
     "UnpackSummary": "results",
     "audit": "checks.audit",
     "check": "checks.check",
-    "load_rules": "checks.rule_files",
-    "log_packing": "submission.emit",
+    "load_rules": "checks.engine.rule_files",
+    "log_packing": "checks.submission.emit",
     "pack": "jobs.pack.job",
     "pack_dataset": "jobs.pack.dataset",
     "pack_lengths": "packing.planner",

@@ -153,6 +153,7 @@ class Finding:
     blocking: bool = False  # whether it fails the verdict, given --strict and --require
     official: bool = False  # whether the official checkers reject the submission for it
     result_set: str | None = None  # the path of the one that it is about
+    rests_on: str | None = None  # the rule whose fault it was skipped for
 
     @property
     def family(self) -> str:

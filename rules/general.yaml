@@ -4,16 +4,11 @@ title: Any training run
 rules:
   - id: order.length_trend
     title: Length does not predict when a sample is seen
-    description: Looks for a trend, a cycle, a warm-up, or long stretches of the run that differ in length. Each --covariate is judged the same way.
+    description: Looks for a warm-up, or long stretches of the run that differ in length. Each --covariate is judged the same way.
     check: length_over_time
     thresholds:
-      chance: 1.0e-7        # of a false alarm, for each pattern tried
-      rank_share: 0.003     # of the variation in length that time may explain
-      class_share: 0.015    # the same for the mix of lengths, in any shape
-      packer_share: 0.03    # more for packed steps, since an online packer reorders sequences...
-      packer_window: 2000   # ...within about this many
-      file_share: 0.3       # files may explain this much of the variation, and then widen chance
-      start_share: 0.1      # the squared shift of the first steps, in standard deviations of rank
+      chance: 1.0e-5     # of a false failure in one experiment. Its root is that of a false warning
+      rank_share: 0.003  # the least effect: the share of the variation in length that time explains
     severity: fail
     applies: &random_lengths
       divisions: [closed]
@@ -30,13 +25,7 @@ rules:
     title: The samples of a step are no more alike in length than chance allows
     description: Looks at single steps, and at stretches of 2, 4, 8 and more.
     check: length_within_steps
-    thresholds:  # as in order.length_trend
-      chance: 1.0e-7
-      rank_share: 0.003
-      class_share: 0.015
-      packer_share: 0.03
-      packer_window: 2000
-      file_share: 0.3
+    thresholds: {chance: 1.0e-5, rank_share: 0.003}  # as in order.length_trend
     severity: fail
     applies: *random_lengths
     source: *order_source
@@ -50,7 +39,7 @@ rules:
     title: A run sees the lengths that the data set has
     description: Needs --source or --packed, and gives no finding without them.
     check: lengths_as_stored
-    thresholds: {chance: 1.0e-7, rank_share: 0.003, class_share: 0.015, file_share: 0.3}
+    thresholds: {chance: 1.0e-5, rank_share: 0.003}  # as in order.length_trend
     severity: fail
     applies: *random_lengths
     source: *order_source
@@ -102,19 +91,11 @@ rules:
 
   - id: order.predictable
     title: A sample's place in one run does not predict its place in another, or in another epoch
-    description: Catches copies that are reversed, rotated, strided, jittered or partly reshuffled.
+    description: Catches copies that are reversed, rotated, strided, jittered or partly reshuffled. It takes whole epochs, and leaves runs that stop early to order.overlap.
     check: unpredictable
     thresholds:
-      chance: 1.0e-5          # of a false failure, over all pairs
-      doubt_chance: 0.002     # of a false warning
-      # The share of a run that may always agree:
-      share: 0.15             # for a failure, unless the runs pick single samples...
-      doubt_share: 0.1        # ...and for a warning
-      sample_share: 0.03      # where they pick single samples, as a share of those that both saw
-      blocks: 250             # files, half the reference's, where nothing shows what the runs shuffle
-      largest_block: 0.035    # larger files or blocks, as a share of the data, widen no limit
-      open_files: 8           # the reference interleaves this many
-      many_files_share: 0.75  # of all files may be open at once; 32 reference pipelines have half
+      chance: 1.0e-5
+      share: 0.03  # the least effect: the share of a pass that agrees with another
     severity: fail
     applies: *random_order
     source: *order_source
@@ -128,17 +109,7 @@ rules:
     title: What stays together from run to run is much smaller than the data set
     check: small_blocks
     thresholds:
-      chance: 1.0e-5
-      stretch: 0.1            # a stretch of this share of an epoch...
-      together: 0.07          # ...may not put this share of the data in one stretch of another run
-      block: 0.035            # the largest block, where several are read side by side
-      min_packs: 400          # in a pair; with fewer, single packs look like blocks
-      min_coverage: 0.5       # of an epoch that both runs must see, for a pass on those measures
-      # Runs that stop earlier are judged by their ids, and by how much they share.
-      confined_ids: 0.45      # a run that touches more of the ids than this shows no blocks in them
-      block_width: 0.8        # of `stretch`: so wide a stretch of ids is a block, if sparsely read
-      min_shared: 10          # samples that chance must give a pair, for its overlap to count
-      overlap_tolerance: 0.5  # an overlap this near to chance's, as a share of it, rules blocks out
+      block: 0.035  # the largest, as a share of the data
     severity: fail
     applies: *random_order
     source: *order_source
@@ -152,17 +123,8 @@ rules:
     title: Runs do not start, or stop early, on the same part of the data
     check: different_samples
     thresholds:
-      excess: 0.08         # of a run that may always be shared, beyond chance
-      sample_excess: 0.1   # where the runs pick single samples: of the share that chance gives
-      same_start: 0.6      # of what chance leaves, that all runs may not share at their start
-      fine_blocks: 500     # takes the place of `blocks` for a warning
-      # These are as in order.predictable.
       chance: 1.0e-5
-      doubt_chance: 0.002
-      blocks: 250
-      largest_block: 0.035
-      open_files: 8
-      many_files_share: 0.75
+      excess: 0.1  # the least effect: the overlap beyond chance, as a share of what chance gives
     severity: fail
     applies: *random_order
     source: *order_source
@@ -177,9 +139,8 @@ rules:
     description: Needs a file column, or ids that are places, and gives no finding without them.
     check: shuffled_files
     thresholds:
-      chance: 1.0e-5       # of a false failure
-      doubt_chance: 0.002  # of a false warning
-      share: 0.1           # the correlation, or the lean toward the list's head, that is always allowed
+      chance: 1.0e-5
+      share: 0.12  # the least effect: the strength of a wave along the stored data
     severity: fail
     applies: *random_order
     source: *order_source
@@ -276,7 +237,7 @@ rules:
     applies: {except_benchmarks: [dlrm_dcnv2]}
     source: *order_source
     standing: practice
-    remedy: Keep the last batch. It may be short, padded, or mixed with the next epoch.
+    remedy: Serve every sample once in each epoch, and trace every rank.
     examples:
       pass: The last step of each epoch is short.
       fail: The loader has drop_last=True.
@@ -326,6 +287,18 @@ rules:
     examples:
       pass: The steps are 0 to 99.
       fail: Steps 40 to 59 are absent, or only every tenth step is there.
+
+  - id: coverage.ranks
+    title: The trace has every rank
+    description: Needs a rank column.
+    check: all_ranks
+    severity: warn
+    source: mlpack
+    standing: practice
+    remedy: Record every data-parallel rank, counted from 0.
+    examples:
+      pass: The ranks are 0 to 3.
+      fail: They are 0, 1 and 3.
 
   - id: coverage.epochs
     title: Each epoch ends before the next begins
@@ -532,7 +505,7 @@ rules:
   - id: pack.stored_order
     title: The packs are not stored in order of length or recipe
     check: stored_order
-    thresholds: {chance: 1.0e-7, rank_share: 0.003, class_share: 0.015}
+    thresholds: {chance: 1.0e-5, rank_share: 0.003}  # as in order.length_trend
     severity: warn
     source: *order_source
     standing: practice

@@ -63,7 +63,14 @@ def write_trace(path, **columns):
 
 
 def statuses(report, rule):
-    return {finding.status for finding in report.findings if finding.rule == rule}
+    """The rule must have run. To show that it did not, use `rules_of`."""
+    found = {finding.status for finding in report.findings if finding.rule == rule}
+    assert found, f"{rule} gave no result"
+    return found
+
+
+def rules_of(report):
+    return {finding.rule for finding in report.findings}
 
 
 def failed(report):

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from mlpack.checks.audit_figures import Machine, audit_figures
-from mlpack.checks.judge import Policy, apply_rules
-from mlpack.checks.rule_files import MLPERF, Scope, load_rules
-from mlpack.checks.rules.outcome import few
+from mlpack.checks.engine.judge import Policy, Subject, apply_rules
+from mlpack.checks.engine.outcome import few
+from mlpack.checks.engine.rule_files import MLPERF, Scope, load_rules
+from mlpack.checks.packs.audit import measure_audit
+from mlpack.checks.packs.charts import charts_of_packed
+from mlpack.checks.packs.figures import Machine, audit_figures
+from mlpack.checks.packs.opened import OpenedPacks, open_packs
 from mlpack.choices import TooLong
 from mlpack.errors import MlpackError, require_choice
-from mlpack.evidence.packed.audit import measure_audit
-from mlpack.evidence.packed.charts import charts_of_packed
-from mlpack.evidence.packed.opened import OpenedPacks, open_packs
 from mlpack.packing.planner import require_settings
 from mlpack.results import Report
 from mlpack.sources.folders.discovery import find_source
@@ -85,11 +85,12 @@ def audit(
             )
         evidence = measure_audit(opened, source=original, too_long=too_long, claim=claim)
 
-    findings = [
-        *apply_rules(rule_set, Scope(), evidence.inspection, str(packed)),
-        *apply_rules(rule_set, Scope(), evidence, str(packed)),
+    subject = Subject(str(packed))
+    judgements = [
+        apply_rules(rule_set, Scope(), each, subject) for each in (evidence.inspection, evidence)
     ]
-    findings, notes = policy.decide(findings, str(packed))
+    findings, notes = policy.decide(judgements, subject.path)
+    notes += rule_set.notes
     sources = [] if opened.data is None else [opened.data.source]
     if original is not None:
         sources.append(original)

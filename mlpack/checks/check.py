@@ -7,13 +7,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mlpack.checks.checker import Checker
+from mlpack.checks.engine.judge import Policy
+from mlpack.checks.engine.scope import official_spelling
 from mlpack.checks.inputs import Inputs, expand, sort_inputs
-from mlpack.checks.judge import Policy
 from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInputs
-from mlpack.checks.rules.scope import official_spelling
 from mlpack.checks.set_traces import find_outside_traces
 from mlpack.checks.source_input import SourceInput
+from mlpack.checks.submission.custom_points import CustomPoints, read_custom_points
+from mlpack.checks.submission.tree import Location, ruleset_for
 from mlpack.errors import MlpackError
 from mlpack.results import Report, ResultSetVerdict, with_verdicts
 from mlpack.sources.blend import as_paths
@@ -26,8 +28,6 @@ from mlpack.storage import (
     matches_of,
     snapshot,
 )
-from mlpack.submission.custom_points import CustomPoints, read_custom_points
-from mlpack.submission.tree import Location, ruleset_for
 
 
 def check(
@@ -146,7 +146,7 @@ def check(
         for path in evaluations:
             checker.check_evaluation(path, scope)
 
-    findings, notes = policy.decide(checker.findings, where)
+    findings, notes = policy.decide(checker.judgements, where)
     read = [*given, *evaluations, *checker.files_read]
     for argument in (*packed, source, rules, waivers, traces, custom_rcps):
         if argument is not None and is_on_disk(argument):  # no report goes to a store
@@ -159,7 +159,7 @@ def check(
         charts=checker.charts,
         result_charts=checker.result_charts,
         unchecked=checker.unchecked,
-        notes=notes,
+        notes=[*checker.notes, *notes],
         inputs=tuple(dict.fromkeys(map(absolute_name, read))),
     )
 

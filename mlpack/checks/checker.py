@@ -7,31 +7,31 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from mlpack.checks.catalogue import Evidence
-from mlpack.checks.judge import apply_rules
+from mlpack.checks.batch.logged_rules import LoggedBatch
+from mlpack.checks.coverage.evaluation import measure_evaluation
+from mlpack.checks.engine.catalogue import Evidence
+from mlpack.checks.engine.judge import Judgement, Subject, apply_rules
+from mlpack.checks.engine.rule_files import RuleSet, Scope, load_rules, with_official_rules
 from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInputs
-from mlpack.checks.rule_files import RuleSet, Scope, load_rules, with_official_rules
-from mlpack.checks.rules.batch.logged import LoggedBatch
+from mlpack.checks.packs.charts import charts_of_packed
+from mlpack.checks.runs.blend import BlendedSet, measure_blend
+from mlpack.checks.runs.charts import charts_of_experiment
+from mlpack.checks.runs.experiment import Experiment, measure_experiment
+from mlpack.checks.runs.population import Population
 from mlpack.checks.set_traces import traces_in
 from mlpack.checks.source_input import SourceInput
+from mlpack.checks.submission.charts import charts_of_result_set
+from mlpack.checks.submission.custom_points import CustomPoints
+from mlpack.checks.submission.package import read_package
+from mlpack.checks.submission.result_set import read_result_set
+from mlpack.checks.submission.reuse import RunIndex
+from mlpack.checks.submission.system import read_system
+from mlpack.checks.submission.tree import Location
 from mlpack.errors import MlpackError
-from mlpack.evidence.packed.charts import charts_of_packed
-from mlpack.evidence.runs.blend import BlendedSet, measure_blend
-from mlpack.evidence.runs.charts import charts_of_experiment
-from mlpack.evidence.runs.evaluation import measure_evaluation
-from mlpack.evidence.runs.experiment import Experiment, measure_experiment
-from mlpack.evidence.runs.population import Population
-from mlpack.results import Chart, Finding, LogVerdict, ResultSetVerdict
+from mlpack.results import Chart, LogVerdict, ResultSetVerdict
 from mlpack.storage import PathLike
-from mlpack.submission.charts import charts_of_result_set
-from mlpack.submission.custom_points import CustomPoints
-from mlpack.submission.package import read_package
-from mlpack.submission.result_set import read_result_set
-from mlpack.submission.reuse import RunIndex
-from mlpack.submission.system import read_system
-from mlpack.submission.tree import Location
-from mlpack.traces.megatron_cache import by_data_set, is_index_cache
+from mlpack.traces.megatron_cache import RunFile, by_data_set, is_index_cache
 from mlpack.traces.megatron_order import read_index_cache
 from mlpack.traces.piece_numbers import with_piece_numbers
 from mlpack.traces.reading import read_trace
@@ -48,7 +48,7 @@ class Checker:
         source: SourceInput | None,
         custom_points: CustomPoints | None,
     ) -> None:
-        self.findings: list[Finding] = []
+        self.judgements: list[Judgement] = []
         self.logs: list[LogVerdict] = []
         self.results: list[ResultSetVerdict] = []
         self.charts: list[Chart] = []
@@ -69,6 +69,10 @@ class Checker:
         return [rule_set.name for rule_set in self._rule_sets.values()]
 
     @property
+    def notes(self) -> list[str]:
+        return [note for rule_set in self._rule_sets.values() for note in rule_set.notes]
+
+    @property
     def files_read(self) -> list[PathLike]:
         """Those that the caller did not name: system descriptions, and extended rule files."""
         extended = [path for rule_set in self._rule_sets.values() for path in rule_set.files]
@@ -86,7 +90,7 @@ class Checker:
 
     def check_packed(self, scope: Scope) -> None:
         for each in self._packed.sets:
-            self._apply(scope, each.inspection, each.path)
+            self._apply(scope, each.inspection, Subject(str(each.path)))
         if len(self._packed.sets) == 1:  # a chart does not say which set it shows
             self.charts += charts_of_packed(self._packed.sets[0].inspection)
 
@@ -96,41 +100,33 @@ class Checker:
         scope = self._options.scope_of(results)
         if results.system.path is not None:
             self.check_system(results.system.path, ruleset)
-        first_own = len(self.findings)
-        self._apply(scope, results, location.path)
-        self._apply(scope, LoggedBatch(results, self._packing), location.path)
-        if results.system.path is None:
-            self._apply(scope, results.system, location.path)
-        if reuse := self._run_index.add(results):
-            self._apply(scope, reuse, location.path)
         verdict = results.official_verdict()
+        subject = Subject(str(location.path), result_set=verdict.path)
+        self._apply(scope, results, subject)
+        self._apply(scope, LoggedBatch(results, self._packing), subject)
+        if results.system.path is None:
+            self._apply(scope, results.system, subject)
+        if reuse := self._run_index.add(results):
+            self._apply(scope, reuse, subject)
         self.logs += results.log_verdicts()
         self.results.append(verdict)
         self.result_charts[verdict.path] = charts_of_result_set(results)
         batch_size = results.batch_size or self._options.batch_size
         del results  # a large set's events need not stay in memory while its traces are read
-        paths = traces + traces_in(location)
-        self._check_runs(paths, scope, batch_size, location.path, is_submitted=True)
-        own = self.findings[first_own:]
-        self.findings[first_own:] = [replace(each, result_set=verdict.path) for each in own]
+        paths = list(map(RunFile, traces + traces_in(location)))
+        self._check_runs(paths, scope, batch_size, subject, is_submitted=True)
 
     def check_package(self, folder: Path, ruleset: str, *, is_organisation: bool) -> None:
         """Call this after the result sets, so that a file inside one counts against it."""
-        first_own = len(self.findings)
         package = read_package(folder, is_organisation=is_organisation)
-        self._apply(Scope(round=ruleset), package, folder)
         sets = {os.path.abspath(result.path): result.path for result in self.results}
-        for index in range(first_own, len(self.findings)):
-            path = Path(os.path.abspath(self.findings[index].path or folder))
-            owners = (sets.get(str(parent)) for parent in (path, *path.parents))
-            owner = next(filter(None, owners), None)
-            self.findings[index] = replace(self.findings[index], result_set=owner)
+        self._apply(Scope(round=ruleset), package, Subject(str(folder), result_sets=sets))
 
     def check_system(self, path: Path, ruleset: str) -> None:
         """Several result sets may share a description, which is checked once."""
         if os.path.abspath(path) not in self._systems_checked:
             self._systems_checked.add(os.path.abspath(path))
-            self._apply(Scope(round=ruleset), read_system(path, ruleset), path)
+            self._apply(Scope(round=ruleset), read_system(path, ruleset), Subject(str(path)))
 
     def check_traces(
         self, traces: list[Path], scope: Scope, batch_size: float | None, where: PathLike
@@ -143,17 +139,21 @@ class Checker:
             remedy = "Leave out `samples`, `source` and `packed`, or name one data set's caches."
             raise MlpackError(cause, remedy, traces[0])
         for paths in groups:
-            self._check_runs(paths, scope, batch_size, where, is_submitted=False)
+            self._check_runs(paths, scope, batch_size, Subject(str(where)), is_submitted=False)
 
     def check_evaluation(self, path: Path, scope: Scope) -> None:
-        self._apply(scope, measure_evaluation(read_trace(path), self._options.eval_samples), path)
+        self._apply(
+            scope,
+            measure_evaluation(read_trace(path), self._options.eval_samples),
+            Subject(str(path)),
+        )
 
     def _check_runs(
         self,
-        paths: list[Path],
+        paths: list[RunFile],
         scope: Scope,
         batch_size: float | None,
-        where: PathLike,
+        where: Subject,
         *,
         is_submitted: bool,
     ) -> None:
@@ -161,8 +161,8 @@ class Checker:
         plans = []
 
         def traces() -> Iterator[Trace]:
-            for path in paths:
-                trace = None if is_submitted and is_index_cache(path) else self._read(path)
+            for path, served in paths:
+                trace = None if is_submitted and is_index_cache(path) else self._read(path, served)
                 if trace is None or (is_submitted and trace.planned):
                     plans.append(str(path))
                 else:
@@ -192,7 +192,7 @@ class Checker:
             self.charts += charts_of_experiment(experiment)
 
     def _check_blended_sets(
-        self, traces: Iterator[Trace], scope: Scope, batch_size: float | None, where: PathLike
+        self, traces: Iterator[Trace], scope: Scope, batch_size: float | None, where: Subject
     ) -> Experiment:
         """Returns what is left to judge: the runs' steps."""
         sets = [BlendedSet(each.data, each.population) for each in self._packed.sets if each.data]
@@ -207,15 +207,10 @@ class Checker:
         )
         self._apply(scope, measured.blend, where)
         for name, experiment in zip(measured.blend.names, measured.sets, strict=True):
-            first_own = len(self.findings)
-            self._apply(scope, experiment, where, of_steps=False)
-            self.findings[first_own:] = [
-                replace(each, message=f"{name}: {each.message}")
-                for each in self.findings[first_own:]
-            ]
+            self._apply(scope, experiment, where._replace(name=name), of_steps=False)
         return measured.steps
 
-    def _read(self, path: Path) -> Trace:
+    def _read(self, path: Path, served: int | None) -> Trace:
         covariates = self._options.covariates
         if self._packed.is_blend:
             return read_trace(path, covariates=covariates, is_blend=True)
@@ -226,7 +221,7 @@ class Checker:
         if covariates:
             cause = "Megatron's index cache has no columns"
             raise MlpackError(cause, "Leave out `covariates`, or give a trace of the run.", path)
-        return read_index_cache(path)
+        return read_index_cache(path, served)
 
     def _population(self) -> Population:
         """Packed data is what the runs read, so it comes before its source."""
@@ -237,7 +232,7 @@ class Checker:
         return Population(self._options.samples)
 
     def _apply(
-        self, scope: Scope, evidence: Evidence, path: PathLike, *, of_steps: bool | None = None
+        self, scope: Scope, evidence: Evidence, subject: Subject, *, of_steps: bool | None = None
     ) -> None:
         rule_file = self._options.rule_file(scope)
         if rule_file not in self._rule_sets:
@@ -246,4 +241,4 @@ class Checker:
                 rule_set = with_official_rules(rule_set)
             self._rule_sets[rule_file] = rule_set
         rules = self._rule_sets[rule_file]
-        self.findings += apply_rules(rules, scope, evidence, str(path), of_steps=of_steps)
+        self.judgements.append(apply_rules(rules, scope, evidence, subject, of_steps=of_steps))

@@ -8,6 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlpack.checks.set_traces import each_cache_once, is_rank_file, is_trace_file
+from mlpack.checks.submission.log_files import looks_like_log
+from mlpack.checks.submission.tree import (
+    Location,
+    find_result_sets,
+    is_result_name,
+    locate_logs,
+)
 from mlpack.errors import MlpackError
 from mlpack.sources.manifest import MANIFEST, sidecar_folder
 from mlpack.storage import (
@@ -18,13 +25,6 @@ from mlpack.storage import (
     is_on_disk,
     matches_of,
     real_name,
-)
-from mlpack.submission.log_files import looks_like_log
-from mlpack.submission.tree import (
-    Location,
-    find_result_sets,
-    is_result_name,
-    locate_logs,
 )
 from mlpack.traces.folders import run_files
 from mlpack.traces.megatron_cache import is_index_cache

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import TypeVar
 
+from mlpack.checks.packs.inspection import inspect_packs
+from mlpack.checks.packs.opened import open_packs
+from mlpack.checks.runs.experiment import PackedFacts
+from mlpack.checks.runs.population import Population
+from mlpack.checks.runs.real_packs import RealPacks
 from mlpack.errors import MlpackError
-from mlpack.evidence.packed.inspection import inspect_packs
-from mlpack.evidence.packed.opened import open_packs
-from mlpack.evidence.runs.experiment import PackedFacts
-from mlpack.evidence.runs.population import Population
-from mlpack.evidence.runs.real_packs import RealPacks
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.blend import require_blendable, shares_of
 from mlpack.sources.packed import PackedData

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from mlpack.errors import MlpackError
-from mlpack.storage import entries, is_file, is_folder, real_name
-from mlpack.submission.tree import (
+from mlpack.checks.submission.tree import (
     TRACES_FOLDER,
     Location,
 )
+from mlpack.errors import MlpackError
+from mlpack.storage import entries, is_file, is_folder, real_name
 from mlpack.traces.folders import RANK_FILE
 from mlpack.traces.megatron_cache import find_cache, is_index_cache
 from mlpack.traces.trace_files import looks_like_trace

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cached_property
 
+from mlpack.checks.runs.population import Population
 from mlpack.errors import MlpackError
-from mlpack.evidence.runs.population import Population
 from mlpack.sequences.layout import TOKENS
 from mlpack.sources.folders.discovery import find_source
 from mlpack.sources.folders.kinds import Tokens

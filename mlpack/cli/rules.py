@@ -35,7 +35,7 @@ def rules(
     else:
         rows = [(rule.id, rule.severity, rule.standing, rule.title) for rule in matching]
         footer = f"From {rule_set.name}. `mlpack rules ID` explains one."
-        lines = [*table_lines([_HEADER, *rows]), "", footer]
+        lines = [*table_lines([_HEADER, *rows]), "", footer, *rule_set.notes]
     console.show(document, lines, as_json=as_json)
 
 

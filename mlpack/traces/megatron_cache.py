@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlpack.errors import MlpackError, brief
 from mlpack.storage import entries, is_folder, read_small
@@ -50,6 +51,13 @@ class IndexCache:
         return described
 
 
+class RunFile(NamedTuple):
+    """A trace, or the cache of one data set."""
+
+    path: Path
+    served: int | None = None  # the samples that a blend takes from it
+
+
 def is_index_cache(path: Path) -> bool:
     """Whether this is one of a cache's files, or a folder with the cache of a training set."""
     if is_folder(path):
@@ -76,20 +84,21 @@ def find_cache(path: Path) -> IndexCache:
     return runs[0]
 
 
-def by_data_set(runs: list[Path]) -> list[list[Path]]:
+def by_data_set(runs: list[Path]) -> list[list[RunFile]]:
     """The runs as they are or, if they are blends, the runs on each of their data sets."""
     caches = [find_cache(path) for path in runs if is_index_cache(path)]
     blends = [cache for cache in caches if cache.is_blend]
     if not blends:
-        return [runs]
+        return [list(map(RunFile, runs))]
     parts = [_parts_of(blend) for blend in blends]
     if len(blends) < len(runs) or len(set(map(len, parts))) > 1:
         cause = "the other runs do not blend the same number of data sets as this one"
         raise MlpackError(cause, "Give runs of one experiment.", blends[0].description_file)
-    return [list(same_data) for same_data in zip(*parts, strict=True)]
+    by_set = map(list, zip(*parts, strict=True))
+    return [runs_on for runs_on in by_set if all(run.served != 0 for run in runs_on)]
 
 
-def _parts_of(blend: IndexCache) -> list[Path]:
+def _parts_of(blend: IndexCache) -> list[RunFile]:
     """Each data set's cache lies beside the blend's, and is known by its description."""
     beside = {
         json.dumps(cache.description(), sort_keys=True): cache.description_file
@@ -104,7 +113,20 @@ def _parts_of(blend: IndexCache) -> list[Path]:
         if key not in beside:
             cause = f"the cache of its data set {place} is not in its folder"
             raise MlpackError(cause, REBUILD, blend.description_file)
-    return [beside[key] for key in keys]
+    return list(map(RunFile, map(beside.__getitem__, keys), _served_by(blend, len(keys))))
+
+
+def _served_by(blend: IndexCache, sets: int) -> list[int | None]:
+    """A blend takes its `size` by the weights. Without a size, each weight counts samples."""
+    described = blend.description()
+    weights, size = described.get("weights"), described.get("size")
+    if weights is None:
+        return [None] * sets
+    numbers = [*weights, size or 0] if isinstance(weights, list) else []
+    is_sound = all(isinstance(each, int | float) and 0 <= each < math.inf for each in numbers)
+    if len(numbers) != sets + 1 or not is_sound or not sum(weights):
+        raise MlpackError("its weights and size are not sound", REBUILD, blend.description_file)
+    return [round(weight if size is None else size * weight / sum(weights)) for weight in weights]
 
 
 def _caches_in(folder: Path) -> list[IndexCache]:

@@ -19,11 +19,12 @@ from mlpack.traces.megatron_cache import REBUILD, IndexCache, find_cache
 from mlpack.traces.trace import Trace
 
 
-def read_index_cache(path: Path) -> Trace:
+def read_index_cache(path: Path, limit: int | None = None) -> Trace:
+    """`limit` is how many samples a blend takes from it."""
     cache = find_cache(path)
     documents = _load(cache.file("document_index.npy"), row_shape=())
     bounds = _load_bounds(cache.file("sample_index.npy"), len(documents))
-    served = _load_served(cache, samples=len(bounds) - 1)
+    served = _load_served(cache, samples=len(bounds) - 1)[:limit]
 
     first_place, first_offset = bounds[served].T
     end_place, end_offset = bounds[served + 1].T

@@ -25,12 +25,10 @@ def with_piece_numbers(trace: Trace, packed: PackedData) -> Trace:
     pairs = np.column_stack([trace.sample[is_stranger], trace.offset[is_stranger]])
     strangers, codes = np.unique(pairs, axis=0, return_inverse=True)
     numbers[is_stranger] = len(index.keys) + codes.ravel()
-    written = Trace(trace.path, step=np.zeros(0), sample=np.zeros(0), names=trace.names)
 
-    def name_piece(number: int) -> str:
+    def piece_of(number: int) -> tuple[int, int]:
         is_known = number < len(index.keys)
         sample, offset = index.pair(number) if is_known else strangers[number - len(index.keys)]
-        name = written.name_of(sample)
-        return f"{name} from token {offset}" if offset else name
+        return sample, offset
 
-    return replace(trace, sample=numbers, offset=None, name_piece=name_piece)
+    return replace(trace, sample=numbers, offset=None, piece_of=piece_of)

@@ -28,7 +28,13 @@ from mlpack.storage import (
 )
 from mlpack.threads import read_ahead
 from mlpack.traces.planned_run import PlannedRun, read_packs_of_run
-from mlpack.traces.trace_files import PLANNED, PLANNED_METADATA, is_planned, marked_as_planned
+from mlpack.traces.trace_files import (
+    MAX_ROWS,
+    PLANNED,
+    PLANNED_METADATA,
+    is_planned,
+    marked_as_planned,
+)
 
 _ROWS_PER_CSV_WRITE = 1 << 14  # Arrow's default is smaller, and slower
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -61,7 +67,7 @@ def write_order(
     counts = {"ranks": ranks, "packs_per_rank": packs_per_rank, "epochs": epochs, "steps": steps}
     for name, count in counts.items():
         if count is not None:
-            require_range(f"`{name}`", count, 1)
+            require_range(f"`{name}`", count, 1, MAX_ROWS)
     seed = seed_or_fresh(seed)
     path = locate(output)
     given = as_paths(packed)
@@ -86,6 +92,7 @@ def write_order(
             steps=steps,
             balance=balance,
         )
+        _require_readable(run)
         _write(path, read_ahead(run.batches(), count=1), seed)
     return OrderSummary(
         seed=seed,
@@ -101,6 +108,15 @@ def write_order(
         imbalance_before=None if run.imbalance is None else run.imbalance.before,
         imbalance_after=None if run.imbalance is None else run.imbalance.after,
     )
+
+
+def _require_readable(run: PlannedRun) -> None:
+    if run.expected_rows > MAX_ROWS:
+        cause = (
+            f"the trace would have about {run.expected_rows:,.0f} rows, "
+            f"and `mlpack check` reads at most {MAX_ROWS:,} of one run"
+        )
+        raise MlpackError(cause, "Lower `epochs` or `steps`.")
 
 
 def _describe_sets(sets: list[PackedData], run: PlannedRun) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -79,6 +80,14 @@ class PlannedRun:
         packs = min(self._packs_per_step, self.order.packs_in(0))
         shares = zip(self.order.shares.tolist(), self._sets, strict=True)
         return sum(packs * share * each.sequences / each.packs for share, each in shares)
+
+    @property
+    def expected_rows(self) -> float:
+        in_epoch = self.order.packs_in(0)
+        epochs = self._max_epochs or math.inf
+        if self._max_steps is not None:
+            epochs = min(epochs, self._max_steps / steps_in_epoch(in_epoch, self._packs_per_step))
+        return epochs * in_epoch * self.batch_size / min(self._packs_per_step, in_epoch)
 
     def batches(self) -> Iterator[Batch]:
         block = _PACKS_PER_BATCH

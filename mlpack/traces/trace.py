@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, scramble
 from mlpack.errors import brief
 from mlpack.sequences.ragged import Column
 
@@ -21,6 +21,18 @@ class SampleNames(NamedTuple):
 
     ids: Array
     text: Column
+
+
+class SampleId(NamedTuple):
+    """Which sample a row is, as the user wrote it. Sets of a blend and pieces share their ids."""
+
+    sample: str
+    offset: int = 0  # where the piece starts in its sequence
+    source: int | None = None  # its set's place in a blend
+
+    def __str__(self) -> str:
+        piece = f" from token {self.offset}" if self.offset else ""
+        return self.sample + piece + ("" if self.source is None else f" of set {self.source}")
 
 
 @dataclass(frozen=True)
@@ -43,8 +55,8 @@ class Trace:
     # In Megatron's index cache, which has no steps, and whose epochs are shuffled together.
     index_epochs: int | None = None
     names: list[SampleNames] = field(default_factory=list)
-    # Where `sample` was changed to number the pieces of packed data: what each number stands for.
-    name_piece: Callable[[int], str] | None = None
+    # Where `sample` was changed to number the pieces of packed data: each one's id and offset.
+    piece_of: Callable[[int], tuple[int, int]] | None = None
 
     def take(self, rows: Array | slice) -> Trace:
         taken = {}
@@ -55,10 +67,25 @@ class Trace:
         covariates = {name: values[rows] for name, values in self.covariates.items()}
         return replace(self, covariates=covariates, **taken)
 
-    def name_of(self, sample: int) -> str:
-        """A sample as the user wrote it."""
-        if self.name_piece is not None:
-            return self.name_piece(sample)
+    def keys(self) -> Array:
+        """One number for each `SampleId`. Two ids share one with a chance of 2**-64."""
+        keys = self.sample
+        for part in (self.offset, self.source):
+            if part is not None:
+                keys = scramble(scramble(keys) + part.astype(np.uint64))
+        return keys
+
+    def id_at(self, row: int) -> SampleId:
+        own = self.id_of(self.sample[row])
+        offset = own.offset if self.offset is None else int(self.offset[row])
+        return SampleId(own.sample, offset, None if self.source is None else int(self.source[row]))
+
+    def id_of(self, number: int) -> SampleId:
+        """Of a value that `sample` has, or lacks."""
+        sample, offset = (number, 0) if self.piece_of is None else self.piece_of(number)
+        return SampleId(self._name_of(sample), int(offset))
+
+    def _name_of(self, sample: int) -> str:
         if sample < 0:
             for ids, text in self.names:
                 rows = np.flatnonzero(ids == sample)

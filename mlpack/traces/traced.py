@@ -10,14 +10,14 @@ from typing import Any, Generic, TypeVar, cast
 from mlpack.errors import MlpackError, require_range
 from mlpack.storage import PathLike, explaining_os_errors, local_path
 from mlpack.traces.batch_fields import Field, read_batch
+from mlpack.traces.counting import PassCounter
 from mlpack.traces.csv_rows import require_column_names
 from mlpack.traces.launchers import find_world
-from mlpack.traces.progress import Progress
 from mlpack.traces.recorder import MAX_STEP
 
 Batch = TypeVar("Batch")
 # By process, folder and rank. A forked child must not go on with its parent's count.
-_runs: dict[tuple[int, Path, int], Progress] = {}
+_runs: dict[tuple[int, Path, int], PassCounter] = {}
 
 
 def trace(
@@ -50,21 +50,21 @@ def trace(
         cause = f"`batches` is of type {type(batches).__name__}"
         raise MlpackError(cause, "Give a loader, or any other iterable of batches.")
     with explaining_os_errors(folder):
-        progress = _progress_of(
+        counter = _counter_of(
             local_path(folder, "the folder in which a run is recorded").resolve(), rank, resume_at
         )
     wrapper = _TracedIterator if isinstance(batches, Iterator) else _Traced
-    return wrapper(batches, progress, ids=ids, columns=columns, accumulation=accumulation)
+    return wrapper(batches, counter, ids=ids, columns=columns, accumulation=accumulation)
 
 
-def _progress_of(folder: Path, rank: int | None, resume_at: int | None) -> Progress:
+def _counter_of(folder: Path, rank: int | None, resume_at: int | None) -> PassCounter:
     world = find_world(rank)
     key = (os.getpid(), folder, world.rank)
-    progress = _runs.get(key)
-    if progress is not None and progress.is_current() and resume_at in (None, progress.resume_at):
-        progress.may_repeat_resume = resume_at is not None
-        return progress
-    _runs[key] = Progress(folder, world, resume_at)
+    counter = _runs.get(key)
+    if counter is not None and counter.is_current() and resume_at in (None, counter.resume_at):
+        counter.may_repeat_resume = resume_at is not None
+        return counter
+    _runs[key] = PassCounter(folder, world, resume_at)
     return _runs[key]
 
 
@@ -74,14 +74,14 @@ class _Traced(Generic[Batch]):
     def __init__(
         self,
         batches: Iterable[Batch],
-        progress: Progress,
+        counter: PassCounter,
         *,
         ids: Field | None,
         columns: Mapping[str, Field | None],
         accumulation: int,
     ) -> None:
         self._batches = batches
-        self._progress = progress
+        self._counter = counter
         self._ids = ids
         self._columns = columns
         self._accumulation = accumulation
@@ -101,21 +101,21 @@ class _Traced(Generic[Batch]):
         return getattr(self._batches, name)
 
     def _one_pass(self) -> Iterator[Batch]:
-        progress = self._progress
+        counter = self._counter
         iterator = self._batches if isinstance(self._batches, Iterator) else None
-        current = progress.begin_pass(self._accumulation, iterator)
+        current = counter.begin_pass(self._accumulation, iterator)
         try:
             length = self._length()
             # Nothing is fetched ahead, so a loader's own saved place stays true.
             for batch in self._batches:
                 samples, values = read_batch(batch, self._ids, self._columns)
-                progress.record(current, samples, values)
+                counter.record(current, samples, values)
                 if current.batches == length:  # the loop may never ask for another
-                    progress.finish(current)
+                    counter.finish(current)
                 yield batch
-            progress.finish(current)
+            counter.finish(current)
         finally:
-            progress.pause(current)
+            counter.recorder.pause(current)
 
     def _length(self) -> int | None:
         try:

@@ -7,10 +7,10 @@ from helpers import ROOT, statuses, write_trace
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.checks.catalogue import CHECKS
-from mlpack.checks.rule_files import Scope
-from mlpack.checks.rules.registry import check
-from mlpack.checks.yaml_files import SHIPPED, load_document, load_shipped
+from mlpack.checks.engine.catalogue import CHECKS
+from mlpack.checks.engine.registry import check
+from mlpack.checks.engine.rule_files import Scope
+from mlpack.checks.engine.yaml_files import SHIPPED, load_document, load_shipped
 from mlpack.report.rule_pages import page
 
 ONE_RULE = "extends: general\nrules:\n  - id: batch.size\n"
@@ -74,9 +74,9 @@ def test_a_file_states_only_what_differs():
 
 
 def test_a_threshold_that_is_left_out_has_the_shipped_value():
-    shipped = {rule.id: rule for rule in mlpack.load_rules().rules}["order.blocks"]
-    own = load_own_rule(check="small_blocks", thresholds={"stretch": 0.2})
-    assert own.thresholds == shipped.thresholds | {"stretch": 0.2}
+    shipped = {rule.id: rule for rule in mlpack.load_rules().rules}["order.overlap"]
+    own = load_own_rule(check="different_samples", thresholds={"excess": 0.2})
+    assert own.thresholds == shipped.thresholds | {"excess": 0.2}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from helpers import FIXTURES, contents
 
 import mlpack
-from mlpack.submission.official import rulesets
+from mlpack.checks.submission.official import rulesets
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ import pytest
 from helpers import FIXTURES, contents, event, faults, message, statuses
 
 from mlpack import MlpackError
-from mlpack.submission import official
+from mlpack.checks.submission import official
 
 PARAMS = "package_checker_params"
 

@@ -5,10 +5,10 @@ import re
 import pytest
 from helpers import event
 
-from mlpack.submission import official
-from mlpack.submission.official_rules import fresh_state, rule_file
-from mlpack.submission.requirements import UNKNOWN_REQUIREMENT, in_words
-from mlpack.submission.run import read_run
+from mlpack.checks.submission import official
+from mlpack.checks.submission.official_rules import fresh_state, rule_file
+from mlpack.checks.submission.requirements import UNKNOWN_REQUIREMENT, in_words
+from mlpack.checks.submission.run import read_run
 
 ROUNDS = [name for name in official.rulesets() + official.rulesets(hpc=True) if name >= "0.7"]
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, failed, message, statuses
+from helpers import FIXTURES, failed, message, rules_of, statuses
 
 import mlpack
+from mlpack.traces.megatron_cache import by_data_set
 from mlpack.traces.megatron_order import read_index_cache
 
 SIZE = 2000
@@ -36,9 +37,9 @@ def write_cache(folder, seed, epochs=1, samples=None, data="corpus"):
     return description, tokens.reshape(count, ROW, 2)[shuffle[:samples]]
 
 
-def write_blend(folder, seed):
+def write_blend(folder, seed, **stated):
     parts = [write_cache(folder, seed, 2, data="small"), write_cache(folder, seed + 9, data="big")]
-    description = {"class": "BlendedDataset", "datasets": [part[0] for part in parts]}
+    description = {"class": "BlendedDataset", "datasets": [part[0] for part in parts]} | stated
     Path(folder, "0-BlendedDataset-train-description.txt").write_text(json.dumps(description))
 
 
@@ -59,7 +60,8 @@ def test_honest_caches_pass_as_plans(epochs, samples):
     assert not failed(report)
     assert statuses(report, "order.planned") == {"warn"}
     assert statuses(report, "coverage.repeated") == {"pass"}
-    assert statuses(report, "coverage.epochs") == ({"warn"} if epochs > 1 else set())
+    assert ("coverage.epochs" in rules_of(report)) == (epochs > 1)
+    assert "cyclic" in message(report, "order.planned")
     assert statuses(report, "batch.size") == {"skip"}
 
 
@@ -141,3 +143,10 @@ def test_a_cache_cannot_stand_in_for_the_trace_of_a_submission():
     report = mlpack.check(["submission", "cache"])
     assert "cannot stand in" in message(report, "order.planned")
     assert statuses(report, "coverage.repeated") == {"skip"}
+
+
+@pytest.mark.parametrize("stated", [{"weights": [0.25, 0.75], "size": 80}, {"weights": [20, 60]}])
+def test_a_blend_takes_only_its_share_of_each_set(stated):
+    write_blend("run", 0, **stated)
+    traces = [read_index_cache(*run) for (run,) in by_data_set([Path("run")])]
+    assert [len(set(trace.step)) for trace in traces] == [20, 60]

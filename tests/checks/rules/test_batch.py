@@ -32,7 +32,7 @@ def test_twice_the_packs_holds_only_for_a_ratio_of_two(data, algorithm, declared
 
     report = mlpack.check("run.parquet", packed="out", batch_size=declared)
     assert statuses(report, "batch.size") == {size}
-    assert statuses(report, "batch.factor") == factor
+    assert {each.status for each in report.findings if each.rule == "batch.factor"} == factor
     if size == "fail":
         assert f"Report a batch size of {round(64 * ratio)}" in message(report, "batch.size")
     assert f"{ratio:.3f} times" in message(mlpack.check(packed="out"), "batch.size")

@@ -198,3 +198,42 @@ def test_steps_that_skip_at_a_stride_are_a_warning(steps, expected):
     report = mlpack.check(write_trace("run.parquet", step=steps, sample=[2, 0, 1, 3]))
     assert expected in message(report, "coverage.steps")
     assert statuses(report, "coverage.steps") == {"pass" if "every" in expected else "warn"}
+
+
+def one_run(sample, **columns):
+    return write_trace("run.parquet", step=np.arange(len(sample)) // 20, sample=sample, **columns)
+
+
+@pytest.mark.parametrize("edge", [3, -3])
+def test_a_repeat_from_the_middle_is_no_padding_unless_the_epoch_is_known_to_end(edge):
+    sample = np.random.default_rng(0).permutation(1999)
+    run = one_run(np.insert(sample, edge, sample[900]))
+    assert statuses(mlpack.check(run), "coverage.repeated") == {"fail"}
+    assert statuses(mlpack.check(run, samples=1999), "coverage.repeated") == {"pass"}
+    wrapped = one_run(np.append(sample, sample[0]))
+    assert statuses(mlpack.check(wrapped), "coverage.repeated") == {"skip"}
+
+
+def test_a_chunk_that_is_served_twice_is_no_restart():
+    by_rank = np.random.default_rng(0).permutation(8000).reshape(4, -1)
+    by_rank[3, 1500:1620] = by_rank[0, 400:520]
+    report = mlpack.check(
+        one_run(by_rank.T.ravel(), rank=np.arange(8000) % 4), samples=8000, epochs=1
+    )
+    assert failed(report) == {"coverage.repeated"}
+    assert "a chunk twice" in message(report, "coverage.repeated")
+
+
+@pytest.mark.parametrize(("kept", "is_advised"), [(1990, True), (1000, False)])
+def test_keeping_the_last_batch_is_advised_only_if_that_would_do(kept, is_advised, cli):
+    run = one_run(np.random.default_rng(0).permutation(2000)[:kept])
+    assert ("last batch" in cli("check", run, "--samples=2000", "--epochs=1").out) == is_advised
+
+
+def test_a_trace_that_lacks_a_rank_does_not_show_the_batch_size():
+    sample = np.random.default_rng(0).permutation(2000)
+    report = mlpack.check(one_run(sample, rank=np.resize([0, 1, 3, 3], 2000)), batch_size=20)
+    assert statuses(report, "coverage.ranks") == {"warn"}
+    assert statuses(report, "batch.size") == {"skip"}
+    whole = mlpack.check(one_run(sample, rank=np.arange(2000) % 4), batch_size=20)
+    assert statuses(whole, "coverage.ranks") == statuses(whole, "batch.size") == {"pass"}

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from biased_loaders import BIASED, few_blocks, one_seed
-from helpers import failed, message, statuses, write_trace
+from helpers import failed, faults, message, statuses, write_trace
 from honest_loaders import HONEST, plain_shuffle
 from order_errors import OPTIONAL_EVIDENCE, judge
 from simulation import Setup, make_trace
@@ -63,7 +63,7 @@ def test_honest_loaders_pass(name, setup, columns):
 def test_biased_loaders_fail(name, setup):
     setup = replace(setup, evidence=frozenset(OPTIONAL_EVIDENCE))
     found = judge(BIASED[name].loader, setup, runs=3, rng=np.random.default_rng(0)).failures
-    expected = RULE_THAT_CATCHES.get(name, "order.")
+    expected = "order." if setup.stop > 1 else RULE_THAT_CATCHES.get(name, "order.")
     assert any(finding.rule.startswith(expected) for finding in found)
 
 
@@ -113,15 +113,42 @@ def test_the_benchmark_and_division_choose_the_rules():
     assert failed(mlpack.check(shuffled, benchmark="dlrmv2")) == {"order.fixed"}
 
 
-def test_the_rule_file_says_how_many_packs_show_blocks():
+def test_the_rule_file_says_how_large_a_block_may_be_and_old_thresholds_are_told():
     paths = write_runs(few_blocks, WHOLE)
-    assert statuses(mlpack.check(paths), "order.blocks") == {"fail"}
+    assert failed(mlpack.check(paths)) == {"order.blocks"}
     Path("mine.yaml").write_text(
-        "extends: general\nrules: [{id: order.blocks, thresholds: {min_packs: 30000}}]"
+        "extends: general\nrules: [{id: order.blocks, thresholds: {block: 0.2, min_packs: 9}}]"
     )
     report = mlpack.check(paths, rules="mine.yaml")
-    assert statuses(report, "order.blocks") == {"skip"}
-    assert "at least 30000 packs" in message(report, "order.blocks")
+    assert statuses(report, "order.blocks") == {"pass"}
+    assert "min_packs of order.blocks no longer has any effect" in report.notes[0]
+
+
+@pytest.mark.parametrize("setup", [WHOLE, EARLY], ids=["whole", "early"])
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [
+        ("one seed for all runs", "order.distinct"),
+        ("sorted by length", "order.length_trend"),
+        ("length buckets, steps shuffled", "order.length_groups"),
+        ("ten blocks, shuffled inside", "order.blocks"),
+    ],
+)
+def test_one_cause_is_one_finding(name, rule, setup):
+    report = mlpack.check(write_runs(BIASED[name].loader, setup, runs=3), samples=setup.size)
+    assert faults(report) == [(rule, "fail")]
+    for finding in filter(lambda each: each.rests_on, report.findings):
+        assert (finding.status, finding.rests_on) == ("skip", rule)
+        assert rule in finding.message
+
+
+def test_a_waived_cause_hides_nothing():
+    paths = write_runs(one_seed, WHOLE, runs=3)
+    Path("waivers.yaml").write_text("[{rule: order.distinct, path: run_1.parquet, reason: r}]")
+    report = mlpack.check(paths, waivers="waivers.yaml")
+    assert [each.path for each in report.findings if each.blocking] == ["run_2.parquet"]
+    Path("waivers.yaml").write_text("[{rule: order.distinct, path: '*', reason: r}]")
+    assert failed(mlpack.check(paths, waivers="waivers.yaml")) == {"order.predictable"}
 
 
 def test_a_plan_is_not_a_record(packed):
@@ -132,3 +159,10 @@ def test_a_plan_is_not_a_record(packed):
     faults = [finding.rule for finding in report.findings if finding.status in ("warn", "fail")]
     assert faults == ["order.planned"] * 3
     assert "does not show what a run consumed" in message(report, "order.planned")
+
+
+@pytest.mark.parametrize("option", ["epochs", "steps"])
+def test_a_plan_that_check_could_not_read_is_refused_at_once(packed, option):
+    with pytest.raises(mlpack.MlpackError, match="reads at most 2,147,483,647"):
+        mlpack.write_order(packed, "a.csv", ranks=2, packs_per_rank=2, **{option: 2_000_000_000})
+    assert not Path("a.csv").exists()

@@ -8,7 +8,7 @@ from helpers import failed, message, statuses, write_trace
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.evidence.runs.file_use import stretch_of_row
+from mlpack.checks.randomness.storage import stretch_of_row
 
 SIZE = 40_000
 PER_FILE = 200
@@ -72,7 +72,7 @@ def test_files_may_differ_in_length_but_not_be_sorted(rows, with_files):
         return mlpack.check(runs, source=as_array(lengths))
 
     assert objections(check(lengths_with_likeness(0.15))) == []
-    assert "order.length_groups" in failed(check(lengths_with_likeness(0.9)))
+    assert failed(check(lengths_with_likeness(0.9))) & {"order.length_groups", "order.length_trend"}
 
 
 def test_sorted_files_fail_even_if_they_stay_open_throughout():
@@ -99,8 +99,7 @@ def test_files_that_cannot_be_seen_leave_a_doubt():
     runs = write_runs(four_files_at_once, ids=names, length=lengths_with_likeness(0.15))
     report = mlpack.check(runs, samples=SIZE)
     assert report.verdict == "pass"
-    assert statuses(report, "order.length_groups") == {"warn"}
-    assert "a file column" in message(report, "order.length_groups")
+    assert "a file column" in message(report, objections(report)[0])
 
 
 @pytest.mark.parametrize("source", [as_array, as_table])
@@ -167,7 +166,7 @@ def test_a_covariate_is_judged_like_length():
     assert failed(mlpack.check(runs)) == set()
     report = mlpack.check(runs, covariates=["loss"])
     said = [finding.message for finding in report.findings if finding.status == "fail"]
-    assert any(text.startswith("loss predicts when a sample is seen") for text in said)
+    assert any("of the variation in loss" in text for text in said)
     assert failed(mlpack.check(write_runs(shuffle, loss=loss), covariates=["loss"])) == set()
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import failed, message, statuses, write_trace
+from helpers import failed, faults, message, statuses, write_trace
 from simulation import buffered, round_robin
 
 import mlpack
@@ -60,9 +60,10 @@ def test_a_pool_fails_with_files_and_is_in_doubt_without():
     assert "a file column" in message(report, "order.overlap")
 
 
-def test_the_shards_of_a_source_stand_in_for_a_file_column():
+def test_a_source_may_not_be_what_the_loader_read():
     source = write_source(files=50)
-    assert failed(mlpack.check(write_runs(pool_of(0.5)), source=source)) == {"order.overlap"}
+    report = mlpack.check(write_runs(pool_of(0.5)), source=source)
+    assert faults(report) == [("order.overlap", "warn")]
     assert failed(mlpack.check(write_runs(pool_of(1)), source=source)) == set()
 
 
@@ -149,7 +150,7 @@ def test_few_files_are_no_fault_if_blocks_inside_them_are_shuffled(rows):
 
 def test_each_passing_rule_says_what_it_could_miss():
     report = mlpack.check(write_runs(shuffled_files, file=numbered), samples=SIZE)
-    for rule in ("order.predictable", "order.overlap", "order.blocks", "order.file_order"):
+    for rule in ("order.overlap", "order.blocks", "order.file_order"):
         assert statuses(report, rule) == {"pass"}
         assert "could miss" in message(report, rule)
 
@@ -184,7 +185,7 @@ def test_a_gap_in_the_numbers_of_the_files_is_no_fault():
 
 def test_runs_that_read_only_the_tail_of_the_list_fail():
     runs = write_runs(lambda rng: read(rng.permutation(np.arange(350, FILES)))[:EARLY])
-    assert "toward the tail" in message(mlpack.check(runs, samples=SIZE), "order.file_order")
+    assert "predicts whether" in message(mlpack.check(runs, samples=SIZE), "order.file_order")
 
 
 @pytest.mark.parametrize(("file", "status"), [(numbered, "fail"), (None, "warn")])
@@ -205,3 +206,31 @@ def test_neighbouring_files_may_be_shuffled_as_one(rows):
         return rng.permuted(folders, axis=1).ravel()[:rows]
 
     assert failed(mlpack.check(write_runs(order, runs=5, file=numbered), samples=SIZE)) == set()
+
+
+@pytest.mark.parametrize("file", [numbered, None])
+def test_runs_that_all_leave_out_the_same_tenth(file):
+    kept = SIZE * 9 // 10
+    runs = write_runs(lambda rng: rng.permutation(SCATTERED[:kept]), file=file)
+    assert failed(mlpack.check(runs, samples=SIZE)) == {"order.overlap"}
+    runs = write_runs(lambda rng: rng.permutation(SIZE)[:kept], file=file)
+    assert faults(mlpack.check(runs, samples=SIZE)) == []
+
+
+@pytest.mark.parametrize("runs", [1, 3])
+@pytest.mark.parametrize("workers", [1, 2, 4])
+@pytest.mark.parametrize("rows", [SIZE // 100, SIZE // 20, SIZE // 4])
+def test_a_short_run_over_a_handful_of_large_shards_is_no_clean_pass(rows, workers, runs):
+    shards = np.split(np.arange(SIZE), 8)
+    paths = write_runs(
+        lambda rng: dealt_to_workers(shards, workers, rng)[:rows],
+        runs,
+        file=lambda places: [f"shard-{place * 8 // SIZE}" for place in places],
+    )
+    assert "order.blocks" in dict(faults(mlpack.check(paths, samples=SIZE)))
+
+
+@pytest.mark.parametrize("files", [1, 8])
+def test_single_samples_from_a_handful_of_files_are_no_fault(files):
+    runs = write_runs(pool_of(1), file=lambda places: places * files // SIZE)
+    assert faults(mlpack.check(runs, samples=SIZE)) == []

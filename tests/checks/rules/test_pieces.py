@@ -1,5 +1,7 @@
 """An `offset` column excuses the pieces of one document, and nothing else."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers import failed, message, statuses, write_trace
@@ -70,7 +72,10 @@ def test_a_piece_that_comes_twice_is_a_repeat(without, is_first_piece, epochs):
     columns["step"][-1] = 100
     report = check(columns, without, samples=SIZE)
     assert failed(report) == {"coverage.repeated"}
-    assert f"repeated: {columns['sample'][row]} (step 0" in message(report, "coverage.repeated")
+    assert re.search(
+        rf"repeated: {columns['sample'][row]}( from token \d+)? \(step 0",
+        message(report, "coverage.repeated"),
+    )
 
 
 def test_the_batch_size_of_cut_documents_may_count_rows():

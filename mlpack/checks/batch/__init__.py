@@ -1,0 +1,1 @@
+"""`batch.*`: the declared batch size must count samples, and not packs."""

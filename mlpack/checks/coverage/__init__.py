@@ -1,0 +1,1 @@
+"""`coverage.*`: each sample exactly once per epoch. `rules` judges what the others measure."""

@@ -1,0 +1,1 @@
+"""Rule files, waivers and findings: all that no family of rules owns."""

@@ -1,0 +1,1 @@
+"""Packed data, measured. `rules/` judges it."""

@@ -1,0 +1,1 @@
+"""`pack.*`: the rules on packed data."""

@@ -1,1 +1,0 @@
-"""The checks, by family. They judge evidence, and open no file."""

@@ -1,0 +1,1 @@
+"""Traces, measured as the runs of an experiment, for the three families that judge them."""

@@ -1,0 +1,1 @@
+"""Logs and submissions, read and measured. `rules/` judges them."""

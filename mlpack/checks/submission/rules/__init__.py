@@ -1,0 +1,1 @@
+"""`log.*`, `seed.*`, `rcp.*`, `system.*` and `submission.*`."""

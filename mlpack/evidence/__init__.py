@@ -1,1 +1,0 @@
-"""Measurements, as frozen data. They hold no verdicts and no advice."""

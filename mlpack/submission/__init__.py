@@ -1,1 +1,0 @@
-"""MLLOG events, result sets and system descriptions."""
