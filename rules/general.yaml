@@ -91,7 +91,7 @@ rules:
 
   - id: order.predictable
     title: A sample's place in one run does not predict its place in another, or in another epoch
-    description: Catches copies that are reversed, rotated, strided, jittered or partly reshuffled. It takes whole epochs, and leaves runs that stop early to order.overlap.
+    description: Catches copies that are reversed, rotated, strided, jittered or partly reshuffled. Short runs that may pick files are left to order.overlap.
     check: unpredictable
     thresholds:
       chance: 1.0e-5

@@ -122,6 +122,13 @@ class _Window:
                 if self._last_step_is_padded(last_step.end):
                     return self._rows_before(last_step.end), _End.SHARP
                 return self.is_new, _End.SHARP  # the next epoch starts within the last step
+            # Workers take turns, so padding may also lie a few steps before the end.
+            is_near = (
+                last_step.end - self._first_repeat_step.start <= MAX_DROPPED_STEPS * last_step.rows
+            )
+            is_little = last_step.end - self.size < last_step.rows
+            if is_near and is_little and self._last_step_is_padded(last_step.end):
+                return self._rows_before(last_step.end), _End.SHARP
             if self._first_step_is_padded(last_step.end):
                 return self._rows_before(last_step.end), _End.SHARP
         if self._is_blurred():

@@ -51,7 +51,7 @@ def no_repeats(experiment: Experiment) -> Outcomes:
     return each_run(experiment, judge)
 
 
-@check("none_missing", rests_on=("no_repeats", "all_ranks"))
+@check("none_missing", rests_on=("no_repeats",))
 def none_missing(experiment: Experiment, *, droppable_steps: float) -> Outcomes:
     def judge(run: Run) -> Outcome:
         size = run.data_size
@@ -160,7 +160,7 @@ def unbroken_steps(experiment: Experiment) -> Outcomes:
     return each_run(experiment, judge)
 
 
-@check("all_ranks", of_steps=True)
+@check("all_ranks", of_steps=True, rests_on=("none_missing",))
 def all_ranks(experiment: Experiment) -> Outcomes:
     for run in experiment.runs:
         if run.ranks.absent:

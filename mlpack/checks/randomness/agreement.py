@@ -1,4 +1,4 @@
-"""How well a sample's place in one whole pass predicts its place in another."""
+"""How well a sample's place in one pass predicts its place in another."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from mlpack.checks.randomness.verdict import GIVE_FILES, Effect
 STRETCH = 0.1  # of an epoch, in which `together` is measured
 
 _MIN_STEPS = 4  # with fewer, places say nothing
+_MIN_SHARED = 64
+_MIN_COVERAGE = 0.4  # shorter passes share too few files for their order to count
 _MAX_WAVES = 8192  # and so the largest stride that can be found
 _SLOW_WAVES = 4  # along each pass; they measure the noise
 _CELLS = 100  # along each pass
@@ -47,7 +49,8 @@ class Pair:
     shared: int  # kept samples
     overlap: float  # as a share of the shorter pass
     changed_lengths: int  # shared samples that were traced with two lengths
-    agreement: Agreement | None  # if both passes are whole
+    coverage: float  # of the data, by the shorter pass; 0 if that is unknown
+    agreement: Agreement | None  # among the shared samples, if there are enough
 
 
 def compare_passes(passes: Sequence[Pass], size: int | None) -> tuple[Pair, ...]:
@@ -67,30 +70,35 @@ def agreement_effects(pairs: Iterable[Pair], units: Units, least: float) -> Iter
             continue
         seen = (
             f"a sample's place in {pair.first.name} predicts its place in {pair.second.name}: "
-            "{} of the pass agrees"
+            "{} of the samples that they share agree"
         )
-        limit = partial(_limit, pair.agreement, pair.shared)
-        effect = Effect(seen, pair.agreement.wave, partial(limit, least), path=pair.second.path)
-        if units.unit is Unit.UNSEEN:
-            effect = effect._replace(
-                limit=partial(limit, least + honest.UNSEEN_AGREEMENT),
-                usual_limit=partial(limit, least + honest.USUAL_UNSEEN_AGREEMENT),
-                missing=GIVE_FILES,
+        packs = units.together if units.unit is Unit.SAMPLES else pair.first.pack_size
+        limit = partial(_limit, pair.agreement, pair.shared / packs, least)
+        effect = Effect(seen, pair.agreement.wave, partial(limit, 0), path=pair.second.path)
+        if units.unit is Unit.SAMPLES:
+            yield effect
+        elif pair.coverage >= _MIN_COVERAGE:
+            # The order inside a file may be the same each time. That counts for more in less data.
+            lengths = sorted((pair.first.seen, pair.second.seen))
+            scale = lengths[1] / lengths[0] / (pair.coverage * pair.overlap)
+            usual, most = honest.USUAL_UNSEEN_AGREEMENT, honest.UNSEEN_AGREEMENT
+            if units.unit is Unit.FILES and (files := pair.first.reading.files) is not None:
+                inside = min(1 - files.share_of_time_explained, honest.MOST_FILES_OPEN**2)
+                usual = most = inside + honest.UNSEEN_AGREEMENT
+            yield effect._replace(
+                limit=partial(limit, scale * most),
+                usual_limit=partial(limit, scale * usual),
+                missing=GIVE_FILES if units.unit is Unit.UNSEEN else "",
             )
-        elif units.unit is Unit.FILES and pair.first.reading.files is not None:
-            # The order inside a file may be the same each time.
-            inside = 1 - pair.first.reading.files.share_of_time_explained
-            effect = effect._replace(
-                limit=partial(limit, least + min(inside, honest.MOST_FILES_OPEN**2))
-            )
-        yield effect
 
 
-def _limit(agreement: Agreement, samples: int, least: float, level: float) -> float:
+def _limit(
+    agreement: Agreement, samples: float, least: float, by_files: float, level: float
+) -> float:
     level /= agreement.waves_tried
     by_units = agreement.noise * power_limit(2 * _SLOW_WAVES**2, level)
     by_samples = -math.log(max(level, 1e-300)) / samples
-    return max(least, math.sqrt(max(by_units, by_samples)))
+    return max(least + by_files, math.sqrt(max(by_units, by_samples)))
 
 
 def _pairs_of(passes: Sequence[Pass]) -> list[tuple[Pass, Pass]]:
@@ -115,13 +123,16 @@ def _compare(first: Pass, second: Pass, size: int | None) -> Pair:
     if first.key_lengths is not None and second.key_lengths is not None:
         changed = int((first.key_lengths[shared] != second.key_lengths[found[shared]]).sum())
 
-    if size is None and overlap >= WHOLE:  # the same samples twice: they are the data set
+    if size is None and overlap > honest.MOST_FILES_OPEN:  # then these samples are the data set
         size = max(first.seen, second.seen)
     agreement = None
-    are_whole = size is not None and min(first.seen, second.seen) >= WHOLE * size
-    if are_whole and len(shared) and min(first.step_count, second.step_count) >= _MIN_STEPS:
-        agreement = _measure(first.times(shared, salt=0), second.times(found[shared], salt=1))
-    return Pair(first, second, len(shared), overlap, changed, agreement)
+    if len(shared) >= _MIN_SHARED and min(first.step_count, second.step_count) >= _MIN_STEPS:
+        times = [first.times(shared, salt=0), second.times(found[shared], salt=1)]
+        if len(shared) < WHOLE * max(len(found), int(of_second)):
+            times = [np.argsort(np.argsort(each)) / len(each) for each in times]
+        agreement = _measure(*times)
+    coverage = min(first.seen, second.seen) / size if size else 0.0
+    return Pair(first, second, len(shared), overlap, changed, coverage, agreement)
 
 
 def _measure(first: Array, second: Array) -> Agreement:

@@ -50,6 +50,7 @@ def _kept_together(pairs: Sequence[Pair], block: float) -> Iterator[Effect]:
         (pair.agreement.together, pair)
         for pair in pairs
         if pair.agreement is not None
+        and pair.coverage >= WHOLE
         and pair.agreement.wave < _COPY
         and pair.shared >= _MIN_PACKS * pair.first.pack_size
         and min(pair.first.step_count, pair.second.step_count) * STRETCH >= 2

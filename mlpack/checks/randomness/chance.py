@@ -9,6 +9,8 @@ import numpy as np
 
 from mlpack.arrays import Array
 
+# On a variance. Packs differ in size, and sums over them are only close to their limit law.
+MARGIN = 1.3
 _MIN_LEVEL = 1e-14  # a rule file may ask for 0
 
 

@@ -8,7 +8,8 @@ LARGEST_BLOCK = 0.035  # of the data. A larger one widens no limit
 # Each open file is read from its head, so two runs that both open it agree on it. With 32 input
 # pipelines, the reference has half of its files open at once.
 MOST_FILES_OPEN = 0.75
-UNSEEN_AGREEMENT = 0.27  # of two epochs, by half of the files being open: about that share squared
+# Two epochs then agree by about that share squared. The ends of large files always come late, too.
+UNSEEN_AGREEMENT = 0.35
 USUAL_UNSEEN_AGREEMENT = 0.07
 
 # A shuffle is even over files and not over ids, and those at one end may be four times as large.

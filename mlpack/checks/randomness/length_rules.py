@@ -139,8 +139,8 @@ def _effects(
     # A short run may keep a few such files open throughout, so that time shows nothing.
     if scale is Scale.STEPS and is_a_choice and quantity.share_of_files > least * quantity.files:
         seen = (
-            f"the run reads about {quantity.files:.0f} files, and the file explains {{}} of the "
-            f"variation in {brief(quantity.name)}"
+            f"the run reads about {quantity.files:.0f} files or ranges of ids, which explain {{}} "
+            f"of the variation in {brief(quantity.name)}"
         )
         limits = (lambda _: honest.SORTED_FILE_SHARE, lambda _: honest.FILE_SHARE)
         effects.append(Effect(seen, quantity.share_of_files, *limits))

@@ -12,7 +12,7 @@ import numpy as np
 
 from mlpack.arrays import Array
 from mlpack.checks.randomness import honest
-from mlpack.checks.randomness.chance import chi_squared_limit
+from mlpack.checks.randomness.chance import MARGIN, chi_squared_limit
 from mlpack.checks.randomness.scores import codes_of, scores_of
 from mlpack.checks.randomness.verdict import GIVE_FILES, GIVE_PACKS, Effect
 from mlpack.checks.runs.pack_sample import ASSUMED_PACK_SIZE, PackSample, sample_packs
@@ -21,9 +21,6 @@ LENGTH = "length"
 MIN_ROWS = 64
 
 _MAX_GROUPS_OVER_TIME = 32  # so few stretches describe the course of the run, not its batches
-_MARGIN = (
-    1.3  # the sums are only close to chi-squared, and neighbouring online packs depend a little
-)
 
 
 class Scale(Enum):
@@ -80,7 +77,7 @@ class Profile:
 
 def _limit(grouping: Grouping, unseen: Unseen, least: float, level: float) -> float:
     by_chance = chi_squared_limit(grouping.degrees, level)
-    by_packs = _MARGIN * by_chance * max(grouping.inflation, unseen.pack_size)
+    by_packs = MARGIN * by_chance * max(grouping.inflation, unseen.pack_size)
     files = max(1, unseen.files * grouping.share_of_pass)
     # Files explain no more than their share of a whole pass, but a few of them can lie far out.
     by_files = by_chance / files if grouping.degrees == 1 else min(1, by_chance / files)

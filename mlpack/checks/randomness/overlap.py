@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlpack.checks.randomness import honest
-from mlpack.checks.randomness.chance import effective_count, share_limit
+from mlpack.checks.randomness.chance import MARGIN, effective_count, share_limit
 from mlpack.checks.randomness.passes import WHOLE, Pass
 from mlpack.checks.randomness.units import Unit, Units
 from mlpack.checks.randomness.verdict import GIVE_FILES, Effect, Limit
@@ -18,6 +18,7 @@ from mlpack.checks.randomness.verdict import GIVE_FILES, Effect, Limit
 _MAX_OTHERS = 12  # that one run is compared with, so that cost stays linear
 _MAX_HALVINGS = 10
 _MIN_PACKS = 100  # of those kept, in an opening that is less than the whole pass
+_TIMES_CHANCE = 3
 _MAX_COVERAGE = 0.99
 
 
@@ -108,7 +109,9 @@ class _Limits(NamedTuple):
         """`others` is how many runs it is held against, if those are all that there are."""
         draws = max(others, 1)
         start = f"in their first {opening.rows:,.0f} samples, {one.name} and {name}"
-        by_samples = self._limit(draws * opening.samples / self.units.together, opening.coverage)
+        by_samples = self._limit(
+            draws * opening.samples / (MARGIN * self.units.together), opening.coverage
+        )
         effect = Effect(
             f"{start} share {{}}",
             opening.overlap,
@@ -135,8 +138,8 @@ class _Limits(NamedTuple):
             return effect._replace(limit=unanimous)
         by_files = self._limit(draws * opening.files / self.files_together, opening.opened)
         effect = effect._replace(limit=lambda level: min(by_files(level), unanimous(level)))
-        # Any two runs open the largest files. That counts only if they share samples too.
-        if opening.overlap <= self._allowed(opening.coverage):
+        # Any two runs open the largest files. That counts only if they share many samples too.
+        if opening.overlap <= _TIMES_CHANCE * opening.coverage:
             return effect
         seen = f"{start} take {{}} from the same files"
         return effect._replace(seen=seen, size=opening.from_opened, expected=opening.opened)

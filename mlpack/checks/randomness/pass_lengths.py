@@ -20,6 +20,7 @@ from mlpack.checks.randomness.lengths import (
     inflation_by_packs,
 )
 from mlpack.checks.randomness.passes import Pass
+from mlpack.checks.randomness.reading import may_hide_packs
 from mlpack.checks.randomness.scores import codes_of, scores_of
 from mlpack.checks.randomness.storage import Storage
 from mlpack.checks.runs.cut_off import CutOff
@@ -29,6 +30,7 @@ from mlpack.traces.trace import Trace
 
 # If fewer rows than this start at offset 0, the column means something other than pieces.
 _MIN_SHARE_FIRST_PIECES = 0.05
+_MIN_PACKS_IN_FILE = 4  # with fewer, a file differs from another by chance
 _NEIGHBOURS = 16
 _ROWS_FOR_DEVIATION = 100_000
 
@@ -107,6 +109,8 @@ class PassLengths:
     def _share_of_files(self, values: Array) -> float:
         """Of the variation. Without files, blocks of neighbouring ids stand in."""
         places = self.storage.places(self.trace.sample[self.kept])
+        if may_hide_packs(self.trace, self.one.steps):
+            return 0.0
         if self.one.reading.files is not None:
             groups = self.one.reading.files.of_keys
         elif places is not None and len(places):
@@ -119,8 +123,10 @@ class PassLengths:
             float((np.bincount(groups, scores[codes]) ** 2 / sizes.clip(1)).sum())
             for scores in scores_of(np.bincount(codes)).values()
         ]
-        degrees = int(np.count_nonzero(sizes)) - 1
-        return (max(squares, default=0) - degrees) / max(len(codes) - degrees, 1)
+        by_packs = (int(np.count_nonzero(sizes)) - 1) * self.one.pack_size
+        if len(codes) < max(MIN_ROWS, _MIN_PACKS_IN_FILE * by_packs):
+            return 0.0
+        return (max(squares, default=0) - by_packs) / (len(codes) - by_packs)
 
     def _choice(self) -> Profile | None:
         """How the pass's lengths differ from the data set's. None if that cannot be told."""

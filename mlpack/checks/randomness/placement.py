@@ -39,7 +39,7 @@ def placement_effects(
             if kind == "when" or (is_short and not are_cut_off):
                 by_kind[kind].append(spectrum)
     for kind, spectra in by_kind.items():
-        groups = [[each] for each in spectra] + ([spectra] if len(spectra) > 1 else [])
+        groups = [[each] for each in spectra] + ([spectra] if _differ(spectra) else [])
         yield from (_effect(kind, group, least) for group in groups)
 
 
@@ -48,12 +48,14 @@ def _spectra(one: Pass, units: Units, is_short: bool) -> dict[str, _Spectrum]:
     spectra = {}
     in_blocks = units.ids_in_blocks or units.unit is Unit.FILES
     by_sizes = honest.LEAN_BY_FILE_SIZES if in_blocks and is_short else 0.0
+    files = one.reading.files
+    if units.unit is Unit.FILES and files is not None:  # a large file stays open, and so comes late
+        by_sizes = max(by_sizes, math.sqrt(max(1 - files.share_of_time_explained, 0)) / 2)
     if (waves := one.reading.waves) is not None:
         stretches = one.reading.stretches
         count = effective_count(stretches.shares) if stretches else len(one.keys) / one.pack_size
         spectra["when"] = _Spectrum(one, waves.when, 1 / count, by_sizes)
         spectra["whether"] = _Spectrum(one, waves.whether, 1 / count, by_sizes)
-    files = one.reading.files
     if units.unit is not Unit.FILES or files is None or units.files < 2 * WAVES:
         return spectra
 
@@ -73,6 +75,12 @@ def _spectra(one: Pass, units: Units, is_short: bool) -> dict[str, _Spectrum]:
     if is_placed:
         spectra["whether"] = _Spectrum(one, waves.whether, 1 / count)
     return spectra
+
+
+def _differ(spectra: list[_Spectrum]) -> bool:
+    """Runs that are copies share their noise, so their mean shows no more than one does."""
+    waves = np.array([each.waves for each in spectra])
+    return len(waves) > 1 and 4 * median_power(waves - waves.mean(axis=0)) > median_power(waves)
 
 
 def _effect(kind: str, spectra: list[_Spectrum], least: float) -> Effect:

@@ -17,6 +17,7 @@ WAVES = 16  # blocks of up to 3.5% of the data put about the same noise into eac
 _CELLS = 1024  # of ids, which is fine enough for those waves
 _FIRST_ROWS = 100_000  # which are all looked at, so that no file of a short opening is missed
 _MIN_PACKS_IN_STRETCH = 3  # two may be neighbours by chance
+_MIN_STEPS_TO_SHOW_PACKS = 8
 _FINISHED_BY = 0.9  # of the pass: a file that is not read after that was finished
 
 
@@ -89,7 +90,7 @@ def measure_reading(
     lateness = (times - times.mean()) / (times.std() or 1) / len(kept)
     files = _files(trace, steps, kept, lateness, storage)
     places = storage.places(trace.sample[kept])
-    if places is None or storage.extent is None:
+    if places is None or storage.extent is None or may_hide_packs(trace, steps):
         return Reading(files)
 
     cells = places.astype(np.int64) * _CELLS // storage.extent
@@ -103,6 +104,11 @@ def measure_reading(
     widths = _reduced(np.maximum, numbers, places) - _reduced(np.minimum, numbers, places) + 1
     stretches = Stretches(widths / storage.extent, np.bincount(numbers) / len(kept))
     return Reading(files, waves, stretches)
+
+
+def may_hide_packs(trace: Trace, steps: Array) -> bool:
+    """Without their column, packs show only by steps that vary in size."""
+    return trace.pack is None and len(steps) <= _MIN_STEPS_TO_SHOW_PACKS
 
 
 def _files(

@@ -40,19 +40,22 @@ def shuffled_files(experiment: Experiment, *, chance: float, share: float) -> Ou
 
 @check("unpredictable", rests_on=(*_FIRST, "small_blocks", "shuffled_files"))
 def unpredictable(experiment: Experiment, *, chance: float, share: float) -> Outcomes:
-    """Runs that stop early are for `different_samples`."""
+    """Short runs that pick files are for `different_samples`."""
     causes = (
         "Usually one order is derived from another, or only shuffled through a buffer, "
         "or the sampler has weights"
     )
-    if effects := list(agreement_effects(experiment.pairs, experiment.units, least=share)):
-        yield from across_runs(experiment, judge(effects, chance, causes))
+    outcomes = judge(
+        list(agreement_effects(experiment.pairs, experiment.units, share)), chance, causes
+    )
+    if outcomes[0].status != "skip":
+        yield from across_runs(experiment, outcomes)
     elif len(experiment.runs) < 2:
         yield too_few_runs(experiment)
     elif experiment.size is None:
         yield skipped(GIVE_SIZE)
     elif all(one.seen >= WHOLE * experiment.size for one in experiment.first_epochs):
-        yield skipped("too few steps to tell: give longer traces")
+        yield from outcomes
 
 
 @check("small_blocks", rests_on=_FIRST)

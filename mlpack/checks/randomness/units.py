@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -52,8 +52,9 @@ def find_units(passes: Sequence[Pass], size: int | None) -> Units:
     pack_size = max((one.pack_size for one in passes), default=1.0)
     opened = [one.reading.files for one in passes if one.reading.files is not None]
     if not opened or len(opened) < len(passes):
+        together = max(pack_size, _together_in_steps(passes))
         ids_in_blocks = _are_ids_in_blocks(passes, pack_size, Waves._fields)
-        return Units(Unit.UNSEEN, pack_size, ids_in_blocks, _look_like_samples(passes, pack_size))
+        return Units(Unit.UNSEEN, together, ids_in_blocks, _look_like_samples(passes, pack_size))
 
     names = sorted({name for files in opened for name in files.names})
     together = _together_in_files(passes, names)
@@ -69,7 +70,7 @@ def find_units(passes: Sequence[Pass], size: int | None) -> Units:
     numbers = number_of.values()
     return Units(
         unit,
-        together=max(together, pack_size),
+        together=max(together, pack_size, _together_in_steps(passes)),
         ids_in_blocks=ids_in_blocks,
         like_samples=_look_like_samples(passes, pack_size),
         files=max(total or (max(numbers) - min(numbers) + 1 if numbers else 0), len(names)),
@@ -99,19 +100,38 @@ def _look_like_samples(passes: Sequence[Pass], pack_size: float) -> bool:
     return True
 
 
+def _together_in_steps(passes: Sequence[Pass]) -> float:
+    """Whole batches may stay together, as packs do."""
+    together = [1.0]
+    for one, other in pairwise(passes[:_MAX_RUNS_COMPARED]):
+        found = one.find_in(other)
+        if len(shared := np.flatnonzero(found >= 0)):
+            ours, theirs = one.key_steps[shared].astype(np.int64), other.key_steps[found[shared]]
+            both = _mates(ours * other.step_count + theirs)
+            together.append(1 + both - _mates(ours) * _mates(theirs) / len(shared))
+    return max(together)
+
+
+def _mates(groups: Array) -> float:
+    """How many others are in an item's group, on average."""
+    _, counts = np.unique(groups, return_counts=True)
+    return float((counts * (counts - 1)).sum()) / len(groups)
+
+
 def _windows(one: Pass) -> Array:
     return one.key_steps.astype(np.int64) * _TIME_WINDOWS // one.step_count
 
 
 def _together_in_files(passes: Sequence[Pass], names: list[str]) -> float:
-    """In a table of the files against each eighth of each run."""
+    """In a table of the files against the runs, or each eighth of each."""
     files = []
     windows = []
     for run, one in enumerate(passes):
         assert one.reading.files is not None
         files.append(np.searchsorted(names, one.reading.files.names)[one.reading.files.of_keys])
         windows.append(run * _TIME_WINDOWS + _windows(one))
-    return dispersion(np.concatenate(files), np.concatenate(windows))
+    rows, columns = np.concatenate(files), np.concatenate(windows)
+    return max(dispersion(rows, columns), dispersion(rows, columns // _TIME_WINDOWS))
 
 
 def _numbers_in(names: list[str]) -> dict[str, int]:

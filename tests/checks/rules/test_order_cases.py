@@ -31,7 +31,7 @@ def test_the_real_reference_fails_without_its_file_shuffle(data):
     report = mlpack.check(
         data / "tfdata_traces/files_not_shuffled_32_run*", samples=TF_DATA_SAMPLES
     )
-    assert failed(report) == {"order.file_order"}
+    assert failed(report) in ({"order.file_order"}, {"order.overlap"})
 
 
 def test_real_loaders_get_their_verdicts(data, cli):

@@ -196,7 +196,7 @@ def test_runs_that_start_at_different_steps_of_one_order(file, status):
         file=file,
         ids=lambda places: [f"doc-{place}" for place in places],
     )
-    assert statuses(mlpack.check(runs, samples=SIZE), "order.overlap") == {status}
+    assert [found for _, found in faults(mlpack.check(runs, samples=SIZE))] == [status]
 
 
 @pytest.mark.parametrize("rows", [EARLY, SIZE])
@@ -234,3 +234,29 @@ def test_a_short_run_over_a_handful_of_large_shards_is_no_clean_pass(rows, worke
 def test_single_samples_from_a_handful_of_files_are_no_fault(files):
     runs = write_runs(pool_of(1), file=lambda places: places * files // SIZE)
     assert faults(mlpack.check(runs, samples=SIZE)) == []
+
+
+@pytest.mark.parametrize(("stop", "file"), [(0.5, numbered), (0.85, numbered), (0.85, None)])
+def test_a_rotated_copy_fails_although_the_runs_stop_early(stop, file):
+    shifts = iter(range(0, SIZE, SIZE // 3))
+    runs = write_runs(lambda _: np.roll(SCATTERED, next(shifts))[: int(stop * SIZE)], file=file)
+    assert failed(mlpack.check(runs, samples=SIZE)) == {"order.predictable"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_files_of_very_unequal_size_are_no_fault(seed):
+    sizes = np.random.default_rng(seed).lognormal(0, 1, 240)
+    file_of = np.searchsorted(np.cumsum(sizes) / sizes.sum() * SIZE, np.arange(SIZE))
+    files = np.split(np.arange(SIZE), np.flatnonzero(np.diff(file_of)) + 1)
+    for order in (
+        lambda rng: read(rng.permutation(FILES))[: SIZE // 10],
+        lambda rng: dealt_to_workers(files, 32, rng),
+    ):
+        assert not failed(mlpack.check(write_runs(order, 5, file=file_of.take), samples=SIZE))
+
+
+def test_batches_may_stay_together_in_a_fresh_order():
+    runs = write_runs(
+        lambda rng: rng.permutation(SCATTERED.reshape(-1, BATCH)).ravel(), file=numbered
+    )
+    assert not failed(mlpack.check(runs, samples=SIZE))
