@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from functools import lru_cache
 
 import numpy as np
@@ -43,14 +44,13 @@ def power_limit(waves: int, level: float) -> float:
 
     Each power is exponential, so this is exact whatever the noise, as in radar's OS-CFAR test.
     """
-    from scipy.optimize import brentq
-
     above = np.arange(waves, waves - waves // 2 - 1, -1)
 
-    def log_excess(factor: float) -> float:
-        return float(np.log(above / (above + factor)).sum()) - math.log(max(level, _MIN_LEVEL**2))
+    def surprise(millionths: int) -> float:
+        return float(np.log1p(millionths / 1e6 / above).sum())
 
-    return float(brentq(log_excess, 0, 1e9))
+    # Importing SciPy's root finders would take 23 MB.
+    return bisect(range(10**15), -math.log(max(level, _MIN_LEVEL**2)), key=surprise) / 1e6
 
 
 def dispersion(rows: Array, columns: Array) -> float:
