@@ -150,7 +150,7 @@ class Finding:
     source: str = ""
     standing: str = ""
     remedy: str = ""
-    blocking: bool = False  # whether it fails the verdict, given --strict and --require
+    blocking: bool = False  # whether it fails the verdict, given --strict and its like
     official: bool = False  # whether the official checkers reject the submission for it
     result_set: str | None = None  # the path of the one that it is about
     rests_on: str | None = None  # the rule whose fault it was skipped for

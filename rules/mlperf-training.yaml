@@ -3,8 +3,14 @@ title: MLPerf Training
 extends: general
 
 rules:
-  - {id: order.length_trend, standing: binding, source: &order "MLPerf Training rules, Training Data Order"}
-  - {id: order.length_groups, standing: binding, source: *order}
+  - id: order.length_trend
+    standing: binding
+    source: &order MLPerf Training rules, Training Data Order
+    # Their samples have one length, or none.
+    optional_for: &without_lengths
+      [gpt3, llama2_70b_lora, llama31_405b, llama31_8b, gpt_oss_20b, deepseekv3_671b, flux1, stable_diffusion,
+       retinanet, ssd, maskrcnn, resnet, unet3d, rgat, gnn]
+  - {id: order.length_groups, standing: binding, source: *order, optional_for: *without_lengths}
   - {id: order.distinct, standing: binding, source: &random "MLPerf Training rules, Training Data Order and Random numbers"}
   - {id: order.predictable, standing: binding, source: *random}
   - {id: order.overlap, standing: binding, source: *order}
@@ -12,7 +18,11 @@ rules:
   - {id: order.length_choice, standing: binding, source: *order}
   - {id: order.fixed, standing: binding, source: *order}
   - {id: order.evaluation, standing: binding, source: *order}
-  - {id: order.blocks, standing: proposed, source: "training_policies pull request 448, never merged"}
+  - id: order.blocks
+    standing: proposed
+    source: training_policies pull request 448, never merged
+    # They pick rows from a few huge files, and see too little of those for two runs to meet.
+    optional_for: [gpt3, llama31_405b, llama31_8b, gpt_oss_20b, deepseekv3_671b]
   - {id: coverage.repeated, standing: binding, source: &once "MLPerf Training rules, Training Data Order and Equivalence exceptions"}
   - {id: coverage.missing, standing: binding, source: *once}
   - {id: coverage.missing_beyond_tail, standing: binding, source: *once}
@@ -22,6 +32,32 @@ rules:
   - {id: pack.copies, standing: binding, source: *order}
   - {id: pack.ids, standing: binding, source: *order}
   - {id: pack.disclosed, standing: binding, source: "MLPerf Training rules, Data Representation"}
+
+  - id: coverage.traced
+    title: Each run of a result set has a trace
+    description: A trace belongs to the log with its number, and Megatron's index cache to the log with its seed. A run without one is a skip, which --require order or coverage makes a failure.
+    check: every_run_traced
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: Give a trace for each log.
+    examples:
+      pass: Ten logs have ten traces.
+      fail: They have two.
+
+  - id: coverage.logged
+    title: A trace has the steps and samples of its log
+    check: traces_as_logged
+    thresholds:
+      tolerance: 0.01
+      slack_steps: 8  # that a loader may fetch ahead of the run
+    severity: fail
+    source: mlpack
+    standing: practice
+    remedy: Trace the whole run, and give each trace the number of its log.
+    examples:
+      pass: Both have 3,072 samples in 384 steps.
+      fail: The trace ends after 50 steps.
 
   - id: pack.split
     title: Long sequences are not split into pieces
@@ -100,7 +136,7 @@ rules:
     thresholds:
       tolerance: 0.05  # published sets are within 1.5%, or off by 11% or more
       widest_gap: 1.5  # intervals
-    severity: fail
+    severity: warn
     applies: &closed_bert {benchmarks: [bert], divisions: [closed], rounds: {from: "1.0"}}
     source: MLPerf Training rules, Quality measure
     standing: binding
@@ -119,10 +155,10 @@ rules:
     schedules:
       - {benchmarks: [llama31_8b, gpt_oss_20b], every: 12288}
       - {benchmarks: [flux1], every: 262144}
-      - {benchmarks: [llama31_405b], rounds: {to: "5.0"}, every: 46080}
+      - {benchmarks: [llama31_405b], rounds: {to: "5.0"}, until: "2025-06-04", every: 46080}
       - {benchmarks: [llama31_405b], every: 18432, skip: {base: 12, per_batch: 0.0026}}
       # The number to skip changed in one of its first rounds.
-      - {benchmarks: [llama2_70b_lora], rounds: {to: "4.1"}, every: 384, skip: &lora {base: 2, per_batch: 0.125}, may_skip_fewer: true}
+      - {benchmarks: [llama2_70b_lora], rounds: {to: "4.1"}, until: "2024-11-13", every: 384, skip: &lora {base: 2, per_batch: 0.125}, may_skip_fewer: true}
       - {benchmarks: [llama2_70b_lora], every: 384, skip: *lora}
       # One sample rounds up to one step.
       - {benchmarks: [deepseekv3_671b], rounds: {to: "6.0"}, every: 1}
@@ -158,6 +194,112 @@ rules:
     examples:
       pass: run_stop follows that evaluation by a millisecond.
       fail: It is stamped 272 s before it.
+
+  - id: log.past_target
+    title: Training ends when the target is reached
+    description: The RCP check counts a run's length by its last evaluation, so a run that goes on looks slower than it converged.
+    check: stop_at_target
+    severity: warn
+    applies: {divisions: [closed], except_benchmarks: *off_the_clock}
+    source: mlpack, after MLPerf Training rules, Reference Convergence Points
+    standing: practice
+    remedy: Stop at the first evaluation that reaches the target.
+    examples:
+      pass: The last evaluation is the first to reach it.
+      fail: Two more follow.
+
+  - id: log.init_time
+    title: The clock starts within the time allowed for initialisation
+    description: The official checker counts up to init_stop. This counts up to run_start.
+    check: start_in_time
+    thresholds: {closed_minutes: 30, open_minutes: 240}
+    severity: warn
+    # GPT-3 was allowed an hour.
+    applies: {except_benchmarks: [gpt3], rounds: {from: "2.0"}}
+    source: &timing MLPerf Training rules, Clock
+    standing: binding
+    remedy: Log run_start right after init_stop.
+    examples:
+      pass: run_start comes 12 minutes after init_start.
+      fail: init_stop does, and run_start 25 minutes later.
+
+  - id: log.early_data
+    title: No data file is opened before the clock starts
+    check: data_on_the_clock
+    thresholds: {slack_seconds: 2}
+    severity: warn
+    source: *timing
+    standing: binding
+    remedy: Log run_start before the data is touched, and warm up on synthetic data.
+    examples:
+      pass: The first data_file follows run_start.
+      fail: It is stamped a minute before it.
+
+  - id: log.fixed_values
+    title: Hyperparameters that the rules fix have their values
+    description: These are the ones that the official checker does not test.
+    check: fixed_values
+    figures:
+      - {benchmarks: &lora_only [llama2_70b_lora], rounds: &from_4 {from: "4.0"}, key: lora_alpha, value: 32, source: &table the rules' table of hyperparameters}
+      - {benchmarks: *lora_only, rounds: *from_4, key: opt_gradient_clip_norm, value: 0.3, source: *table}
+      - {benchmarks: *lora_only, rounds: *from_4, key: opt_adamw_weight_decay, value: 0.0001, source: *table}
+      - {benchmarks: *lora_only, rounds: *from_4, key: lora_dropout, value: 0.1, source: *table}
+    severity: fail
+    applies: {divisions: [closed]}
+    source: MLPerf Training rules, Hyperparameters
+    standing: binding
+    remedy: Run again with the fixed value.
+    examples:
+      pass: lora_alpha is 32.
+      fail: It is 64.
+
+  - id: log.data_size
+    title: The logs state the size of the reference's data
+    description: Only sizes on which accepted logs agree are listed. That of the training data is also the size by which traces are judged.
+    check: fixed_values
+    figures:
+      - {benchmarks: *lora_only, rounds: *from_4, key: train_samples, value: 3901, source: &accepted the accepted logs}
+      - {benchmarks: *lora_only, rounds: *from_4, key: eval_samples, value: 173, source: *accepted}
+      # Accepted logs also put a budget here, or the samples that they used.
+      - {benchmarks: [llama31_8b], rounds: &from_5_1 {from: "5.1"}, key: train_samples, value: 1574207408, source: *accepted, varies: true}
+      - {benchmarks: [llama31_8b], rounds: *from_5_1, key: eval_samples, value: 1024, source: *accepted}
+      - {benchmarks: [llama31_405b], rounds: &from_5 {from: "5.0"}, key: train_samples, value: 1574207408, source: *accepted, varies: true}
+      - {benchmarks: [llama31_405b], rounds: *from_5, key: eval_samples, value: 5760, source: *accepted}
+      - {benchmarks: [flux1], rounds: *from_5_1, key: train_samples, value: 1099776, source: *accepted}
+      - {benchmarks: [flux1], rounds: *from_5_1, key: eval_samples, value: 29696, source: *accepted}
+      - {benchmarks: [rgat, gnn], rounds: *from_4, key: train_samples, value: 94605581, source: *accepted}
+      - {benchmarks: [rgat, gnn], rounds: *from_4, key: eval_samples, value: 788379, source: *accepted}
+      # Some leave out the last batch.
+      - {benchmarks: [dlrm_dcnv2], rounds: &from_3 {from: "3.0"}, key: train_samples, value: 4195197692, source: *accepted, varies: true}
+      - {benchmarks: [dlrm_dcnv2], rounds: *from_3, key: eval_samples, value: 89137319, source: *accepted}
+      - {benchmarks: [stable_diffusion], rounds: {from: "3.1"}, key: eval_samples, value: 30000, source: *accepted}
+      - {benchmarks: [resnet], rounds: &from_1 {from: "1.0"}, key: train_samples, value: 1281167, source: *accepted}
+      - {benchmarks: [resnet], rounds: *from_1, key: eval_samples, value: 50000, source: *accepted}
+      - {benchmarks: [unet3d], rounds: *from_1, key: train_samples, value: 168, source: *accepted}
+      - {benchmarks: [unet3d], rounds: *from_1, key: eval_samples, value: 42, source: *accepted}
+      - {benchmarks: [rnnt], rounds: *from_1, key: eval_samples, value: 2703, source: *accepted}
+    severity: warn
+    applies: {divisions: [closed]}
+    source: mlpack, after MLPerf Training rules, Data Set
+    standing: practice
+    remedy: Train and evaluate on all of the reference's data, and log its size.
+    examples:
+      pass: The LoRA benchmark has 173 samples to evaluate.
+      fail: Its logs say 64.
+
+  - id: log.checkpoint
+    title: Training starts at the reference's step
+    check: fixed_values
+    figures:
+      - {benchmarks: [llama31_8b, llama31_405b], rounds: *from_5, key: init_checkpoint_step, value: 0, source: *accepted}
+    severity: warn
+    applies: {divisions: [closed]}
+    source: MLPerf Training rules, Weight and Bias Initialization
+    standing: binding
+    remedy: Start from the reference's weights, and from no later checkpoint.
+    examples:
+      pass: init_checkpoint_step is 0.
+      fail: It is 1,000.
 
   - id: log.clock
     title: Time does not run backwards
@@ -230,12 +372,13 @@ rules:
 
   - id: batch.logged_steps
     title: Samples divided by steps give the logged batch size
+    description: It reads samples_count and step from eval_start, eval_stop or run_stop, and BERT's counts from tracked_stats too.
     check: samples_per_step
     thresholds:
       tolerance: 0.01
       slack_steps: 3  # that a trainer may skip or count twice
     severity: fail
-    applies: *closed_bert
+    applies: {divisions: [closed], rounds: {from: "1.0"}}
     source: MLPerf Training rules, Reference Convergence Points
     standing: binding
     remedy: Log the batch size in samples.
@@ -376,9 +519,21 @@ rules:
       pass: All runs have their own times.
       fail: result_9.txt is result_0.txt with another seed typed in.
 
+  - id: submission.same_curves
+    title: No two runs have the same result at every evaluation
+    description: Curves with under 16 digits in all are too short to tell.
+    check: different_curves
+    severity: warn
+    source: mlpack
+    standing: practice
+    remedy: Hand in independent runs, whose seeds reach the order of the data and the weights.
+    examples:
+      pass: Each run has its own losses.
+      fail: result_9.txt is result_0.txt with another seed and later times.
+
   - id: submission.reused_logs
     title: No run is handed in under two systems or organisations
-    description: Only the result sets that are checked together are compared. Logs of an earlier round may be handed in again if the system description is identical.
+    description: The result sets that are checked together are compared, and those of --earlier-round. Logs of an earlier round may be handed in again if the system description is identical.
     check: runs_of_one_system
     severity: warn
     source: mlpack
@@ -446,3 +601,26 @@ rules:
     examples:
       pass: It has every field, and the status "Available on-premise".
       fail: It is missing.
+
+  - id: system.placeholders
+    title: The system description has no placeholders
+    check: no_placeholders
+    severity: warn
+    source: mlpack
+    standing: practice
+    remedy: Fill in each field, or leave it empty if it does not apply.
+    examples:
+      pass: cooling is "Air".
+      fail: It is "TODO".
+
+  - id: system.logs
+    title: The logs agree with the system description
+    description: It compares the nodes, the accelerator's model, cloud or on-premise, and the submitter, where both state them.
+    check: system_as_logged
+    severity: warn
+    source: mlpack
+    standing: practice
+    remedy: Correct whichever is wrong, or put the logs under the system that made them.
+    examples:
+      pass: The platform is 4xDGX_B200, and the description has four nodes of B200.
+      fail: It has one node.

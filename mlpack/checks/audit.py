@@ -43,6 +43,7 @@ def audit(
     rules: PathLike | None = None,
     waivers: PathLike | None = None,
     strict: bool = False,
+    fail_on_warnings: bool = False,
     require: Iterable[str] = (),
     files_as_is: bool = False,
 ) -> Report:
@@ -64,7 +65,9 @@ def audit(
         params=params, step_seconds=step_seconds, packs_per_step=packs_per_step, devices=devices
     )
     with snapshot(), explaining_os_errors(packed):
-        policy = Policy(waivers=waivers, strict=strict, require=require)
+        policy = Policy(
+            waivers=waivers, strict=strict, require=require, fail_on_warnings=fail_on_warnings
+        )
         rule_set = load_rules(rules or MLPERF)
         opened = open_packs(
             packed,
@@ -72,6 +75,7 @@ def audit(
             max_per_pack=max_per_pack,
             column=column,
             as_is=files_as_is,
+            or_unpacked=source is not None,
         )
         original = None
         if source is not None:

@@ -15,7 +15,7 @@ from mlpack.checks.packed_input import PackedInputs
 from mlpack.checks.set_traces import find_outside_traces
 from mlpack.checks.source_input import SourceInput
 from mlpack.checks.submission.custom_points import CustomPoints, read_custom_points
-from mlpack.checks.submission.tree import Location, ruleset_for
+from mlpack.checks.submission.tree import Location, find_result_sets, round_in, ruleset_for
 from mlpack.errors import MlpackError
 from mlpack.results import Report, ResultSetVerdict, with_verdicts
 from mlpack.sources.blend import as_paths
@@ -52,7 +52,9 @@ def check(
     require: Iterable[str] = (),
     waivers: PathLike | None = None,
     strict: bool = False,
+    fail_on_warnings: bool = False,
     traces: PathLike | None = None,
+    earlier_rounds: PathLike | Iterable[PathLike] = (),
     official: bool = False,
     rcp_bypass: bool = False,
     seed_checker_bypass: bool = False,
@@ -66,7 +68,8 @@ def check(
     are numeric columns of the traces that are judged as lengths are. Several sets in `packed` are a
     blend, and `weights` are their declared shares of the packs.
 
-    For submissions, `traces` is a folder with each set's runs in `<system>/<benchmark>/`. With
+    For submissions, `traces` is a folder with each set's runs in `<system>/<benchmark>/`.
+    `earlier_rounds` are searched for logs that are handed in again, and are not judged. With
     `official`, only what the official checkers reject fails the verdict. The two bypasses and
     `custom_rcps` are the official flags, and each use is a warning.
 
@@ -92,16 +95,24 @@ def check(
     packed = [] if packed is None else as_paths(packed)
     where = str(next(iter([*patterns, *packed]), "."))
     with snapshot(), explaining_os_errors(where):
-        policy = Policy(waivers, strict=strict, require=require, official=official)
+        policy = Policy(
+            waivers,
+            strict=strict,
+            require=require,
+            fail_on_warnings=fail_on_warnings,
+            official=official,
+        )
         given = expand(patterns)
         inputs = sort_inputs(given)
         evaluations = expand(eval_traces)
+        earlier = expand(as_paths(earlier_rounds))
         if not (given or packed or evaluations):
             raise MlpackError("there is nothing to check", "Give traces, logs or `packed`.")
         if not inputs.sets:
             _refuse_without_result_sets(
                 where,
                 traces=traces,
+                earlier_rounds=earlier,
                 official=official,
                 rcp_bypass=rcp_bypass,
                 seed_checker_bypass=seed_checker_bypass,
@@ -112,6 +123,7 @@ def check(
             location: ruleset_for(location.folder, ruleset, hpc=location.scaling is not None)
             for location in inputs.sets
         }
+        earlier_sets = _sets_of_earlier_rounds(earlier)
         outside = {} if traces is None else find_outside_traces(locate(traces), inputs.sets)
         custom_points = None if custom_rcps is None else read_custom_points(locate(custom_rcps))
         scope = options.scope(ruleset_for(Path(where), ruleset) if ruleset else None)
@@ -132,6 +144,8 @@ def check(
             custom_points=custom_points,
         )
         checker.check_packed(scope)
+        for location, its_round in earlier_sets.items():
+            checker.remember_result_set(location, its_round)
         for location, this_round in rounds.items():
             checker.check_result_set(
                 location, this_round, inputs.traces + outside.get(location, [])
@@ -147,7 +161,7 @@ def check(
             checker.check_evaluation(path, scope)
 
     findings, notes = policy.decide(checker.judgements, where)
-    read = [*given, *evaluations, *checker.files_read]
+    read = [*given, *earlier, *evaluations, *checker.files_read]
     for argument in (*packed, source, rules, waivers, traces, custom_rcps):
         if argument is not None and is_on_disk(argument):  # no report goes to a store
             read += matches_of(argument)
@@ -169,6 +183,20 @@ def _refuse_without_result_sets(where: str, **arguments: object) -> None:
         if value:
             cause = f"`{name}` is for submissions, but no result_*.txt was given"
             raise MlpackError(cause, "Leave it out, or give a folder of results.", where)
+
+
+def _sets_of_earlier_rounds(folders: list[Path]) -> dict[Location, str]:
+    rounds = {}
+    for folder in folders:
+        found = find_result_sets(folder).sets if is_on_disk(folder) and folder.is_dir() else []
+        sets = [each for each in found if each.logs and each.system_folder]
+        if not sets or not all(round_in(each.folder) for each in sets):
+            cause = "it holds no result sets whose round and system are known"
+            remedy = "Give a folder like v5.0, with <organisation>/results/<system>/<benchmark>."
+            raise MlpackError(cause, remedy, folder)
+        for each in sets:
+            rounds[each] = ruleset_for(each.folder, None, hpc=each.scaling is not None)
+    return rounds
 
 
 def _check_packages(checker: Checker, inputs: Inputs, rounds: dict[Location, str]) -> None:

@@ -11,6 +11,7 @@ from mlpack.checks.batch.logged_rules import LoggedBatch
 from mlpack.checks.coverage.evaluation import measure_evaluation
 from mlpack.checks.engine.catalogue import Evidence
 from mlpack.checks.engine.judge import Judgement, Subject, apply_rules
+from mlpack.checks.engine.outcome import counted
 from mlpack.checks.engine.rule_files import RuleSet, Scope, load_rules, with_official_rules
 from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInputs
@@ -18,11 +19,13 @@ from mlpack.checks.packs.charts import charts_of_packed
 from mlpack.checks.runs.blend import BlendedSet, measure_blend
 from mlpack.checks.runs.charts import charts_of_experiment
 from mlpack.checks.runs.experiment import Experiment, measure_experiment
+from mlpack.checks.runs.logged import LoggedSize, Pairing
 from mlpack.checks.runs.population import Population
-from mlpack.checks.set_traces import traces_in
+from mlpack.checks.set_traces import traces_in, with_their_logs
 from mlpack.checks.source_input import SourceInput
 from mlpack.checks.submission.charts import charts_of_result_set
 from mlpack.checks.submission.custom_points import CustomPoints
+from mlpack.checks.submission.logged_runs import data_size, logged_runs
 from mlpack.checks.submission.package import read_package
 from mlpack.checks.submission.result_set import read_result_set
 from mlpack.checks.submission.reuse import RunIndex
@@ -63,6 +66,7 @@ class Checker:
         self._systems_checked: set[str] = set()
         self._traced_experiments = 0
         self._untraced_experiments = 0
+        self._untraced_runs: set[Path] = set()  # of sets that have some traces
 
     @property
     def rule_files(self) -> list[str]:
@@ -81,12 +85,15 @@ class Checker:
     @property
     def unchecked(self) -> list[str]:
         """What a reader of the verdict might wrongly take for checked."""
-        if not self._untraced_experiments:
-            return []
-        note = "order and coverage not checked: no traces"
-        if self._traced_experiments:
-            note += f" for {self._untraced_experiments} of {len(self.results)} result sets"
-        return [note]
+        lacking = [counted(len(self._untraced_runs), "run")] if self._untraced_runs else []
+        if self._untraced_experiments:
+            lacking.insert(0, f"{self._untraced_experiments} of {len(self.results)} result sets")
+        extent = f" for {' and '.join(lacking)}" if self._traced_experiments else ""
+        return [f"order and coverage not checked: no traces{extent}"] if lacking else []
+
+    def remember_result_set(self, location: Location, ruleset: str) -> None:
+        """Its runs are compared with those that are checked later. It is not judged itself."""
+        self._run_index.add(read_result_set(location, ruleset, (), None))
 
     def check_packed(self, scope: Scope) -> None:
         for each in self._packed.sets:
@@ -112,9 +119,11 @@ class Checker:
         self.results.append(verdict)
         self.result_charts[verdict.path] = charts_of_result_set(results)
         batch_size = results.batch_size or self._options.batch_size
+        logs = logged_runs(results)
+        size = data_size(results, self._rules(scope).figures(scope))
         del results  # a large set's events need not stay in memory while its traces are read
-        paths = list(map(RunFile, traces + traces_in(location)))
-        self._check_runs(paths, scope, batch_size, subject, is_submitted=True)
+        for files, pairing in with_their_logs(traces + traces_in(location), logs):
+            self._check_runs(files, scope, batch_size, subject, pairing, size)
 
     def check_package(self, folder: Path, ruleset: str, *, is_organisation: bool) -> None:
         """Call this after the result sets, so that a file inside one counts against it."""
@@ -139,7 +148,7 @@ class Checker:
             remedy = "Leave out `samples`, `source` and `packed`, or name one data set's caches."
             raise MlpackError(cause, remedy, traces[0])
         for paths in groups:
-            self._check_runs(paths, scope, batch_size, Subject(str(where)), is_submitted=False)
+            self._check_runs(paths, scope, batch_size, Subject(str(where)))
 
     def check_evaluation(self, path: Path, scope: Scope) -> None:
         self._apply(
@@ -154,16 +163,16 @@ class Checker:
         scope: Scope,
         batch_size: float | None,
         where: Subject,
-        *,
-        is_submitted: bool,
+        pairing: Pairing | None = None,
+        logged_size: LoggedSize | None = None,
     ) -> None:
-        """A plan shows nothing of the runs that were submitted, so there it is set aside."""
+        """Beside logs, a plan is set aside unless it is Megatron's, which the run itself wrote."""
         plans = []
 
         def traces() -> Iterator[Trace]:
             for path, served in paths:
-                trace = None if is_submitted and is_index_cache(path) else self._read(path, served)
-                if trace is None or (is_submitted and trace.planned):
+                trace = self._read(path, served)
+                if pairing is not None and trace.planned and trace.index_epochs is None:
                     plans.append(str(path))
                 else:
                     yield trace
@@ -179,15 +188,17 @@ class Checker:
                 batch_size=batch_size,
                 packing=self._packing,
                 finished_epochs=self._options.epochs,
+                logged_size=logged_size,
             )
             of_steps = None
-        self._apply(
-            scope, replace(experiment, plans_set_aside=tuple(plans)), where, of_steps=of_steps
-        )
+        experiment = replace(experiment, plans_set_aside=tuple(plans), pairing=pairing)
+        self._apply(scope, experiment, where, of_steps=of_steps)
         if not experiment.runs:
             self._untraced_experiments += 1
             return
         self._traced_experiments += 1
+        if pairing is not None:
+            self._untraced_runs.update(pairing.untraced(run.path for run in experiment.runs))
         if self._traced_experiments <= _MAX_CHARTED_EXPERIMENTS and not self._packed.is_blend:
             self.charts += charts_of_experiment(experiment)
 
@@ -234,11 +245,14 @@ class Checker:
     def _apply(
         self, scope: Scope, evidence: Evidence, subject: Subject, *, of_steps: bool | None = None
     ) -> None:
+        rules = self._rules(scope)
+        self.judgements.append(apply_rules(rules, scope, evidence, subject, of_steps=of_steps))
+
+    def _rules(self, scope: Scope) -> RuleSet:
         rule_file = self._options.rule_file(scope)
         if rule_file not in self._rule_sets:
             rule_set = load_rules(rule_file)
             if self._options.official and self._options.rules:
                 rule_set = with_official_rules(rule_set)
             self._rule_sets[rule_file] = rule_set
-        rules = self._rule_sets[rule_file]
-        self.judgements.append(apply_rules(rules, scope, evidence, subject, of_steps=of_steps))
+        return self._rule_sets[rule_file]

@@ -1,10 +1,14 @@
-"""Find the traces of a result set: inside it, or in a folder that mirrors the submission."""
+"""Find the traces of a result set, inside it or in a folder that mirrors it, and their logs."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from mlpack.checks.runs.logged import LoggedRun, Pairing, pair
 from mlpack.checks.submission.tree import (
     TRACES_FOLDER,
     Location,
@@ -12,7 +16,7 @@ from mlpack.checks.submission.tree import (
 from mlpack.errors import MlpackError
 from mlpack.storage import entries, is_file, is_folder, real_name
 from mlpack.traces.folders import RANK_FILE
-from mlpack.traces.megatron_cache import find_cache, is_index_cache
+from mlpack.traces.megatron_cache import RunFile, by_data_set, find_cache, is_index_cache
 from mlpack.traces.trace_files import looks_like_trace
 
 _TRACE_SUFFIXES = (".parquet", ".csv", ".jsonl", ".gz")
@@ -61,6 +65,36 @@ def traces_in(location: Location) -> list[Path]:
         if path.suffix in _TRACE_SUFFIXES and is_trace_file(path):
             runs.append(path)
     return each_cache_once(runs)
+
+
+def with_their_logs(
+    traces: list[Path], logs: tuple[LoggedRun, ...]
+) -> Iterator[tuple[list[RunFile], Pairing]]:
+    """Once for each data set of a blend. Megatron plans more than a run uses, so plans are cut."""
+    caches = [path for path in traces if is_index_cache(path)]
+    seeds = {path: _seed_of(find_cache(path).description()) for path in caches}
+    pairing = pair(logs, traces, seeds)
+    own_logs = [pairing.log_of.get(str(path)) for path in traces]
+    used = {
+        path: round(log.samples)
+        for path, log in zip(traces, own_logs, strict=True)
+        if log and log.samples and path in caches
+    }
+    for files in by_data_set(traces, used):
+        log_of = {
+            str(file.path): log._replace(samples=file.served) if path in caches else log
+            for path, file, log in zip(traces, files, own_logs, strict=True)
+            if log is not None
+        }
+        yield files, replace(pairing, log_of=log_of)
+
+
+def _seed_of(description: dict[str, Any]) -> object:
+    """A blend's seed is that of its data sets."""
+    match description:
+        case {"datasets": [{"random_seed": seed}, *_]} | {"random_seed": seed}:
+            return seed
+    return None
 
 
 def each_cache_once(traces: list[Path]) -> list[Path]:

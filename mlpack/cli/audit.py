@@ -41,6 +41,7 @@ def audit(
     require: options.Require = None,
     waivers: options.Waivers = None,
     strict: options.Strict = False,
+    fail_on_warnings: options.FailOnWarnings = False,
     html: options.ReportFile = None,
     junit: options.ReportFile = None,
     sarif: options.ReportFile = None,
@@ -74,6 +75,7 @@ def audit(
         require=require or (),
         waivers=waivers,
         strict=strict,
+        fail_on_warnings=fail_on_warnings,
         files_as_is=files_as_is,
     )
     files.write(report)

@@ -72,6 +72,14 @@ def check(
         str | None,
         option(metavar="DIR", help="A submission's traces, in DIR/SYSTEM/BENCHMARK/."),
     ] = None,
+    earlier_rounds: Annotated[
+        list[str] | None,
+        option(
+            "--earlier-round",
+            metavar="DIR",
+            help="Results to search for reused logs, without judging them. May be repeated.",
+        ),
+    ] = None,
     official: Annotated[
         bool,
         option("--official", help="Fail only on what the official checkers reject."),
@@ -91,6 +99,7 @@ def check(
     require: options.Require = None,
     waivers: options.Waivers = None,
     strict: options.Strict = False,
+    fail_on_warnings: options.FailOnWarnings = False,
     html: options.ReportFile = None,
     junit: options.ReportFile = None,
     sarif: options.ReportFile = None,
@@ -102,8 +111,10 @@ def check(
     paths = paths or []
     packed = packed or []
     eval_traces = eval_traces or []
+    earlier_rounds = earlier_rounds or []
+    folders = [*packed, *earlier_rounds]
     files = console.ReportFiles(
-        inputs=[*paths, *eval_traces, *packed, source, rules, waivers, traces, custom_rcps],
+        inputs=[*paths, *eval_traces, *folders, source, rules, waivers, traces, custom_rcps],
         html=html,
         junit=junit,
         sarif=sarif,
@@ -130,7 +141,9 @@ def check(
         require=require or (),
         waivers=waivers,
         strict=strict,
+        fail_on_warnings=fail_on_warnings,
         traces=traces,
+        earlier_rounds=earlier_rounds,
         official=official,
         rcp_bypass=rcp_bypass,
         seed_checker_bypass=seed_checker_bypass,

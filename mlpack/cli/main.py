@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import io
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -76,7 +77,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         code = app(arguments, prog_name="mlpack", standalone_mode=False)
     except typer.TyperException as usage_error:
         usage_error.message = without_secrets(usage_error.message)
-        usage_error.show()  # type: ignore[attr-defined]
+        _show(usage_error)
         _exit_without_result(usage_error.format_message(), as_json=as_json)
     except Exception as error:  # a crash must not exit with 1, which means that a rule failed
         if os.environ.get("MLPACK_DEBUG"):
@@ -87,6 +88,14 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     if code == ExitCode.INTERRUPTED and arguments[:1] in (["pack"], ["prepare"], ["unpack"]):
         typer.echo("Interrupted. The same command goes on from what was finished.", err=True)
     sys.exit(int(code or ExitCode.DONE))
+
+
+def _show(usage_error: typer.TyperException) -> None:
+    """Its message repeats arguments, which may be the names of someone else's files."""
+    shown = io.StringIO()
+    usage_error.show(shown)  # type: ignore[attr-defined]
+    for line in shown.getvalue().removesuffix("\n").split("\n"):
+        typer.echo(terminal_line(line), err=True)
 
 
 def _describe(error: Exception) -> str:

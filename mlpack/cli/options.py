@@ -154,6 +154,10 @@ Strict = Annotated[
     bool,
     option("--strict", help="Fail on warnings and skipped rules too."),
 ]
+FailOnWarnings = Annotated[
+    bool,
+    option("--fail-on-warnings", help="Fail on warnings too, but not on skipped rules."),
+]
 Require = Annotated[
     list[str] | None,
     option(metavar="FAMILY,...", help="Fail if a rule of these families is skipped."),

@@ -12,10 +12,13 @@ from mlpack.results import Chart
 # this many times as far from the target as a typical evaluation does.
 _REACH = 4
 _MARGIN = 0.08  # on each side, as a share of the values' range
-_SPREAD_MARGIN = 0.2  # wider, to leave room for the labels
+_SPREAD_MARGIN = 0.2
 _MIN_SPREAD = 0.05  # as a share of the values, where they are all alike
 _FAR = 9999  # pixels
-_LABEL_SPACING = 18
+_LINE_STYLES = ("level", "reference", "mean")
+_LEGEND_HEIGHT = 20
+_LEGEND_SPACING = 125
+_SAMPLE_WIDTH = 24
 _MAX_DOT_SPACING = 10
 
 
@@ -59,14 +62,17 @@ def spread(chart: Chart, drawing: Drawing) -> None:
     x = across(min(values) - margin, max(values) + margin, is_whole=False)
     drawing.add_x_axis(x, chart.x_label)
     drawing.add_line_across("grid", BOTTOM)
-    drawing.add_box("refused", left=LEFT, right=x(limit), top=TOP, bottom=BOTTOM)
+    top = TOP + _LEGEND_HEIGHT
+    drawing.add_box("refused", left=LEFT, right=x(limit), top=top, bottom=BOTTOM)
 
-    top: float = TOP
-    for name, value in {"limit": limit, **chart.marks}.items():
-        top += _LABEL_SPACING
-        style = "level" if name == "limit" else "mark"
-        drawing.paths.append(Outline(style, [f"M{x(value)} {top}V{BOTTOM}"]))
-        drawing.labels.append(Label(name, x=x(value), y=top - 4))
+    # The lines often lie close together, so a legend names them.
+    left = LEFT
+    lines = {"limit": limit, **chart.marks}
+    for (name, value), style in zip(lines.items(), _LINE_STYLES, strict=False):
+        sample = f"M{left} {TOP}h{_SAMPLE_WIDTH}"
+        drawing.paths.append(Outline(style, [f"M{x(value)} {top}V{BOTTOM}", sample]))
+        drawing.labels.append(Label(name, x=left + _SAMPLE_WIDTH + 6, y=TOP + 4, anchor="start"))
+        left += _LEGEND_SPACING
 
     # Runs that converged at the same evaluation are stacked.
     stacks = Counter(round(x(length)) for length in chart.x)

@@ -8,7 +8,9 @@ import re
 from typing import Any
 
 # Controls, line breaks, direction overrides, lone surrogates and what XML cannot hold.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|~!#$:@]")
 
 # CI runners obey this anywhere in a line of output, and `::` at the start of one.
@@ -22,8 +24,11 @@ def printable(text: str) -> str:
 
 def terminal_line(text: str) -> str:
     """One line that neither a terminal nor a CI runner takes for a command."""
-    line = re.sub(r"^(\s*)::", r"\1\\::", printable(text))
-    return line.replace(_RUNNER_COMMAND, "##\\[")
+    return re.sub(r"^(\s*)::", r"\1\\::", _inert(text))
+
+
+def _inert(text: str) -> str:
+    return printable(text).replace(_RUNNER_COMMAND, "##\\[")
 
 
 def terminal_json(document: dict[str, Any], indent: int | None = 2) -> str:
@@ -38,9 +43,9 @@ def markdown(text: str) -> str:
 
 def annotation_message(text: str) -> str:
     """For the part of a GitHub annotation after its `::`."""
-    return printable(text).replace("%", "%25").replace("::", ":\\:")
+    return _inert(text).replace("%", "%25").replace("::", ":\\:")
 
 
 def annotation_property(text: str) -> str:
     """For a GitHub annotation's file or title."""
-    return printable(text).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")
+    return _inert(text).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mlpack.results import STATUSES, Finding, Report
+from mlpack.results import STATUSES, Finding, Report, findings_by_result_set
 
 # What differs between the messages for one fault in several logs: numbers, and a log's name.
 _VARYING = re.compile(r"(?<![\w.])[-+]?[0-9][0-9,]*(\.[0-9]+)?(e[-+]?[0-9]+)?|result_\w+\.txt")
@@ -19,6 +19,12 @@ _STANDINGS = {
 }
 _PAST_TENSE = {"fail": "failed", "warn": "warned", "skip": "skipped", "pass": "passed"}
 _MAX_PLACES_SHOWN = 4
+# These warnings put a result itself in doubt, so they come before the others, in this order.
+_GRAVE_WARNINGS = (
+    *("submission.same_curves", "submission.reused_logs", "log.checkpoint", "log.past_target"),
+    *("log.stop_time", "log.early_data", "log.data_size", "log.eval_interval", "log.eval_schedule"),
+    *("log.hyperparameters", "submission.bypass", "log.init_time"),
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,13 @@ class Group:
     @property
     def label(self) -> str:
         return "waived" if self.first.waived else self.first.status
+
+    @property
+    def urgency(self) -> tuple[bool, int, int]:
+        """The lowest is the gravest."""
+        rules = (*_GRAVE_WARNINGS, self.first.rule)
+        rank = rules.index(self.first.rule) if self.first.status == "warn" else 0
+        return not self.first.blocking, STATUSES.index(self.first.status), rank
 
     @property
     def details(self) -> list[str]:
@@ -72,7 +85,7 @@ def groups_of(findings: Iterable[Finding]) -> list[Group]:
     alike = defaultdict(list)
     for finding in findings:
         alike[_likeness(finding)].append(finding)
-    return sorted(map(Group, alike.values()), key=_urgency)
+    return sorted(map(Group, alike.values()), key=lambda group: group.urgency)
 
 
 def _likeness(finding: Finding) -> _Likeness:
@@ -83,10 +96,6 @@ def _likeness(finding: Finding) -> _Likeness:
         folder=os.path.dirname(finding.path or "") if _is_fault(finding) else "",
         wording="" if finding.status == "pass" else _VARYING.sub("#", finding.message),
     )
-
-
-def _urgency(group: Group) -> tuple[bool, int]:
-    return not group.first.blocking, STATUSES.index(group.first.status)
 
 
 def _is_fault(finding: Finding) -> bool:
@@ -126,17 +135,37 @@ def full_message(finding: Finding) -> str:
     return ". ".join([finding.message, *details])
 
 
+def set_labels(report: Report) -> list[str]:
+    """Each result set's verdict, but "warn" for one that passes with a warning."""
+    warnings = [each for each in report.findings if each.status == "warn"]
+    by_set = findings_by_result_set(report.results, warnings)
+    return [
+        "warn" if result.verdict == "pass" and by_set[result.path] else result.verdict or "?"
+        for result in report.results
+    ]
+
+
 def tally(report: Report) -> str:
-    """Such as "2 failed, 7 passed; 1 waived"."""
+    """Such as "2 failed, 7 passed; 1 waived". Of several result sets, it counts those."""
     counts = report.counts
-    counted = [f"{counts[status]:,} {_PAST_TENSE[status]}" for status in STATUSES if counts[status]]
-    parts = [", ".join(counted), *report.unchecked]
+    if len(report.results) > 1:
+        headline = f"{_listed(Counter(set_labels(report)))}, of {len(report.results):,} result sets"
+        outside = sum(each.blocking for each in report.findings if each.result_set is None)
+        if outside and "fail" not in set_labels(report):
+            headline += f"; {outside:,} failed outside them"
+    else:
+        headline = _listed(counts)
+    parts = [headline, *report.unchecked]
     waived = sum(finding.waived for finding in report.findings)
     if waived:
         parts.append(f"{waived:,} waived")
     if report.verdict == "fail" and not counts["fail"]:
-        parts.append("--strict or --require makes that a failure")
+        parts.append("--strict, --fail-on-warnings or --require makes that a failure")
     return "; ".join(parts)
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[each]:,} {_PAST_TENSE[each]}" for each in STATUSES if counts[each])
 
 
 def verdict_line(report: Report) -> str:

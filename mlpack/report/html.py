@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mlpack.report import drawing
 from mlpack.report.escaping import printable
 from mlpack.report.findings import groups_of, tally
+from mlpack.report.overview import overview_of
 from mlpack.report.set_pages import set_pages, shared_folder
 from mlpack.report.tables import figure_rows, result_header
 from mlpack.results import Chart, Report
@@ -52,6 +53,10 @@ def render(report: Report) -> str:
     passes = groups_of(each for each in report.findings if each.status == "pass" and not pages)
     return environment.get_template("page.html").render(
         verdict=report.verdict,
+        has_warnings=bool(report.counts["warn"]),
+        overview=overview_of(pages) if len(pages) > 1 else None,
+        drawn={page.anchor for page in drawn},
+        faulty=sum(bool(page.groups) for page in drawn),
         tally=tally(report),
         rule_files=report.rule_files,
         figures=figure_rows(report.figures),

@@ -29,8 +29,10 @@ def explain(rule: dict[str, Any]) -> list[Row]:
         "Standing": rule["standing"],
         "Source": rule["source"],
         "Applies to": "; ".join(conditions),
+        "Optional for": ", ".join(rule["optional_for"]),
         "Check": ", ".join([rule["check"], *thresholds]),
         "Schedules": "; ".join(map(_schedule, rule["schedules"])),
+        "Figures": "; ".join(map(_figure, rule["figures"])),
         "Passes": rule["examples"].get("pass"),
         "Fails": rule["examples"].get("fail"),
         "Remedy": rule["remedy"],
@@ -56,15 +58,22 @@ def _condition(key: str, value: list[str] | dict[str, str]) -> str:
     return f"{key.replace('_', ' ')}: {listed}"
 
 
+def _scope(row: dict[str, Any]) -> str:
+    names = " and ".join(row["benchmarks"])
+    return f"{names} ({_condition('rounds', row['rounds'])})" if "rounds" in row else names
+
+
+def _figure(figure: dict[str, Any]) -> str:
+    words = f"{_scope(figure)}: {figure['key']} is {figure['value']:,}, by {figure['source']}"
+    return f"{words}, though logs vary" if figure.get("varies") else words
+
+
 def _schedule(schedule: dict[str, Any]) -> str:
-    names = " and ".join(schedule["benchmarks"])
-    if "rounds" in schedule:
-        names += f" ({_condition('rounds', schedule['rounds'])})"
     unit = schedule.get("unit", "samples")
     interval = f"{schedule['every']:,} {unit}"
     if schedule["every"] == 1:
         interval = "step" if unit == "samples" else "epoch"
-    words = f"{names}: every {interval}"
+    words = f"{_scope(schedule)}: every {interval}"
     if "skip" in schedule:
         most = "up to " if schedule.get("may_skip_fewer") else ""
         words += f", skipping {most}{_by_batch_size(schedule['skip'])}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import json
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -175,9 +176,10 @@ def _notice_of_cut(left_out: dict[str, int]) -> dict[str, Any]:
 
 
 def _text(text: str, length: int = MAX_TEXT_LENGTH) -> dict[str, str]:
-    return {"text": clipped(_plain(text), length)}
+    # The cut may part a doubled brace.
+    return {"text": re.sub(r"(\{\{|\}\})|[{}]", r"\1", clipped(_plain(text), length))}
 
 
 def _plain(text: str) -> str:
-    # In SARIF's plain text, [words](target) is a link.
-    return printable(text).replace("](", "]\\(")
+    # In SARIF's plain text, [words](target) is a link, and {0} is a placeholder.
+    return printable(text).replace("](", "]\\(").replace("{", "{{").replace("}", "}}")

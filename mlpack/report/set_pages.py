@@ -9,9 +9,9 @@ from pathlib import PurePath
 
 from mlpack.report.findings import Group, groups_of, needs_attention
 from mlpack.report.tables import Row, result_rows
-from mlpack.results import Chart, Report, findings_by_result_set
+from mlpack.results import Chart, Report, ResultSetVerdict, findings_by_result_set
 
-# With more, only those that fail start unfolded.
+# With more, each set's pictures start folded.
 _MAX_SETS_UNFOLDED = 12
 
 
@@ -19,15 +19,12 @@ _MAX_SETS_UNFOLDED = 12
 class SetPage:
     anchor: str
     name: str  # its path, less the folders that all sets share
-    verdict: str
+    organisation: str
+    verdict: str  # or "warn"
     cells: Row  # of the table, between the verdict and the path
     groups: list[Group]
     charts: list[Chart]
-    is_unfolded: bool
-
-    @property
-    def rules(self) -> str:
-        return ", ".join(dict.fromkeys(group.first.rule for group in self.groups))
+    shows_charts: bool
 
 
 def set_pages(report: Report) -> list[SetPage]:
@@ -40,14 +37,20 @@ def set_pages(report: Report) -> list[SetPage]:
         page = SetPage(
             anchor=f"set-{index}",
             name=result.path.removeprefix(shared),
+            organisation=_organisation(result),
             verdict=verdict,
             cells=tuple(cells),
             groups=groups_of(findings[result.path]),
             charts=report.result_charts.get(result.path, []),
-            is_unfolded=verdict == "fail" or len(report.results) <= _MAX_SETS_UNFOLDED,
+            shows_charts=len(report.results) <= _MAX_SETS_UNFOLDED,
         )
         pages.append(page)
-    return sorted(pages, key=lambda page: (page.verdict != "fail", not page.groups))
+    return sorted(pages, key=lambda page: (not page.groups, page.groups and page.groups[0].urgency))
+
+
+def _organisation(result: ResultSetVerdict) -> str:
+    """Its folder holds `systems/`."""
+    return PurePath(os.path.abspath(result.system)).parents[1].name if result.system else "unknown"
 
 
 def shared_folder(report: Report) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from mlpack.report.findings import set_labels
 from mlpack.results import Report, ResultSetVerdict
 
 Row = tuple[str, ...]
@@ -30,14 +31,15 @@ def result_header(report: Report) -> Row:
 def result_rows(report: Report) -> list[Row]:
     """A row under `result_header` for each result set."""
     with_energy = _has_energy(report)
-    return [_result_row(result, with_energy=with_energy) for result in report.results]
+    labelled = zip(report.results, set_labels(report), strict=True)
+    return [_result_row(result, label, with_energy=with_energy) for result, label in labelled]
 
 
-def _result_row(result: ResultSetVerdict, *, with_energy: bool) -> Row:
+def _result_row(result: ResultSetVerdict, label: str, *, with_energy: bool) -> Row:
     joules = result.energy_joules
     energy = "-" if joules is None else f"{joules / _JOULES_PER_KILOJOULE:,.1f}"
     return (
-        result.verdict or "?",
+        label,
         result.benchmark or "?",
         result.division or "?",
         f"{result.compliant_logs or 0}/{result.runs}",

@@ -18,6 +18,7 @@ from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Format
 from mlpack.formats.packed.marked import find_marked_format, may_be_padded
 from mlpack.formats.packed.registry import recognise_format
+from mlpack.formats.packed.unpacked import UnpackedFormat
 from mlpack.formats.part import Part
 from mlpack.sequences import ragged
 from mlpack.sequences.faults import BOUNDARY_FAULTS, PackFault
@@ -56,8 +57,18 @@ _WHOLE_NUMBER_COLUMNS = (SEQ_LENGTHS, SAMPLE_IDS, MASKED_LENGTHS, MASKED_POSITIO
 class PackedData:
     """Opening reads only as far as the batch that shows the format, which is usually the first."""
 
-    def __init__(self, path: PathLike, column: str | None = None, *, as_is: bool = False) -> None:
-        """With `as_is`, gaps and copies among the shards are meant."""
+    def __init__(
+        self,
+        path: PathLike,
+        column: str | None = None,
+        *,
+        as_is: bool = False,
+        or_unpacked: bool = False,
+    ) -> None:
+        """With `as_is`, gaps and copies among the shards are meant.
+
+        With `or_unpacked`, rows that no column divides are packs of one sequence.
+        """
         self.place = locate(path)
         self.name = given_name(path)
         # A file or a pattern takes shards out of their folder on purpose, so has no manifest.
@@ -72,7 +83,7 @@ class PackedData:
         self.files = list(self._source_files)
 
         stored = self._first_stored_batch()
-        self.format = self._find_format(stored, column or TOKENS)
+        self.format = self._find_format(stored, column or TOKENS, or_unpacked=or_unpacked)
         self._stored_names = set(stored.schema.names)
         packs = self._decode(stored, self.files[0], row=0)
         self.implied_limits = self.format.implied_limits(stored)
@@ -241,13 +252,15 @@ class PackedData:
             cause = f"there are {ids:,} ids for {sequences:,} sequences"
             raise MlpackError(cause, REPACK, self.name)
 
-    def _find_format(self, first: Batch, tokens: str) -> Format:
+    def _find_format(self, first: Batch, tokens: str, *, or_unpacked: bool) -> Format:
         names = first.schema.names
         found = recognise_format(names)
         if found is None or (found.mark == SEQ_LENGTHS and may_be_padded(first, tokens)):
             batches = (stored for file in self.source.files for _, stored in _read(file))
             with reading.explaining_damage(self.name):
                 found = find_marked_format(batches, tokens) or found
+        if found is None and or_unpacked and tokens in names:
+            return UnpackedFormat(mark=tokens)
         if found is None:
             cause = f"this is not packed data: its columns are {brief(', '.join(names), 300)}"
             remedy = "Give the output of a packer, such as `mlpack pack`."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,7 +56,7 @@ class RunFile(NamedTuple):
     """A trace, or the cache of one data set."""
 
     path: Path
-    served: int | None = None  # the samples that a blend takes from it
+    served: int | None = None  # the samples that a run takes from a cache
 
 
 def is_index_cache(path: Path) -> bool:
@@ -84,13 +85,16 @@ def find_cache(path: Path) -> IndexCache:
     return runs[0]
 
 
-def by_data_set(runs: list[Path]) -> list[list[RunFile]]:
-    """The runs as they are or, if they are blends, the runs on each of their data sets."""
+def by_data_set(runs: list[Path], used: Mapping[Path, int] = {}) -> list[list[RunFile]]:
+    """The runs as they are or, if they are blends, the runs on each of their data sets.
+
+    `used` has the samples after which a run stopped, where that is known.
+    """
     caches = [find_cache(path) for path in runs if is_index_cache(path)]
     blends = [cache for cache in caches if cache.is_blend]
     if not blends:
-        return [list(map(RunFile, runs))]
-    parts = [_parts_of(blend) for blend in blends]
+        return [[RunFile(path, used.get(path)) for path in runs]]
+    parts = [_parts_of(blend, used.get(path)) for path, blend in zip(runs, blends, strict=False)]
     if len(blends) < len(runs) or len(set(map(len, parts))) > 1:
         cause = "the other runs do not blend the same number of data sets as this one"
         raise MlpackError(cause, "Give runs of one experiment.", blends[0].description_file)
@@ -98,7 +102,7 @@ def by_data_set(runs: list[Path]) -> list[list[RunFile]]:
     return [runs_on for runs_on in by_set if all(run.served != 0 for run in runs_on)]
 
 
-def _parts_of(blend: IndexCache) -> list[RunFile]:
+def _parts_of(blend: IndexCache, used: int | None) -> list[RunFile]:
     """Each data set's cache lies beside the blend's, and is known by its description."""
     beside = {
         json.dumps(cache.description(), sort_keys=True): cache.description_file
@@ -113,13 +117,13 @@ def _parts_of(blend: IndexCache) -> list[RunFile]:
         if key not in beside:
             cause = f"the cache of its data set {place} is not in its folder"
             raise MlpackError(cause, REBUILD, blend.description_file)
-    return list(map(RunFile, map(beside.__getitem__, keys), _served_by(blend, len(keys))))
+    return list(map(RunFile, map(beside.__getitem__, keys), _served_by(blend, len(keys), used)))
 
 
-def _served_by(blend: IndexCache, sets: int) -> list[int | None]:
+def _served_by(blend: IndexCache, sets: int, used: int | None) -> list[int | None]:
     """A blend takes its `size` by the weights. Without a size, each weight counts samples."""
     described = blend.description()
-    weights, size = described.get("weights"), described.get("size")
+    weights, size = described.get("weights"), used or described.get("size")
     if weights is None:
         return [None] * sets
     numbers = [*weights, size or 0] if isinstance(weights, list) else []

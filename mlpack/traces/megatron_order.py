@@ -20,7 +20,7 @@ from mlpack.traces.trace import Trace
 
 
 def read_index_cache(path: Path, limit: int | None = None) -> Trace:
-    """`limit` is how many samples a blend takes from it."""
+    """`limit` is how many samples the run takes from it."""
     cache = find_cache(path)
     documents = _load(cache.file("document_index.npy"), row_shape=())
     bounds = _load_bounds(cache.file("sample_index.npy"), len(documents))
@@ -47,6 +47,7 @@ def read_index_cache(path: Path, limit: int | None = None) -> Trace:
         offset=offset,
         planned=True,
         index_epochs=epochs,
+        index_documents=int(np.count_nonzero(epoch_of_place == 0)),
     )
 
 

@@ -76,6 +76,7 @@ def read_trace(
         file_names=() if files is None else files.names,
         covariates={name: columns.pop(_COVARIATE + name) for name in dict.fromkeys(extra)},
         index_epochs=None,
+        index_documents=None,
         piece_of=None,
         planned=any(piece.planned for piece in pieces),
         names=[piece.names for piece in pieces if piece.names is not None],

@@ -54,6 +54,7 @@ class Trace:
     planned: bool = False  # written by `mlpack order`, and not by a run
     # In Megatron's index cache, which has no steps, and whose epochs are shuffled together.
     index_epochs: int | None = None
+    index_documents: int | None = None  # that it lists, whether or not they are served
     names: list[SampleNames] = field(default_factory=list)
     # Where `sample` was changed to number the pieces of packed data: each one's id and offset.
     piece_of: Callable[[int], tuple[int, int]] | None = None

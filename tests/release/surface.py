@@ -82,7 +82,7 @@ def tokenizer():
 def returned_objects():
     """One of each thing that the public functions and classes hand to a caller."""
     plans = mlpack.plan(SOURCE, ["lpfhp"])
-    report = mlpack.check(FIXTURES / "passing")
+    report = mlpack.check(FIXTURES / "failing")
     dataset = mlpack.torch.PackedDataset(PACKED, cache_dir="cache")
     sampler = mlpack.torch.PackSampler(dataset, 2, seed=0)
     batch = mlpack.torch.FlatCollator()([dataset[0]])

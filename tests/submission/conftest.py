@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -89,9 +90,28 @@ def replace_in(path, pattern, replacement):
 
 @pytest.fixture
 def generated():
-    """The passing fixture, without its traces."""
-    shutil.copytree(FIXTURES / "passing/v5.0", "v5.0", ignore=shutil.ignore_patterns("traces"))
+    """The passing fixture."""
+    shutil.copytree(FIXTURES / "passing/v5.0", "v5.0")
     return EditableSet("v5.0/example/results/generated/bert")
+
+
+@pytest.fixture
+def lora():
+    """The traced fixture, with its traces in `traces`."""
+    shutil.copytree(FIXTURES / "traced", ".", dirs_exist_ok=True)
+    return EditableSet("v5.1/example/results/generated/llama2_70b_lora")
+
+
+@pytest.fixture
+def llama(review):
+    """A published set of llama31_8b, checked without the schedule, which it does not keep."""
+    shutil.copytree(review / "eval_interval", ".", dirs_exist_ok=True)
+    copy = EditableSet(next(Path("v5.1").glob("*/results/*/llama31_8b")))
+    Path("ours.yaml").write_text(
+        "extends: mlperf-training\nrules: [{id: log.eval_interval, enabled: false}]"
+    )
+    copy.check = partial(copy.check, rules="ours.yaml")
+    return copy
 
 
 @pytest.fixture

@@ -46,13 +46,16 @@ def test_every_set_gets_the_official_verdicts(archive, report, official_verdicts
             assert ours.scaling_factor == pytest.approx(official["scaling_factor"]), ours.path
 
 
-def test_our_own_rules_fail_only_the_known_sets(archive, report):
-    failures = set()
-    for finding in report.findings:
-        if finding.status == "fail" and "mlperf-logging" not in finding.source:
-            round_name, organisation, *_ = Path(finding.path).relative_to(archive).parts
-            failures.add((finding.rule, round_name, organisation))
-    assert failures == {
+def test_our_own_rules_fail_no_accepted_set(archive, report):
+    ours = [each for each in report.findings if "mlperf-logging" not in each.source]
+    assert [each for each in ours if each.status == "fail"] == []
+    warnings = {
+        (each.rule, *Path(each.path).relative_to(archive).parts[:2])
+        for each in ours
+        if each.status == "warn" and each.family == "log"
+    }
+    assert warnings >= {
+        ("log.init_time", "v5.0", "tinycorp"),
         ("log.eval_schedule", "v3.0", "Dell"),
         ("log.eval_schedule", "v4.1", "Lambda"),
     }
@@ -88,13 +91,15 @@ def test_a_verdict_that_hangs_on_the_official_pruning_says_so(archive, report):
 
 def test_no_finding_on_a_published_log_holds_python(report):
     python = re.compile(r"[=!<>]=|\w\[|\w\(|\bNone\b|\bll\.|Error\b")
-    assert [each.message for each in report.findings if python.search(each.message)] == []
+    unquoted = [re.sub("'.*?'", "", each.message) for each in report.findings]
+    assert list(filter(python.search, unquoted)) == []
 
 
 def test_the_page_for_all_sets_draws_each_and_stays_small(report):
     mlpack.write_report(report, "report.html", "html")
     page = Path("report.html").read_text()
-    assert page.count("<details") == page.count('<a href="#set-') == 128
+    assert page.count('<section id="set-') == 128
+    assert set(re.findall('href="#(.*?)"', page)) == set(re.findall('id="(set-.*?)"', page))
     assert page.count("in each run<") >= 128
     assert len(page) < 5e6 * 128 / 400  # so a round of 400 sets fits too
 
@@ -134,7 +139,7 @@ DAMAGE = {
     "doubled": (lambda results: results.set_value("global_batch_size", 1536), 1),
     "evaluations removed": (
         lambda results: results.remove_lines(r'"eval_accuracy", "value": 0\.[3-6]'),
-        1,
+        0,
     ),
     "error": (lambda results: results.set_value("gradient_accumulation_steps", 0), 1),
     "no results": (remove_logs, 2),
@@ -147,6 +152,8 @@ def test_what_the_official_checker_misses(published, cli, damage, exit_code):
     damage(published)
     before = contents(".")
     assert cli("check", published.organisation).code == exit_code
+    is_sound = damage is DAMAGE["untouched"][0]
+    assert (cli("check", published.organisation, "--fail-on-warnings").code == 0) == is_sound
     assert contents(".") == before
 
 

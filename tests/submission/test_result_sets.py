@@ -5,14 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import FIXTURES, failed, message, statuses
+from helpers import FIXTURES, failed, faults, message, statuses
 
 import mlpack
 from mlpack import MlpackError
 
 
-def test_the_passing_fixture_passes_every_rule():
-    report = mlpack.check(FIXTURES / "passing", samples=1280, strict=True)
+def test_the_traced_fixture_passes_every_rule():
+    report = mlpack.check(FIXTURES / "traced/v5.1", traces=FIXTURES / "traced/traces", strict=True)
     assert report.verdict == "pass"
     assert report.complete
     assert report.unchecked == []
@@ -72,7 +72,7 @@ def test_no_rule_fails_without_a_fault(generated):
 @pytest.mark.parametrize("rule", FAULTS)
 def test_each_rule_fails_on_its_fault(generated, rule):
     FAULTS[rule](generated)
-    assert rule in failed(generated.check())
+    assert (rule, "warn" if rule == "log.eval_schedule" else "fail") in faults(generated.check())
 
 
 def test_one_run_may_miss_the_target_and_a_missing_end_is_seen(generated):

@@ -89,10 +89,13 @@ def test_weak_scaling_may_have_more_runs_and_scores_the_time_to_train_all(review
     later = re.sub(r'(?<="time_ms": )\d+', lambda ms: str(int(ms[0]) + 5000), first)
     another = re.sub(r'(?<="seed", "value": )\d+', "7", later)
     (strong / "deepcam/result_99.txt").write_text(another)
-    assert faults(mlpack.check(strong / "deepcam")) == [("submission.runs", "fail")]
+    assert faults(mlpack.check(strong / "deepcam")) == [
+        ("submission.runs", "fail"),
+        ("submission.same_curves", "warn"),
+    ]
 
     weak = strong.rename(strong.with_name("weak")) / "deepcam"
     report = mlpack.check(weak)
     scores, _ = _compute_weak_score_standalone("deepcam", "", False, str(weak), "hpc", "3.0.0")
-    assert faults(report) == []
+    assert faults(report) == [("submission.same_curves", "warn")]
     assert report.results[0].minutes == pytest.approx(scores["deepcam:time_to_train_all"])

@@ -1,7 +1,6 @@
 """Megatron's index cache, written here as its GPTDataset writes it, token by token."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -137,12 +136,23 @@ def test_a_damaged_cache_is_refused(name, content, cause):
         mlpack.check("cache")
 
 
-def test_a_cache_cannot_stand_in_for_the_trace_of_a_submission():
-    shutil.copytree(FIXTURES / "passing", "submission", ignore=shutil.ignore_patterns("traces"))
-    write_cache("cache", 0)
-    report = mlpack.check(["submission", "cache"])
-    assert "cannot stand in" in message(report, "order.planned")
-    assert statuses(report, "coverage.repeated") == {"skip"}
+@pytest.mark.parametrize(("epochs", "status"), [(3, "pass"), (1, "fail")])
+def test_a_cache_is_the_plan_of_the_log_with_its_seed(epochs, status):
+    for run in range(10):
+        write_cache(f"traces/generated/llama2_70b_lora/job_{77 - run}", 1000 + run, epochs)
+    report = mlpack.check(FIXTURES / "traced/v5.1", traces="traces", require="order,coverage")
+    assert report.verdict == status
+    assert statuses(report, "coverage.logged") == {status}
+    assert "result_9.txt" in message(report, "coverage.logged")
+
+
+def test_a_blend_is_cut_to_the_samples_that_its_log_counts():
+    for run in range(10):
+        write_blend(
+            f"traces/generated/llama2_70b_lora/run_{run}", 20 * run, weights=[2, 1], size=10**6
+        )
+    report = mlpack.check(FIXTURES / "traced/v5.1", traces="traces")
+    assert "2,048 samples against 2,048" in message(report, "coverage.logged")
 
 
 @pytest.mark.parametrize("stated", [{"weights": [0.25, 0.75], "size": 80}, {"weights": [20, 60]}])

@@ -13,6 +13,7 @@ from mlpack.checks.runs.experiment import PackedFacts
 from mlpack.checks.submission.events import Log
 from mlpack.checks.submission.progress import Progress, accumulation_steps
 from mlpack.checks.submission.result_set import ResultSet
+from mlpack.checks.submission.rules.outcomes import once_for_set
 
 _ROUNDING = 1e-9  # so that a factor of exactly the cap is not over it
 # The keys that give each part of the learning rate schedule, in steps.
@@ -57,11 +58,11 @@ def samples_per_step(batch: LoggedBatch, *, tolerance: float, slack_steps: float
             )
             faults.append(broken(message, log.path, progress.line))
     if faults:
-        yield from faults
+        yield from once_for_set(results, faults)
     elif sizes:
         against = f"against a logged {results.batch_size or 0:,.10g}"
         yield passed(f"samples over steps give {median(sizes):,.1f}, {against}")
-    elif results.logs:
+    elif results.benchmark == "bert":  # only packing makes the count needed as evidence
         yield skipped("no log counts both its samples and its steps: log the step in tracked_stats")
 
 

@@ -19,12 +19,12 @@ from mlpack.checks.submission.system import System
 # Importing these registers their checks.
 _RULES = {
     "randomness": ("rules", "exact_rules", "length_rules", "mix_rules"),
-    "coverage": ("rules",),
+    "coverage": ("rules", "logged_rules"),
     "batch": ("logged_rules", "traced_rules"),
     "packs.rules": ("claims", "content", "integrity", "statements"),
     "submission.rules": (
         *("log_clock", "log_content", "log_official", "log_schedule", "rcp", "seed", "system"),
-        *("copies", "files", "layout", "score", "switches"),
+        *("copies", "files", "log_figures", "layout", "score", "switches"),
     ),
 }
 for _family, _modules in _RULES.items():

@@ -7,19 +7,21 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mlpack.checks.engine.catalogue import CHECKS, Evidence
 from mlpack.checks.engine.causes import with_each_cause_once
 from mlpack.checks.engine.outcome import Outcome
 from mlpack.checks.engine.rule_files import FAMILIES, Rule, RuleSet, Scope
-from mlpack.checks.engine.schedules import Schedule
+from mlpack.checks.engine.scope import is_among
 from mlpack.checks.engine.waivers import Waiver, load_waivers
 from mlpack.errors import MlpackError, require_choice
 from mlpack.results import Finding
 from mlpack.storage import PathLike, local_path
 
 _MAX_REASONS_SHOWN = 3
+# A run without a trace is missing evidence for both families.
+_ALSO_EVIDENCE_FOR = {"coverage.traced": "order"}
 _FLAG = re.compile(r"(?<!\S)--([a-z][a-z-]*)")
 
 
@@ -64,10 +66,10 @@ def apply_rules(
         if of_steps not in (None, check.is_of_steps):
             continue
         if isinstance(evidence, check.evidence_class) and rule.applies_to(scope):
-            arguments: dict[str, Any] = dict(rule.thresholds)
-            if check.takes_schedules:
-                arguments["schedules"] = [Schedule(**fields) for fields in rule.schedules]
-            outcomes = check.function(evidence, **arguments)
+            tables = {name: rule.table(name) for name in check.tables}
+            outcomes = check.function(evidence, **rule.thresholds, **tables)
+            if is_among(scope.benchmark, rule.optional_for):
+                outcomes = (outcome for outcome in outcomes if outcome.status != "skip")
             judgement.findings.extend(_finding(rule, outcome, subject) for outcome in outcomes)
             judgement.rests_on[rule.id] = [
                 other.id for name in check.rests_on for other in rules.rules if other.check == name
@@ -98,7 +100,7 @@ class Decision(NamedTuple):
 
 
 class Policy:
-    """How findings count, given the `waivers`, `strict`, `require` and `official` arguments."""
+    """How findings count, given these arguments of `check` and `audit`."""
 
     def __init__(
         self,
@@ -106,13 +108,16 @@ class Policy:
         strict: bool,
         require: Iterable[str],
         official: bool = False,
+        fail_on_warnings: bool = False,
     ) -> None:
         self._required = _parse_families(require)
         self._strict = strict
+        self._fails_on_warnings = strict or fail_on_warnings
         self._official = official
-        if official and (strict or self._required):
+        if official and (self._fails_on_warnings or self._required):
             cause = (
-                "with `official`, only the official checks fail; `strict` and `require` add more"
+                "with `official`, only the official checks fail; "
+                "`strict`, `fail_on_warnings` and `require` add more"
             )
             raise MlpackError(cause, "Give one or the other.")
         self._waivers = [] if waivers is None else load_waivers(local_path(waivers, "`waivers`"))
@@ -155,9 +160,10 @@ class Policy:
 
     def _blocks(self, finding: Finding) -> bool:
         if finding.status == "warn":
-            return self._strict
+            return self._fails_on_warnings
         if finding.status == "skip" and finding.rests_on is None:  # otherwise its cause decides
-            return self._strict or finding.family in self._required
+            families = {finding.family, _ALSO_EVIDENCE_FOR.get(finding.rule)}
+            return self._strict or not self._required.isdisjoint(families)
         return finding.status == "fail"
 
 

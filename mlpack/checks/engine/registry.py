@@ -7,9 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar, get_type_hints
 
+from mlpack.checks.engine.figures import Figure
 from mlpack.checks.engine.outcome import Outcomes
+from mlpack.checks.engine.schedules import Schedule
 
 CheckFunction = TypeVar("CheckFunction", bound=Callable[..., Outcomes])
+
+# The tables that a rule may have, with the class of their rows.
+TABLES = {"schedules": Schedule, "figures": Figure}
 
 
 @dataclass(frozen=True)
@@ -17,7 +22,7 @@ class Check:
     function: Callable[..., Outcomes]
     evidence_class: type
     thresholds: frozenset[str]
-    takes_schedules: bool
+    tables: frozenset[str]
     is_official: bool
     is_of_steps: bool
     rests_on: tuple[str, ...]
@@ -37,7 +42,7 @@ def check(
 
     The check runs on evidence of the class that its first parameter is annotated with. Its
     keyword-only parameters are its thresholds, whose values come from the rule file. One that is
-    named `schedules` gets the rule's evaluation schedules instead.
+    named for one of the `TABLES` gets that instead.
 
     An `official` check is part of what the official checkers decide. One `of_steps` judges a
     run's steps and not its samples, so it takes a blend whole, and not set by set.
@@ -53,8 +58,8 @@ def check(
         REGISTERED[name] = Check(
             function,
             evidence_class=get_type_hints(function)[evidence],
-            thresholds=frozenset(thresholds) - {"schedules"},
-            takes_schedules="schedules" in thresholds,
+            thresholds=frozenset(thresholds).difference(TABLES),
+            tables=frozenset(thresholds).intersection(TABLES),
             is_official=official,
             is_of_steps=of_steps,
             rests_on=rests_on,

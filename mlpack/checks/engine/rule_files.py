@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from mlpack.checks.engine.catalogue import CHECKS
-from mlpack.checks.engine.scope import official_spelling, spans_round
+from mlpack.checks.engine.figures import Figure
+from mlpack.checks.engine.registry import TABLES
+from mlpack.checks.engine.scope import is_among, spans_round
 from mlpack.checks.engine.yaml_files import SHIPPED, Document, load_document, load_shipped
 from mlpack.choices import Division
 from mlpack.errors import brief
@@ -69,6 +71,9 @@ class Rule:
     examples: dict[str, str] = field(default_factory=dict)
     enabled: bool = True
     schedules: list[dict[str, Any]] = field(default_factory=list)
+    figures: list[dict[str, Any]] = field(default_factory=list)
+    # Benchmarks that need not have this rule's evidence. Where one does, it is judged.
+    optional_for: list[str] = field(default_factory=list)
 
     def applies_to(self, scope: Scope) -> bool:
         return (
@@ -78,16 +83,16 @@ class Rule:
             and self._covers_round(scope.round)
         )
 
+    def table(self, name: str) -> list[Any]:
+        return [TABLES[name](**row) for row in getattr(self, name)]
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def _covers_benchmark(self, benchmark: str | None) -> bool:
-        def is_among(names: list[str]) -> bool:
-            return any(benchmark in (name, official_spelling(name)) for name in names)
-
-        if is_among(self.applies.get("except_benchmarks", [])):
+        if is_among(benchmark, self.applies.get("except_benchmarks", [])):
             return False
-        return "benchmarks" not in self.applies or is_among(self.applies["benchmarks"])
+        return "benchmarks" not in self.applies or is_among(benchmark, self.applies["benchmarks"])
 
     def _covers_round(self, ruleset: str | None) -> bool:
         return ruleset is None or spans_round(self.applies.get("rounds", {}), ruleset)
@@ -101,6 +106,10 @@ class RuleSet:
     rules: list[Rule]
     files: tuple[Path, ...] = field(default=(), compare=False)  # the user's own, as read
     notes: tuple[str, ...] = ()  # on thresholds that have no effect
+
+    def figures(self, scope: Scope) -> list[Figure]:
+        rules = [rule for rule in self.rules if rule.applies_to(scope)]
+        return [figure for rule in rules for figure in rule.table("figures")]
 
 
 def load_rules(file: PathLike = MLPERF) -> RuleSet:
@@ -168,7 +177,7 @@ def _parse_rules(path: Path, chain: list[Path]) -> dict[str, _Fields]:
         if not is_shipped:
             rule["thresholds"] = _shipped_thresholds()[rule["check"]] | rule["thresholds"]
         _require_thresholds(rule, document, index)
-        _require_schedules(stated.get("schedules", []), rule["check"], document, index)
+        _require_tables(stated, rule["check"], document, index)
         rules[rule_id] = rule
     return rules
 
@@ -192,13 +201,14 @@ def _inherited_rules(document: Document, chain: list[Path]) -> dict[str, _Fields
 def _override(inherited: _Fields, stated: _Fields) -> _Fields:
     """Thresholds are inherited one by one, unless the rule now calls another check.
 
-    Schedules are inherited too, after those that are stated, since the first that fits counts.
+    A table's rows are inherited too, after those that are stated, since the first that fits counts.
     """
     rule = inherited | stated
     same_check = inherited.get("check") == rule.get("check")
     kept = inherited.get("thresholds", {}) if same_check else {}
     rule["thresholds"] = kept | stated.get("thresholds", {})
-    rule["schedules"] = stated.get("schedules", []) + inherited.get("schedules", [])
+    for table in TABLES:
+        rule[table] = stated.get(table, []) + inherited.get(table, [])
     return rule
 
 
@@ -244,19 +254,20 @@ def _require_thresholds(rule: _Fields, document: Document, index: int) -> None:
         raise document.error(["rules", index, "thresholds", name], cause, remedy)
 
 
-def _require_schedules(
-    schedules: list[_Fields], check: str, document: Document, index: int
-) -> None:
-    for place, schedule in enumerate(schedules):
-        keys: list[str | int] = ["rules", index, "schedules", place]
-        if not CHECKS[check].takes_schedules:
-            cause = f"the check {check} takes no schedules"
-            raise document.error(keys, cause, "Give them to log.eval_interval.")
-        terms = [*schedule.get("skip", {}).values(), *schedule.get("start", {}).values()]
-        if any(map(math.isnan, [schedule["every"], *terms])):
-            raise document.error(keys, "a number of this schedule is NaN", "Give a number.")
-        if "skip" in schedule and "start" in schedule:
-            raise document.error(keys, "this schedule has both skip and start", "Keep one.")
-        rounds = schedule.get("rounds", {})
-        if "from" in rounds and not spans_round(rounds, str(rounds["from"])):
-            raise document.error(keys, "its rounds end before they begin", "Swap from and to.")
+def _require_tables(stated: _Fields, check: str, document: Document, index: int) -> None:
+    for table in TABLES:
+        for place, row in enumerate(stated.get(table, [])):
+            keys: list[str | int] = ["rules", index, table, place]
+            if table not in CHECKS[check].tables:
+                cause = f"the check {check} takes no {table}"
+                raise document.error(
+                    keys, cause, "`mlpack rules --json` shows which rules have any."
+                )
+            terms = [*row.values(), *row.get("skip", {}).values(), *row.get("start", {}).values()]
+            if any(isinstance(term, float) and math.isnan(term) for term in terms):
+                raise document.error(keys, "one of its numbers is NaN", "Give a number.")
+            if "skip" in row and "start" in row:
+                raise document.error(keys, "this schedule has both skip and start", "Keep one.")
+            rounds = row.get("rounds", {})
+            if "from" in rounds and not spans_round(rounds, str(rounds["from"])):
+                raise document.error(keys, "its rounds end before they begin", "Swap from and to.")

@@ -4,33 +4,22 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
-from mlpack.checks.engine.scope import official_spelling, round_number, spans_round
+from mlpack.checks.engine.scope import Entry
 
 _ROUNDING = 1e-9  # so that 0.125 * 8 is not rounded to the wrong side
 
 
-@dataclass(frozen=True)
-class Schedule:
+@dataclass(frozen=True, kw_only=True)
+class Schedule(Entry):
     """`skip` and `start` are each `base + per_batch * the global batch size`."""
 
-    benchmarks: list[str]
     every: float
     unit: str = "samples"
-    rounds: dict[str, Any] = field(default_factory=dict)
     skip: dict[str, float] = field(default_factory=dict)  # evaluations, rounded down
     start: dict[str, float] = field(default_factory=dict)  # samples, before which there is none
     may_skip_fewer: bool = False
-
-    def is_for(self, benchmark: str | None) -> bool:
-        return any(benchmark == official_spelling(name) for name in self.benchmarks)
-
-    def holds_in(self, ruleset: str) -> bool:
-        return spans_round(self.rounds, ruleset)
-
-    def ends_before(self, ruleset: str) -> bool:
-        return round_number(self.rounds.get("to", ruleset)) < round_number(ruleset)
+    until: str = ""  # the day on which its last round was published, as 2025-06-04
 
     def interval(self, batch_size: float) -> float:
         """Samples are rounded up to whole batches."""

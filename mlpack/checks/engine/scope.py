@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 _BENCHMARK_ALIASES = {
     "dlrmv2": "dlrm_dcnv2",
@@ -11,6 +13,24 @@ _BENCHMARK_ALIASES = {
     "r-gat": "rgat",
     "rnn-t": "rnnt",
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One row of a table in a rule file."""
+
+    benchmarks: list[str]
+    rounds: dict[str, Any] = field(default_factory=dict)
+
+    def is_for(self, benchmark: str | None) -> bool:
+        return is_among(benchmark, self.benchmarks)
+
+    def holds_in(self, ruleset: str) -> bool:
+        return spans_round(self.rounds, ruleset)
+
+
+def is_among(benchmark: str | None, names: list[str]) -> bool:
+    return any(benchmark in (name, official_spelling(name)) for name in names)
 
 
 def official_spelling(benchmark: str) -> str:

@@ -43,6 +43,7 @@ def open_packs(
     max_per_pack: int | None = None,
     column: str | None = None,
     as_is: bool = False,
+    or_unpacked: bool = False,
 ) -> OpenedPacks:
     """Damage that the manifest proves is evidence. Anything else is bad input, and raises."""
     folder = locate(path)
@@ -50,7 +51,7 @@ def open_packs(
     data = None
     error = None
     try:
-        data = PackedData(path, column, as_is=as_is)
+        data = PackedData(path, column, as_is=as_is, or_unpacked=or_unpacked)
     except MlpackError as refusal:
         error = refusal
     faults: tuple[FileFault, ...] = ()

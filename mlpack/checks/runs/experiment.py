@@ -10,6 +10,7 @@ from functools import cached_property
 from mlpack.checks.randomness.agreement import Pair, compare_passes
 from mlpack.checks.randomness.passes import Pass
 from mlpack.checks.randomness.units import Units, find_units
+from mlpack.checks.runs.logged import LoggedSize, Pairing
 from mlpack.checks.runs.population import Population
 from mlpack.checks.runs.run import Run, measure_run
 from mlpack.traces.trace import Trace
@@ -31,6 +32,7 @@ class Experiment:
     batch_size: float | None  # as declared
     packing: PackedFacts
     plans_set_aside: tuple[str, ...] = ()  # planned orders that were given as a submission's runs
+    pairing: Pairing | None = None  # with a submission's logs
 
     @cached_property
     def size(self) -> int | None:
@@ -66,10 +68,13 @@ def measure_experiment(
     batch_size: float | None = None,
     packing: PackedFacts | None = None,
     finished_epochs: int | None = None,
+    logged_size: LoggedSize | None = None,
 ) -> Experiment:
     """Each trace is one run. Given a generator, only one trace is in memory at a time."""
     runs: list[Run] = []
     for trace in traces:
+        if not (runs or population.size) and logged_size is not None:
+            population = Population(logged_size.size_for(trace))
         runs.append(measure_run(trace, len(runs), population, finished_epochs))
         del trace  # before the next one is read
     return Experiment(with_short_labels(runs), population, batch_size, packing or PackedFacts())

@@ -28,6 +28,7 @@ class Run:
     path: str
     planned: bool
     rows: int
+    steps: int
     tally: Tally
     pack_mismatches: PackMismatches | None  # None without packed data to compare with
     step_gap: StepGap | None
@@ -89,6 +90,7 @@ def measure_run(
         path=trace.path,
         planned=trace.planned,
         rows=rows,
+        steps=len(step_numbers),
         tally=tally,
         pack_mismatches=mismatches,
         step_gap=first_gap(step_numbers),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mlpack.checks.submission.events import Event, as_number
-from mlpack.checks.submission.progress import POSITION_FIELDS, fields_of, unit_of
+from mlpack.checks.submission.progress import POSITION_FIELDS, fields_of, position_in, unit_of
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.run import Run
 from mlpack.choices import Division
@@ -53,7 +53,7 @@ def _points(events: list[Event], field: str, metric: str, most: int) -> list[tup
     """Evenly chosen, counting back from the last, which ended the run."""
     values = {}
     for event in events:
-        position = as_number(fields_of(event).get(field))
+        position = position_in(event, field)
         value = as_number(fields_of(event).get(metric) if metric else event.logged)
         if position is not None and value is not None:
             values[position] = value

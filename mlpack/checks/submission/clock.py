@@ -30,6 +30,14 @@ def early_stop(log: Log, on_target: Event | None, ticks_per_second: int) -> Reve
     return Reversal(seconds, stops[0], on_target)
 
 
+def minutes_until(log: Log, key: str, ticks_per_second: int) -> float | None:
+    """From the earliest `init_start` to the first event of this key."""
+    starts = [event.timestamp for event in log.all("init_start")]
+    if not starts or not log.all(key):
+        return None
+    return (log.all(key)[0].timestamp - min(starts)) / ticks_per_second / 60
+
+
 def largest_reversal(log: Log, ticks_per_second: int, *, with_evaluations: bool) -> Reversal | None:
     """Settings are left out, since launch scripts log them with clocks of their own."""
     sequences = [_milestones(log), _while_training(log, with_evaluations=with_evaluations)]

@@ -25,7 +25,7 @@ from mlpack.checks.submission.requirements import (
 )
 from mlpack.errors import brief
 
-Kind = Literal["missing", "conflict", "value", "time_limit", "quality"]
+Kind = Literal["missing", "renamed", "conflict", "value", "time_limit", "quality"]
 
 _START_OF_INITIALISATION = "first_init_start"  # the state that only the time limit reads
 _ENDS_OF_SCALE = (0, 1)  # a target's check also keeps the metric between these

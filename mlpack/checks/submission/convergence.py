@@ -113,17 +113,23 @@ def _judge_lengths(
     lowest = point.lowest_mean(official.required_runs(reference.benchmark) or 0)
     if reference.benchmark == "llama31_405b" and official.version(ruleset) >= (5,):
         lowest -= _LLAMA_405B_ALLOWANCE
+    field = counted_field(reference.benchmark, ruleset)
     comparison = Comparison(
         lengths=[length for length in lengths if length != NEVER],
         mean=fmean(counted),
         point=point,
         lowest=lowest or point.mean,
-        unit=unit_of(reference.benchmark, counted_field(reference.benchmark, ruleset), point.mean),
+        unit=unit_of(reference.benchmark, field, point.mean),
     )
+    logged_unit = unit_of(reference.benchmark, field, comparison.mean)
     message = (
-        f"the runs converge at {comparison.mean:,.7g} {comparison.unit} on average; "
-        f"{point.name} has a mean of {point.mean:,.7g}, and allows down to {lowest:,.7g}"
+        f"the runs converge at {comparison.mean:,.7g} {logged_unit} on average; {point.name} "
+        f"has a mean of {point.mean:,.7g} {comparison.unit}, and allows down to {lowest:,.7g}"
     )
+    if logged_unit != comparison.unit:
+        message += ". The official checker compares these numbers as they stand"
+        if reference.benchmark == "bert":
+            message += ": give --bert-train-samples"
     if not comparison.ok:
         return Convergence(ok=False, message=message, bypassable=True, comparison=comparison)
     factor = max(1.0, point.mean / comparison.mean)

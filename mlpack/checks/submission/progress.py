@@ -10,6 +10,8 @@ from mlpack.checks.submission.events import EVALUATION_KEYS, Event, Log, as_numb
 _MIN_SAMPLE_COUNT = 10_000
 # A count below this share of the last evaluation's is of epochs, or of something else.
 _MIN_SHARE_OF_RUN = 0.5
+# Here both counts are of the same moment. In blocks and in statistics they are not.
+COUNTING_KEYS = ("eval_start", "eval_stop", "run_stop")
 # What an evaluation's metadata may count, with the most telling first.
 POSITION_FIELDS = {"samples_count": "samples", "epoch_num": "epochs", "step_num": "steps"}
 
@@ -31,16 +33,19 @@ class Progress(NamedTuple):
 
 def position_of(evaluation: Event) -> float | None:
     """How far the run had got, in whatever the log counts."""
-    fields = fields_of(evaluation)
-    positions = (as_number(fields.get(name)) for name in POSITION_FIELDS)
+    positions = (position_in(evaluation, field) for field in POSITION_FIELDS)
     return next((position for position in positions if position is not None), None)
+
+
+def position_in(event: Event, field: str) -> float | None:
+    return as_number(fields_of(event).get(field))
 
 
 def unit_of(benchmark: str | None, field: str, largest: float) -> str:
     """What one of the `POSITION_FIELDS` counts, given how large it gets."""
     if benchmark == "gpt3":
         return "tokens"
-    counts_samples = field == "epoch_num" and largest >= _MIN_SAMPLE_COUNT
+    counts_samples = field == "epoch_num" and largest > _MIN_SAMPLE_COUNT
     return "samples" if counts_samples else POSITION_FIELDS[field]
 
 
@@ -71,6 +76,17 @@ def accumulation_steps(log: Log) -> float:
 
 def final_progress(log: Log) -> Progress | None:
     """From the last event that counts both samples and steps, if there is one."""
+    if log.text("submission_benchmark") == "bert":
+        return _bert_progress(log)
+    for event in reversed(log.among(COUNTING_KEYS)):
+        samples = as_number(event.metadata.get("samples_count"))
+        steps = _steps_of(event)
+        if samples is not None and samples > 0 and steps is not None:
+            return Progress(samples, steps, samples / steps, event.lineno)
+    return None
+
+
+def _bert_progress(log: Log) -> Progress | None:
     marks = bert_marks(log)
     if not marks:
         return None

@@ -91,9 +91,14 @@ class ResultSet:
         return sum(not run.is_compliant for run in self.runs)
 
     @property
+    def lost_runs(self) -> int:
+        """Those that did not count in their own round."""
+        return sum(not run.met_its_round for run in self.runs)
+
+    @property
     def can_drop_failed_runs(self) -> bool:
         has_olympic_mean = self.location.whole and len(self.runs) > 2 * self.allowance
-        return has_olympic_mean and self.failed_runs <= self.allowance
+        return has_olympic_mean and self.lost_runs <= self.allowance
 
     @cached_property
     def seeds(self) -> Seeds:

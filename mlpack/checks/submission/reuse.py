@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlpack.checks.submission.result_set import ResultSet
+from mlpack.checks.submission.run import Run
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class Filing:
     """Under what names a result set was handed in."""
 
     folder: Path
@@ -24,7 +25,7 @@ class Entry:
 
 
 class Match(NamedTuple):
-    other: Entry
+    other: Filing
     runs: int
 
 
@@ -32,7 +33,7 @@ class Match(NamedTuple):
 class Reuse:
     """One result set beside those that were checked before it."""
 
-    entry: Entry
+    entry: Filing
     runs: int
     sets_compared: int
     matches: list[Match]
@@ -42,7 +43,7 @@ class RunIndex:
     """The runs of every result set so far."""
 
     def __init__(self) -> None:
-        self._first_entries: dict[bytes, dict[str, Entry]] = defaultdict(dict)  # in each round
+        self._first_entries: dict[bytes, dict[str, Filing]] = defaultdict(dict)  # in each round
         self._sets = 0
 
     def add(self, results: ResultSet) -> Reuse | None:
@@ -50,22 +51,27 @@ class RunIndex:
         if results.location.system_folder is None:
             return None
         system = Path(os.path.abspath(results.location.system_folder))
-        entry = Entry(
+        entry = Filing(
             folder=results.location.folder,
             ruleset=results.ruleset,
             organisation=system.parent.parent.name,
             system=system.name,
             description=results.system.fields,
         )
-        prints = dict.fromkeys(run.fingerprint for run in results.runs if run.fingerprint)
-        owners = Counter(self._owner(each, entry) for each in prints)
+        prints = dict.fromkeys(map(_identity, results.runs))
+        owners = Counter(self._owner(each, entry) for each in prints if each)
         matches = [Match(other, runs) for other, runs in owners.items() if other is not entry]
         reuse = Reuse(entry, len(results.runs), self._sets, matches)
         self._sets += 1
         return reuse
 
-    def _owner(self, fingerprint: bytes, entry: Entry) -> Entry:
+    def _owner(self, fingerprint: bytes, entry: Filing) -> Filing:
         """The first set of the same round to have this run, or else the first of any round."""
         by_round = self._first_entries[fingerprint]
         first_in_round = by_round.setdefault(entry.ruleset, entry)
         return next(iter(by_round.values())) if first_in_round is entry else first_in_round
+
+
+def _identity(run: Run) -> bytes | None:
+    """Runs that diverge can share a curve, since they all end up guessing."""
+    return (run.loss is None and run.curve) or run.fingerprint

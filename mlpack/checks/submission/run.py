@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from mlpack.checks.submission import clock, official
 from mlpack.checks.submission.compliance import Compliance, Target, Violation, check_compliance
+from mlpack.checks.submission.curves import Overshoot, curve_fingerprint, find_overshoot
 from mlpack.checks.submission.events import (
     EVALUATION_KEYS,
     TIMELINE_KEYS,
@@ -27,8 +28,10 @@ from mlpack.checks.submission.settings import logged_settings
 
 LossKind = Literal["unfinished", "quality", "time_limit"]
 
-# A set keeps all events of these keys, and the first of each other one.
+# A set keeps all events of these keys, and the first and last of each other one.
 _KEPT_KEYS = frozenset({"seed", "run_start", "run_stop", *EVALUATION_KEYS})
+# Keys that today's official files demand of a round whose logs had another name for them.
+_FORMER_NAMES = {("2.1.0", "opt_lamb_epsilon"): "opt_epsilon"}
 _START_KEYS = frozenset({"init_start", "init_stop", "run_start"})
 
 
@@ -44,6 +47,7 @@ class Loss(NamedTuple):
 class Run:
     log: Log  # without the bulk of its events
     is_compliant: bool  # by the official checker
+    met_its_round: bool  # the same, but for what was demanded only afterwards
     repeats_a_key: bool
     stops_the_checker: bool  # with an exception
     restart: Restart | None
@@ -54,10 +58,14 @@ class Run:
     target: Target | None
     settings: dict[str, str]
     progress: Progress | None
+    overshoot: Overshoot | None
+    minutes_to_init_stop: float | None
+    minutes_to_run_start: float | None
     early_stop: clock.Reversal | None
     reversal: clock.Reversal | None
     training_reversal: clock.Reversal | None
     fingerprint: bytes | None  # the same for two copies of one run
+    curve: bytes | None  # and still the same if one has new times
     span: tuple[float, float] | None  # its start and stop, by the log's clock
 
     @property
@@ -127,29 +135,44 @@ def read_run(path: Path, ruleset: str) -> Run:
     compliance = check_compliance(log, ruleset) if log.events else Compliance([])
     restart = find_restart(log, ticks)
     has_restart = restart is not None and restart.is_certain
-    loss = None if has_restart else _loss(log, compliance.violations)
+    violations = [_by_its_round(each, log, ruleset) for each in compliance.violations]
+    loss = None if has_restart else _loss(log, violations)
     broken = [line for line in log.broken if not (loss and _is_cut_off(line, log))]
     on_target = compliance.target.first_reached if compliance.target else None
     reversal = clock.largest_reversal(log, ticks, with_evaluations=True)
     return Run(
         log=_without_bulk(log),
-        is_compliant=not log.broken and not compliance.violations,
+        is_compliant=not log.broken and not violations,
+        met_its_round=not log.broken and all(each.kind == "renamed" for each in violations),
         repeats_a_key=compliance.repeats_a_key,
         stops_the_checker=compliance.stops_the_checker,
         restart=restart,
         loss=loss,
         broken=broken,
-        violations=_own_faults(compliance.violations, broken, loss, has_restart=has_restart),
+        violations=_own_faults(violations, broken, loss, has_restart=has_restart),
         target=compliance.target,
         settings=logged_settings(log, ruleset),
         progress=final_progress(log),
+        overshoot=find_overshoot(log, compliance.target),
+        minutes_to_init_stop=clock.minutes_until(log, "init_stop", ticks),
+        minutes_to_run_start=clock.minutes_until(log, "run_start", ticks),
         early_stop=clock.early_stop(log, on_target, ticks),
         reversal=reversal,
         # With fewer events there can be none that is new.
         training_reversal=reversal and clock.largest_reversal(log, ticks, with_evaluations=False),
         fingerprint=_fingerprint(log),
+        curve=curve_fingerprint(log),
         span=_span(log),
     )
+
+
+def _by_its_round(violation: Violation, log: Log, ruleset: str) -> Violation:
+    for key in violation.keys if violation.kind == "missing" else ():
+        former = _FORMER_NAMES.get((ruleset, key))
+        if former is not None and log.all(former):
+            message = f"{key} is logged as {former}, which the round accepted"
+            return Violation("renamed", message, line=log.all(former)[0].lineno)
+    return violation
 
 
 def _loss(log: Log, violations: list[Violation]) -> Loss | None:
@@ -218,11 +241,11 @@ def _is_about(violation: Violation, keys: frozenset[str]) -> bool:
 
 def _without_bulk(log: Log) -> Log:
     """So that a set takes little more memory than its largest log."""
-    first_lines = {events[0].lineno for events in log.by_key.values()}
+    ends = {events[end].lineno for events in log.by_key.values() for end in (0, -1)}
     kept = [
         event
         for event in log.events
-        if event.key in _KEPT_KEYS or event.full_string or event.lineno in first_lines
+        if event.key in _KEPT_KEYS or event.full_string or event.lineno in ends
     ]
     return replace(log, events=tuple(kept))
 

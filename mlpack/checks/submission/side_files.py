@@ -19,7 +19,7 @@ BERT_TRAIN_SAMPLES = "rcp-bert-train-samples"
 WARNINGS_AS_ERRORS = "werror"
 BYPASSES = (RCP_BYPASS, SEED_BYPASS)
 # Each line of an organisation's own file becomes one of the package checker's flags.
-PACKAGE_FLAGS = (*BYPASSES, BERT_TRAIN_SAMPLES, WARNINGS_AS_ERRORS, "quiet", "log_output")
+PACKAGE_FLAGS = (*BYPASSES, BERT_TRAIN_SAMPLES, WARNINGS_AS_ERRORS, "quiet", "log-output")
 _MAX_BYTES = 1 << 16  # either file is a line or two
 
 
@@ -29,8 +29,9 @@ class Switch(NamedTuple):
     name: str
     path: Path | None = None  # None for an argument of `check`
     line: int | None = None
-    # In a set's or a system's folder, the official checker misses a line that has a line break.
+    # Today's checker misses underscores and, outside an organisation's own file, a line break.
     is_official: bool = True
+    stops_the_checker: bool = False  # as a flag of its command line that it does not know
 
 
 class Scaling(NamedTuple):
@@ -42,27 +43,31 @@ def read_switches(location: Location) -> list[Switch]:
     """Those that are set for the set, for its system or for its organisation."""
     switches = []
     for folder in filter(None, (location.folder, location.system_folder)):
-        switches += [switch for switch in _read_params(folder) if switch.name in BYPASSES]
+        switches += [
+            switch for switch in _read_params(folder, is_whole_line=True) if switch.name in BYPASSES
+        ]
     if location.organisation is not None:
         switches += read_organisation_switches(location.organisation)
     return switches
 
 
 def read_organisation_switches(folder: Path) -> list[Switch]:
-    return [switch._replace(is_official=True) for switch in _read_params(folder)]
+    switches = _read_params(folder, is_whole_line=False)
+    return [switch._replace(stops_the_checker=not switch.is_official) for switch in switches]
 
 
-def _read_params(folder: Path) -> list[Switch]:
+def _read_params(folder: Path, *, is_whole_line: bool) -> list[Switch]:
     path = Path(os.path.normpath(folder / PARAMS_FILE))
     if not os.path.isfile(path):
         return []
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = file.read(_MAX_BYTES).splitlines(keepends=True)
-    return [
-        Switch(line.strip(), path, number, is_official=line == line.strip())
-        for number, line in enumerate(lines, start=1)
-        if line.strip()
-    ]
+    switches = []
+    for number, line in enumerate(lines, start=1):
+        if name := line.strip().replace("_", "-"):
+            as_read = line if is_whole_line else line.strip()
+            switches.append(Switch(name, path, number, is_official=as_read == name))
+    return switches
 
 
 def read_scaling(location: Location) -> Scaling:

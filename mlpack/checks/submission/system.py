@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,6 +72,11 @@ TEXT_FIELDS = (
     "accelerators_per_node",
     "framework",
 )
+PLACEHOLDER = re.compile(
+    r"(?<![a-z])(?:todo|tbd|fixme|placeholder|changeme|xxx+)(?![a-z])"
+    r"|^<[^<>]*>$|^\$\{\w+\}$|^(?:insert|fill)[ _](?:in|me|your)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -89,13 +95,18 @@ class System:
 
     @property
     def accelerators(self) -> int | None:
+        count = (self.number("number_of_nodes") or 0) * (self.number("accelerators_per_node") or 0)
+        return round(count) if 1 <= count < _MAX_ACCELERATORS else None
+
+    def text(self, name: str) -> str:
+        value = self.fields.get(name)
+        return value if isinstance(value, str) else ""
+
+    def number(self, name: str) -> float | None:
         try:
-            nodes = float(self.fields["number_of_nodes"])
-            per_node = float(self.fields["accelerators_per_node"])
+            return float(self.fields[name])
         except (KeyError, TypeError, ValueError, OverflowError):
             return None
-        count = nodes * per_node
-        return round(count) if 1 <= count < _MAX_ACCELERATORS else None
 
 
 def read_system(path: Path | None, ruleset: str) -> System:

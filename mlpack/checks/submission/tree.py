@@ -131,7 +131,7 @@ def locate_logs(logs: list[Path]) -> list[Location]:
 
 def ruleset_for(path: Path, given: str | None, *, hpc: bool = False) -> str:
     """The round as "5.0.0" or "hpc_3.0.0": the one that was given, or that the path names."""
-    named = _round_in(path)
+    named = round_in(path)
     wanted = given or named
     known = f"Known are {', '.join(official.rulesets() + official.rulesets(hpc=True))}."
     if wanted is None:
@@ -148,7 +148,7 @@ def ruleset_for(path: Path, given: str | None, *, hpc: bool = False) -> str:
     raise MlpackError(cause, f"Upgrade it, or give `ruleset`. {known}", path)
 
 
-def _round_in(path: Path) -> str | None:
+def round_in(path: Path) -> str | None:
     for name in reversed(Path(os.path.abspath(path)).parts):
         if match := _ROUND_FOLDER.fullmatch(name):
             return (match["hpc"] or "") + match["number"]

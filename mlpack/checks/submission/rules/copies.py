@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from pathlib import Path
 
 from mlpack.checks.engine.outcome import Outcomes, broken, counted, few, or_else, passed
 from mlpack.checks.engine.registry import check
+from mlpack.checks.submission.requirements import show
 from mlpack.checks.submission.result_set import ResultSet
-from mlpack.checks.submission.reuse import Entry, Reuse
-from mlpack.checks.submission.rules.outcomes import for_all_logs, needs_whole_set
+from mlpack.checks.submission.reuse import Filing, Reuse
+from mlpack.checks.submission.rules.outcomes import for_all_logs, log_names, needs_whole_set
 from mlpack.checks.submission.run import Run
 from mlpack.errors import brief
 
-_MAX_FIELDS_NAMED = 4
+_MAX_FIELDS_NAMED = 3
 
 
 @check("different_runs")
@@ -27,6 +29,34 @@ def different_runs(results: ResultSet) -> Outcomes:
         elif whole := _whole_run_of(run, results):
             faults.append(broken(f"this is the first part of the run in {whole.name}", run.path))
     return for_all_logs(results, faults, "no run is handed in twice")
+
+
+@check("different_curves")
+@needs_whole_set
+def different_curves(results: ResultSet) -> Outcomes:
+    by_curve = defaultdict(list)
+    for run in results.measured_runs:
+        if run.curve is not None:
+            by_curve[run.curve].append(run)
+    faults = []
+    for first, *others in by_curve.values():
+        copies = [run.path for run in others if not _is_reported(run, first)]
+        if copies:
+            message = (
+                f"{log_names(copies)} and {first.path.name} log the same result at every "
+                f"evaluation, to the last digit ({len(copies) + 1} of {len(results.runs)} runs). "
+                "Either they are copies of one run with new times, or the seed changes nothing"
+            )
+            faults.append(broken(message, copies[0]))
+    if by_curve:
+        yield from or_else(faults, passed("each run has a curve of its own"))
+
+
+def _is_reported(run: Run, other: Run) -> bool:
+    """The rules on plain copies and on seeds have named the cause."""
+    seed = run.log.number("seed")
+    has_same_seed = seed is not None and seed == other.log.number("seed")
+    return has_same_seed or run.fingerprint == other.fingerprint
 
 
 def _whole_run_of(run: Run, results: ResultSet) -> Path | None:
@@ -53,18 +83,24 @@ def runs_of_one_system(reuse: Reuse) -> Outcomes:
     yield from or_else(faults, passed("no run was handed in for another system before it"))
 
 
-def _difference(entry: Entry, other: Entry) -> str | None:
+def _difference(entry: Filing, other: Filing) -> str | None:
     """None where the rules allow the same logs in both places."""
     names = dict.fromkeys([*entry.description, *other.description])
     names.pop("status", None)  # a system in preview becomes available, and the words have changed
     fields = [name for name in names if entry.description.get(name) != other.description.get(name)]
-    listed = few((brief(name, 40) for name in fields[:_MAX_FIELDS_NAMED]), len(fields))
+    listed = few((_both(name, entry, other) for name in fields[:_MAX_FIELDS_NAMED]), len(fields))
     differing = f"whose description differs in {listed}"
     if entry.organisation != other.organisation and (fields or entry.ruleset == other.ruleset):
         return "under another organisation"
     if entry.ruleset != other.ruleset:
         # Logs of an earlier round may be handed in again, if the description is identical.
-        return f"of another round, {differing}" if fields else None
+        return f"of another round, {differing}. It must match exactly" if fields else None
     if fields:
         return f"under another system, {differing}"
     return "under another system" if entry.system != other.system else None
+
+
+def _both(name: str, entry: Filing, other: Filing) -> str:
+    here = show(entry.description.get(name))
+    there = show(other.description.get(name))
+    return f"{brief(name, 40)} ({here} here, {there} there)"

@@ -9,7 +9,7 @@ from mlpack.checks.engine.registry import check
 from mlpack.checks.submission.compliance import Kind
 from mlpack.checks.submission.rejections import is_rejected_for
 from mlpack.checks.submission.result_set import ResultSet
-from mlpack.checks.submission.rules.outcomes import for_all_logs
+from mlpack.checks.submission.rules.outcomes import for_all_logs, once_for_set
 from mlpack.checks.submission.run import LossKind, Run
 
 _MAX_LINES_SHOWN = 3  # per log
@@ -29,7 +29,8 @@ def readable(results: ResultSet) -> Outcomes:
 
 @check("required_keys", official=True)
 def required_keys(results: ResultSet) -> Outcomes:
-    faults = _violations(results, "missing", "conflict")
+    renamed = (fault._replace(status="warn") for fault in _violations(results, "renamed"))
+    faults = [*_violations(results, "missing", "conflict"), *once_for_set(results, renamed)]
     return _unless_empty(results, faults, "every required key is logged")
 
 
@@ -98,9 +99,9 @@ def _losses(results: ResultSet, kind: LossKind) -> Outcomes:
         message = run.loss.message
         if results.can_drop_failed_runs:
             message += ". Olympic scoring drops this run as the slowest"
-        elif results.failed_runs > results.allowance:
+        elif results.lost_runs > results.allowance:
             message += (
-                f". {results.failed_runs} runs do not count, "
+                f". {results.lost_runs} runs do not count, "
                 f"where olympic scoring drops {results.allowance}"
             )
         judge = warned if results.can_drop_failed_runs else broken

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import pairwise
 
 from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, passed, skipped
 from mlpack.checks.engine.registry import check
 from mlpack.checks.engine.schedules import Schedule
+from mlpack.checks.submission import official
 from mlpack.checks.submission.events import Log
-from mlpack.checks.submission.progress import bert_marks, evaluation_marks
+from mlpack.checks.submission.progress import EvaluationMark, bert_marks, evaluation_marks
 from mlpack.checks.submission.result_set import ResultSet
+from mlpack.checks.submission.rules.outcomes import once_for_set
 from mlpack.checks.submission.run import Run
 
 # The MLPerf Training rules, under Quality measure, give BERT's evaluation interval as a share of
@@ -19,6 +22,8 @@ _BERT_BASE_SAMPLES = 3_000_000
 _BERT_SAMPLES_PER_BATCH_SIZE = 230.23
 _BERT_INTERVAL_SHARE = 0.05
 _BERT_INTERVAL_UNIT = 25_000
+_EARLIEST_SECONDS = 1.5e9  # in 2017, before the first round
+_LATEST_SECONDS = 1e10
 _COUNTED_IN = {"samples": "samples_count", "epochs": "epoch_num"}
 
 
@@ -26,23 +31,41 @@ _COUNTED_IN = {"samples": "samples_count", "epochs": "epoch_num"}
 def evaluation_interval(
     results: ResultSet, *, schedules: Sequence[Schedule], tolerance: float
 ) -> Outcomes:
-    """One finding speaks for the set, whose runs share their configuration."""
     own = [each for each in schedules if each.is_for(results.benchmark)]
     schedule = next((each for each in own if each.holds_in(results.ruleset)), None)
     # Where the official rules have already refused a log's evaluations, that is the finding.
     runs = [run for run in results.measured_runs if "eval_accuracy" not in run.refused_keys]
     if schedule is None or not runs:
         return
-    outcomes = [_judge(run, schedule, tolerance) for run in runs]
-    failures = [outcome for outcome in outcomes if outcome.status == "fail"]
-    if not failures:
-        yield next((outcome for outcome in outcomes if outcome.status == "skip"), outcomes[0])
-        return
-    message = f"{failures[0].message} (off schedule: {len(failures)} of {len(runs)} runs)"
-    earlier = [each for each in own if each.ends_before(results.ruleset)]
-    if any(all(_judge(run, each, tolerance).status == "pass" for run in runs) for each in earlier):
-        message += ". That is an earlier round's schedule, whose logs may be handed in again"
-    yield failures[0]._replace(message=message)
+    outcome = _for_set(results, [_judge(run, schedule, tolerance) for run in runs])
+    day = _last_day(runs, results.ruleset)
+    for earlier in own if outcome.status == "fail" else ():
+        is_kept = all(_judge(run, earlier, tolerance).status == "pass" for run in runs)
+        if is_kept and day and day <= earlier.until:
+            excuse = f"The logs date from {day}, and keep the schedule that held then"
+            outcome = outcome._replace(message=f"{outcome.message}. {excuse}")
+            break
+    yield outcome
+
+
+def _for_set(results: ResultSet, outcomes: list[Outcome]) -> Outcome:
+    faults = once_for_set(results, (each for each in outcomes if each.status == "fail"))
+    skips = [each for each in outcomes if each.status == "skip"]
+    return (faults or skips or outcomes)[0]
+
+
+def _last_day(runs: list[Run], ruleset: str) -> str | None:
+    """None where the logs' clock is not the calendar's."""
+    ticks = max((run.span[1] for run in runs if run.span), default=0)
+    seconds = ticks / official.ticks_per_second(ruleset)
+    if not _EARLIEST_SECONDS < seconds < _LATEST_SECONDS:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).date().isoformat()
+
+
+def _off_schedule(log: Log, mark: EvaluationMark, comparison: str, *, is_early: bool) -> Outcome:
+    message = f"the run evaluates {'more' if is_early else 'less'} often than it should"
+    return broken(f"{message}: {comparison}", log.path, mark.line)
 
 
 def _judge(run: Run, schedule: Schedule, tolerance: float) -> Outcome:
@@ -64,8 +87,8 @@ def _judge(run: Run, schedule: Schedule, tolerance: float) -> Outcome:
         # A last look after the target was reached changes no score.
         is_extra = mark is marks[-1] and reached is not None and 0 < reached.lineno <= before.line
         if abs(gap - schedule.every) >= slack and gap != interval and not is_extra:
-            figure = f"evaluations come {gap:,.7g} {unit} apart"
-            return broken(f"{figure}, where {required}", log.path, mark.line)
+            figure = f"evaluations come {gap:,.7g} {unit} apart, where {required}"
+            return _off_schedule(log, mark, figure, is_early=gap < interval)
 
     first = marks[0]
     number = schedule.first_number(batch_size)
@@ -78,17 +101,16 @@ def _judge(run: Run, schedule: Schedule, tolerance: float) -> Outcome:
     if not earliest - leeway <= first.position <= latest + leeway:
         figure = f"the first evaluation comes at {first.position:,.10g} {unit}"
         rule = f"at batch size {batch_size:,.10g} the rule puts it at {latest:,.10g}"
-        return broken(f"{figure}, where {rule}", log.path, first.line)
+        return _off_schedule(
+            log, first, f"{figure}, where {rule}", is_early=first.position < latest
+        )
     return passed(f"evaluations come every {interval:,.10g} {unit}, from {first.position:,.10g}")
 
 
 @check("evaluation_schedule")
 def bert_schedule(results: ResultSet, *, tolerance: float, widest_gap: float) -> Outcomes:
-    """Every log that fails is reported. Otherwise one log speaks for the set."""
-    outcomes = [_judge_bert(run.log, tolerance, widest_gap) for run in results.measured_runs]
-    failures = [outcome for outcome in outcomes if outcome.status == "fail"]
-    skips = [outcome for outcome in outcomes if outcome.status == "skip"]
-    yield from failures or skips[:1] or outcomes[:1]
+    if outcomes := [_judge_bert(run.log, tolerance, widest_gap) for run in results.measured_runs]:
+        yield _for_set(results, outcomes)
 
 
 def _judge_bert(log: Log, tolerance: float, widest_gap: float) -> Outcome:
@@ -105,14 +127,17 @@ def _judge_bert(log: Log, tolerance: float, widest_gap: float) -> Outcome:
     for mark in marks:
         if mark.position - previous > widest_gap * interval + batch_size:
             gap = f"between {previous:,.0f} and {mark.position:,.0f} samples"
-            return broken(f"there is no evaluation {gap}, and {required}", log.path, mark.line)
+            return _off_schedule(
+                log, mark, f"there is no evaluation {gap}, and {required}", is_early=False
+            )
         previous = mark.position
 
     regular = marks[:-1] or marks  # the last may be at the end of training
     mean_interval = regular[-1].position / len(regular)
     figure = f"evaluations come every {mean_interval:,.0f} samples, and {required}"
     if abs(mean_interval / interval - 1) > max(tolerance, batch_size / interval):
-        return broken(f"{figure}, within {tolerance:.0%}", log.path, marks[0].line)
+        figure += f", within {tolerance:.0%}"
+        return _off_schedule(log, marks[0], figure, is_early=mean_interval < interval)
     return passed(figure)
 
 

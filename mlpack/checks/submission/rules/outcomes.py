@@ -39,6 +39,18 @@ def for_measured_logs(results: ResultSet, faults: Iterable[Outcome], success: st
     return _faults_or_pass(len(results.measured_runs), faults, success)
 
 
+def once_for_set(results: ResultSet, faults: Iterable[Outcome]) -> list[Outcome]:
+    """Runs share their configuration, so the first one's fault stands for the others'."""
+    found = list(faults)
+    logs = list(dict.fromkeys(Path(fault.path or "") for fault in found))
+    if len(logs) < 2:
+        return found[:1]
+    extent = f"{len(logs)} of {len(results.runs)} runs"
+    if len(logs) < len(results.runs):
+        extent += f": {log_names(logs)}"
+    return [found[0]._replace(message=f"{found[0].message} ({extent})")]
+
+
 def _faults_or_pass(logs: int, faults: Iterable[Outcome], success: str) -> Outcomes:
     if logs:
         yield from or_else(faults, passed(f"{success} in {counted(logs, 'log')}"))

@@ -7,7 +7,7 @@ from mlpack.checks.engine.registry import check
 from mlpack.checks.submission.rejections import rejections_of
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import needs_whole_set, unless_bypassed
-from mlpack.checks.submission.side_files import BERT_TRAIN_SAMPLES, RCP_BYPASS
+from mlpack.checks.submission.side_files import BERT_TRAIN_SAMPLES, RCP_BYPASS, SCALING_FILE
 
 
 @check("convergence", official=True)
@@ -20,9 +20,11 @@ def not_faster_than_reference(results: ResultSet) -> Outcomes:
     message = convergence.message
     if results.benchmark == "bert" and results.has_switch(BERT_TRAIN_SAMPLES):
         message += f" (counted by train_samples, as {BERT_TRAIN_SAMPLES} asks)"
+    if convergence.comparison and not convergence.ok and results.stored_scaling.is_stored:
+        message += f". The set ships a {SCALING_FILE}{_factor(results)}, which this check ignores"
     has_too_few_runs = len(results.runs) <= 2 * results.allowance and rejections.run_count
     is_reported = has_too_few_runs or (
-        convergence.unconverged and results.failed_runs > results.allowance
+        convergence.unconverged and results.lost_runs > results.allowance
     )
     if convergence.ok:
         yield passed(message)
@@ -35,3 +37,8 @@ def not_faster_than_reference(results: ResultSet) -> Outcomes:
         yield fault.rejected_if(rejections.convergence)
     else:
         yield broken(message).rejected_if(rejections.convergence)
+
+
+def _factor(results: ResultSet) -> str:
+    factor = results.stored_scaling.factor
+    return "" if factor is None else f" of {factor:.6g}"

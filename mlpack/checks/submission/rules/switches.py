@@ -17,11 +17,14 @@ def no_bypass(results: ResultSet) -> Outcomes:
         if switch.name in BYPASSES:
             message = f"{switch.name} is set for {name}, so the committee must review that check"
             if not switch.is_official:
-                message += ". The official checker reads this line only if no line break follows it"
-            yield broken(message, switch.path, switch.line)
+                message += (
+                    ". Today's official checker reads it only with hyphens and, in a set's or a "
+                    "system's folder, only if no line break follows it"
+                )
+            yield broken(message, switch.path, switch.line).rejected_if(switch.stops_the_checker)
         elif switch.name == BERT_TRAIN_SAMPLES and switch.path and results.benchmark == "bert":
             message = f"{switch.name} is set, so convergence is counted by train_samples"
-            yield broken(message, switch.path, switch.line)
+            yield broken(message, switch.path, switch.line).rejected_if(switch.stops_the_checker)
         elif switch.name == WARNINGS_AS_ERRORS:
             repeating = [run.path for run in results.runs if fails_by_werror(results, run)]
             if repeating:

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
-from mlpack.checks.engine.outcome import Outcomes, broken, or_else, passed, skipped, warned
+from mlpack.checks.engine.outcome import (
+    Outcomes,
+    broken,
+    counted,
+    few,
+    or_else,
+    passed,
+    skipped,
+    warned,
+)
 from mlpack.checks.engine.registry import check
 from mlpack.checks.submission import official
+from mlpack.checks.submission.contradictions import find_contradictions
+from mlpack.checks.submission.requirements import show
+from mlpack.checks.submission.result_set import ResultSet
+from mlpack.checks.submission.rules.outcomes import for_all_logs, once_for_set
 from mlpack.checks.submission.system import (
     FIRST_ROUND_CHECKED_FOR_STATUS,
     FIRST_ROUND_WITH_STATUSES,
+    PLACEHOLDER,
     REQUIRED_FIELDS,
     STATUSES,
     TEXT_FIELDS,
     System,
 )
 from mlpack.errors import brief
+
+_MAX_FIELDS_NAMED = 4
 
 
 @check("system_description", official=True)
@@ -57,3 +73,34 @@ def _wrong_status(system: System) -> Outcomes:
         yield broken(message, system.path)
     else:
         yield warned(f"{message}. The round accepted other words", system.path)
+
+
+@check("no_placeholders")
+def no_placeholders(system: System) -> Outcomes:
+    names = [name for name in system.fields if PLACEHOLDER.search(system.text(name).strip())]
+    shown = [
+        f"{brief(name, 40)} is {show(system.text(name))}" for name in names[:_MAX_FIELDS_NAMED]
+    ]
+    if names:
+        message = f"it still has {counted(len(names), 'placeholder')}: {few(shown, len(names))}"
+        yield broken(message, system.path)
+    elif system.fields:
+        yield passed("no field holds a placeholder", system.path)
+
+
+@check("system_as_logged")
+def system_as_logged(results: ResultSet) -> Outcomes:
+    system = results.system
+    if not system.fields:
+        return
+    faults = []
+    for log in results.logs:
+        if found := list(find_contradictions(log, system)):
+            compared = "; ".join(
+                f"{key} is {show(log.all(key)[0].logged)}, "
+                f"but {field} is {show(system.fields[field])}"
+                for key, field in found
+            )
+            message = f"the log contradicts its system description: {compared}"
+            faults.append(broken(message, log.path, log.all(found[0].key)[0].lineno))
+    yield from for_all_logs(results, once_for_set(results, faults), "the system is as described")
