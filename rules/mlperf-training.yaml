@@ -199,6 +199,7 @@ rules:
     title: Training ends when the target is reached
     description: The RCP check counts a run's length by its last evaluation, so a run that goes on looks slower than it converged.
     check: stop_at_target
+    thresholds: {tolerance: 0.005}  # of the run; a batch is always allowed
     severity: warn
     applies: {divisions: [closed], except_benchmarks: *off_the_clock}
     source: mlpack, after MLPerf Training rules, Reference Convergence Points
@@ -536,9 +537,9 @@ rules:
     description: The result sets that are checked together are compared, and those of --earlier-round. Logs of an earlier round may be handed in again if the system description is identical.
     check: runs_of_one_system
     severity: warn
-    source: mlpack
-    standing: practice
-    remedy: Hand in each system's own runs, or be ready to explain in review why they stand for both.
+    source: mlpack, after the MLPerf Training rules on handing in an earlier round's logs
+    standing: binding
+    remedy: Hand in each system's own runs. For an earlier round's, keep its description as it was, or explain the change in review.
     examples:
       pass: Two systems each have their own runs.
       fail: Two systems with different CPUs have the same five logs.

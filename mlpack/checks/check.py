@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mlpack.checks.checker import Checker
 from mlpack.checks.engine.judge import Policy
-from mlpack.checks.engine.scope import official_spelling
+from mlpack.checks.engine.scope import official_spelling, round_number
 from mlpack.checks.inputs import Inputs, expand, sort_inputs
 from mlpack.checks.options import CheckOptions
 from mlpack.checks.packed_input import PackedInputs
@@ -123,7 +123,7 @@ def check(
             location: ruleset_for(location.folder, ruleset, hpc=location.scaling is not None)
             for location in inputs.sets
         }
-        earlier_sets = _sets_of_earlier_rounds(earlier)
+        earlier_sets = _sets_of_earlier_rounds(earlier, rounds)
         outside = {} if traces is None else find_outside_traces(locate(traces), inputs.sets)
         custom_points = None if custom_rcps is None else read_custom_points(locate(custom_rcps))
         scope = options.scope(ruleset_for(Path(where), ruleset) if ruleset else None)
@@ -185,13 +185,23 @@ def _refuse_without_result_sets(where: str, **arguments: object) -> None:
             raise MlpackError(cause, "Leave it out, or give a folder of results.", where)
 
 
-def _sets_of_earlier_rounds(folders: list[Path]) -> dict[Location, str]:
+def _sets_of_earlier_rounds(
+    folders: list[Path], judged: dict[Location, str]
+) -> dict[Location, str]:
+    """A folder may hold later rounds too, and the sets that are judged."""
+    latest = max(map(round_number, judged.values()), default=[])
+    places = {os.path.realpath(each.folder) for each in judged}
     rounds = {}
     for folder in folders:
         found = find_result_sets(folder).sets if is_on_disk(folder) and folder.is_dir() else []
-        sets = [each for each in found if each.logs and each.system_folder]
-        if not sets or not all(round_in(each.folder) for each in sets):
-            cause = "it holds no result sets whose round and system are known"
+        sets = [
+            each
+            for each in found
+            if each.logs and each.system_folder and os.path.realpath(each.folder) not in places
+            if (named := round_in(each.folder)) and round_number(named) < latest
+        ]
+        if not sets:
+            cause = "it holds no result sets of an earlier round"
             remedy = "Give a folder like v5.0, with <organisation>/results/<system>/<benchmark>."
             raise MlpackError(cause, remedy, folder)
         for each in sets:

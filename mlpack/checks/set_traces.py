@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,13 @@ from mlpack.checks.submission.tree import (
 from mlpack.errors import MlpackError
 from mlpack.storage import entries, is_file, is_folder, real_name
 from mlpack.traces.folders import RANK_FILE
-from mlpack.traces.megatron_cache import RunFile, by_data_set, find_cache, is_index_cache
+from mlpack.traces.megatron_cache import (
+    RunFile,
+    by_data_set,
+    caches_of_runs,
+    find_cache,
+    is_index_cache,
+)
 from mlpack.traces.trace_files import looks_like_trace
 
 _TRACE_SUFFIXES = (".parquet", ".csv", ".jsonl", ".gz")
@@ -54,7 +59,15 @@ def _runs_in(folder: Path) -> list[Path]:
         for path in entries(folder)
         if not path.name.startswith((".", "_")) and path.suffix not in _NOTE_SUFFIXES
     ]
-    return [folder] if runs and all(map(is_rank_file, runs)) else each_cache_once(runs)
+    if runs and all(map(is_rank_file, runs)):
+        return [folder]
+    return each_cache_once([each for path in runs for each in _runs_sharing(path)])
+
+
+def _runs_sharing(path: Path) -> list[Path]:
+    """By default, Megatron caches the orders of all runs in one folder."""
+    caches = caches_of_runs(path) if is_folder(path) and is_index_cache(path) else []
+    return [cache.description_file for cache in caches] if len(caches) > 1 else [path]
 
 
 def traces_in(location: Location) -> list[Path]:
@@ -86,7 +99,12 @@ def with_their_logs(
             for path, file, log in zip(traces, files, own_logs, strict=True)
             if log is not None
         }
-        yield files, replace(pairing, log_of=log_of)
+        other_seeds = {
+            str(file.path): pairing.other_seeds[str(path)]
+            for path, file in zip(traces, files, strict=True)
+            if str(path) in pairing.other_seeds
+        }
+        yield files, Pairing(logs, log_of, other_seeds)
 
 
 def _seed_of(description: dict[str, Any]) -> object:

@@ -104,6 +104,8 @@ class PackedData:
     @property
     def inherited_faults(self) -> set[PackFault]:
         """The signs of a wrong boundary that prove nothing here, as the source may show them."""
+        if isinstance(self.format, UnpackedFormat):
+            return {*BOUNDARY_FAULTS, PackFault.EMPTY}
         if self.manifest is not None and self.manifest.inherited_faults is not None:
             stated = self.manifest.inherited_faults
             return {fault for fault in BOUNDARY_FAULTS if fault.name.lower() in stated}

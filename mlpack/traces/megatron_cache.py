@@ -75,14 +75,19 @@ def find_cache(path: Path) -> IndexCache:
             remedy = "Give the files whose names have -train-, or their folder."
             raise MlpackError("this is the order of Megatron's evaluation data", remedy, path)
         return cache
-    caches = _caches_in(path)
-    runs = [cache for cache in caches if cache.is_blend] or caches
+    runs = caches_of_runs(path)
     if len(runs) > 1:
         kind = _BLEND if runs[0].is_blend else ""
         cause = f"it holds {len(runs)} of Megatron's orders, which may be of different experiments"
         pattern = runs[0].folder / f"*{kind}-train-description.txt"
         raise MlpackError(cause, f"Name each run as its own argument: mlpack check {pattern}", path)
     return runs[0]
+
+
+def caches_of_runs(folder: Path) -> list[IndexCache]:
+    """Beside a blend, the other caches are its parts."""
+    caches = _caches_in(folder)
+    return [cache for cache in caches if cache.is_blend] or caches
 
 
 def by_data_set(runs: list[Path], used: Mapping[Path, int] = {}) -> list[list[RunFile]]:

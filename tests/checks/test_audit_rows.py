@@ -30,6 +30,11 @@ def test_rows_are_compared_with_the_reference(column):
     assert ("row 32" if column else "all 40 sequences") in message(report, "pack.content")
 
 
+def test_an_empty_row_is_the_references_own():
+    pq.write_table(pa.table({"input_ids": [[1, 2], [], [3]]}), "ours.parquet")
+    assert faults(mlpack.audit("ours.parquet", source="ours.parquet")) == []
+
+
 def test_without_a_source_rows_are_no_packs():
     pq.write_table(pa.table(rows()), "ours.parquet")
     with pytest.raises(MlpackError, match="not packed"):

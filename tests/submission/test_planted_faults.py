@@ -86,9 +86,9 @@ def test_harmless_spellings_pass(lora):
     lora.set_value("opt_gradient_clip_norm", 0.30000001192092896)
     lora.set_value("lora_alpha", "32")
     lora.set_value("submission_org", "SUBMISSION_ORG_PLACEHOLDER")
-    lora.set_value("submission_platform", "8xB200")
+    lora.set_value("submission_platform", "8xNVIDIA B200")
     lora.edit_system('"accelerator_model_name": "generated"', '"accelerator_model_name": "GB200"')
-    lora.edit_system('"hw_notes": "generated"', '"hw_notes": "MI3xx, latency < 2 us"')
+    lora.edit_system('"hw_notes": "generated"', '"hw_notes": "Xeon 85xxx, latency < 2 us"')
     assert faults(lora.check()) == []
     lora.set_value("submission_platform", "1xHGX_H100")
     assert "accelerator_model_name" in message(lora.check(), "system.logs")
@@ -126,8 +126,9 @@ def test_an_earlier_round_is_compared_and_not_judged(lora, cli):
     (finding,) = [each for each in printed["findings"] if each["status"] in ("warn", "fail")]
     assert "framework ('newer' here, 'generated' there)" in finding["message"]
     assert len(printed["results"]) == 1
-    with pytest.raises(MlpackError, match="no result sets whose round"):
-        lora.check(earlier_rounds="traces")
+    with pytest.raises(MlpackError, match="no result sets of an earlier"):
+        mlpack.check("v5.0", earlier_rounds="v5.1")
+    assert faults(lora.check(earlier_rounds=".")) == [("submission.reused_logs", "warn")]
 
 
 def test_a_key_that_was_renamed_after_its_round_only_warns(archive):

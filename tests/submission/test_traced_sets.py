@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import faults, message, statuses
 
+import mlpack
+
 TRACES = Path("traces/generated/llama2_70b_lora")
 C4_ROWS = 1_574_207_408
 
@@ -25,11 +27,30 @@ def test_short_traces_fail_once(lora):
     assert "50 steps against 384; 400 samples against 3,072" in message(report, "coverage.logged")
 
 
-def test_traces_under_each_others_names_fail(lora):
+def test_traces_under_each_others_names_warn(lora):
     trace(0).rename("spare")
     trace(1).rename(trace(0))
     Path("spare").rename(trace(1))
-    assert "2 of 10 traces" in message(lora.check(traces="traces"), "coverage.logged")
+    report = lora.check(traces="traces")
+    assert faults(report) == [("coverage.logged", "warn")]
+    assert "2 of 10 traces" in message(report, "coverage.logged")
+
+
+def test_a_trace_that_is_cut_to_another_runs_length_fails(lora):
+    pq.write_table(pq.read_table(trace(1))[:3072], trace(1))
+    assert faults(lora.check(traces="traces")) == [("coverage.logged", "fail")]
+
+
+@pytest.mark.parametrize(("epochs", "status"), [(3, "fail"), (4, "pass"), (5, "pass")])
+def test_a_log_in_epochs(review, epochs, status):
+    folder = min(review.glob("two_systems/*/*/results/*/retinanet"))
+    rng = np.random.default_rng(0)
+    order = np.concatenate([rng.permutation(25_600) for _ in range(epochs)])
+    pq.write_table(
+        pa.table({"step": np.arange(len(order)) // 256, "sample": order}), "run_1.parquet"
+    )
+    report = mlpack.check([folder, "run_1.parquet"], samples=25_600)
+    assert statuses(report, "coverage.logged") == {status}
 
 
 @pytest.mark.parametrize("family", ["order", "coverage"])
@@ -46,10 +67,12 @@ def test_a_run_without_a_trace_is_missing_evidence(lora, family):
 def test_a_dropped_run_needs_no_trace(lora):
     lora.cut_after("eval_accuracy", run=4)
     trace(4).unlink()
+    for path in sorted(TRACES.iterdir()):
+        path.rename(path.with_name(path.name.replace("_", "_77")))
     assert lora.check(traces="traces", require="order,coverage").verdict == "pass"
 
 
-@pytest.mark.parametrize("name", ["run_{next}", "seed_100{run}", "job{run}_of_{run}"])
+@pytest.mark.parametrize("name", ["run_{next}", "seed100{run}_8gpu", "job{run}_of_{run}"])
 def test_traces_are_paired_by_number_seed_or_order(lora, name):
     for run in reversed(range(10)):
         trace(run).rename(TRACES / f"{name.format(run=run, next=run + 1)}.parquet")

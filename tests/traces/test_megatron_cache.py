@@ -149,7 +149,7 @@ def test_a_cache_is_the_plan_of_the_log_with_its_seed(epochs, status):
 def test_a_blend_is_cut_to_the_samples_that_its_log_counts():
     for run in range(10):
         write_blend(
-            f"traces/generated/llama2_70b_lora/run_{run}", 20 * run, weights=[2, 1], size=10**6
+            f"traces/generated/llama2_70b_lora/run_{run}", 1000 + run, weights=[2, 1], size=10**6
         )
     report = mlpack.check(FIXTURES / "traced/v5.1", traces="traces")
     assert "2,048 samples against 2,048" in message(report, "coverage.logged")
@@ -160,3 +160,11 @@ def test_a_blend_takes_only_its_share_of_each_set(stated):
     write_blend("run", 0, **stated)
     traces = [read_index_cache(*run) for (run,) in by_data_set([Path("run")])]
     assert [len(set(trace.step)) for trace in traces] == [20, 60]
+
+
+@pytest.mark.parametrize(("first_seed", "status"), [(1000, "pass"), (5, "skip")])
+def test_plans_in_one_folder_need_the_seeds_of_the_logs(first_seed, status):
+    for run in range(10):
+        write_cache("traces/generated/llama2_70b_lora/GPTDataset_indices", first_seed + run, 3)
+    report = mlpack.check(FIXTURES / "traced/v5.1", traces="traces")
+    assert statuses(report, "coverage.logged") == {status}

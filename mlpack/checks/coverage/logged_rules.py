@@ -5,11 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, counted, few, passed, skipped
+from mlpack.checks.engine.outcome import (
+    Outcome,
+    Outcomes,
+    broken,
+    counted,
+    few,
+    passed,
+    skipped,
+    warned,
+)
 from mlpack.checks.engine.registry import check
 from mlpack.checks.runs.experiment import Experiment
 from mlpack.checks.runs.logged import LoggedRun
 from mlpack.checks.runs.run import Run
+from mlpack.errors import brief
 
 _MAX_NAMED = 4
 
@@ -18,11 +28,10 @@ class _Count(NamedTuple):
     unit: str
     traced: float
     logged: float
-    slack: float = 0  # beyond the rule's own
 
     def __str__(self) -> str:
-        traced = f"{round(self.traced, 2):,.10g}"
-        return f"{traced} {self.unit} against {round(self.logged, 2):,.10g}"
+        digits = 3 if self.unit == "epochs" else 12
+        return f"{self.traced:,.{digits}g} {self.unit} against {self.logged:,.{digits}g}"
 
 
 @check("every_run_traced", of_steps=True)
@@ -48,20 +57,38 @@ def traces_as_logged(experiment: Experiment, *, tolerance: float, slack_steps: f
     pairing = experiment.pairing
     if pairing is None:
         return
-    outcomes = []
-    for run in experiment.runs:
-        log = pairing.log_of.get(run.path)
-        if log is not None and log.counts:
-            share = tolerance + slack_steps / run.steps
-            outcomes.append(_compare(run, log, experiment, share)._replace(path=run.path))
-    faults = [outcome for outcome in outcomes if outcome.status == "fail"]
-    if not faults:
-        yield from sorted(outcomes, key=lambda outcome: outcome.status == "pass")[:1]
+
+    def compare(run: Run, log: LoggedRun) -> Outcome:
+        share = tolerance + slack_steps / run.steps
+        return _compare(run, log, experiment, share)._replace(path=run.path)
+
+    pairs = [
+        (run, pairing.log_of[run.path]) for run in experiment.runs if run.path in pairing.log_of
+    ]
+    outcomes = {run.path: compare(run, log) for run, log in pairs if log.counts}
+    for run, log in pairs:
+        if log.counts and run.path in pairing.other_seeds:
+            seed = brief(pairing.other_seeds[run.path])
+            doubt = f"this plan has the seed {seed}, which {log.path.name} does not log"
+            outcomes[run.path] = skipped(f"{doubt}: give the cache of that run", run.path)
+    failing = {path for path, outcome in outcomes.items() if outcome.status == "fail"}
+    misfits = [run for run, _ in pairs if run.path in failing]
+    if not misfits:
+        yield from sorted(outcomes.values(), key=lambda outcome: outcome.status == "pass")[:1]
         return
-    message = f"{faults[0].message} ({len(faults)} of {counted(len(outcomes), 'trace')})"
-    if pairing.is_by_order:
-        message += ". Their numbers differ, so traces and logs were paired in order"
-    yield faults[0]._replace(message=message)
+
+    first = outcomes[misfits[0].path]
+    message = f"{first.message} ({len(misfits)} of {counted(len(outcomes), 'trace')})"
+    taken = [log for run, log in pairs if log.counts and run.path not in failing]
+    free = [log for log in pairing.logs if log.counts and log not in taken]
+    for run in misfits:
+        fitting = [log for log in free if compare(run, log).status == "pass"]
+        if not fitting:
+            yield broken(message, first.path)
+            return
+        free.remove(fitting[0])
+    remedy = "Each fits another log, so give each trace the number of its own"
+    yield warned(f"{message}. {remedy}", first.path)
 
 
 def _compare(run: Run, log: LoggedRun, experiment: Experiment, share: float) -> Outcome:
@@ -70,7 +97,7 @@ def _compare(run: Run, log: LoggedRun, experiment: Experiment, share: float) -> 
         remedy = "give --samples" if log.epochs else "log samples_count with each evaluation"
         return skipped(f"{log.path.name} does not show how many samples its run saw: {remedy}")
     figures = "; ".join(map(str, counts))
-    if any(abs(each.traced - each.logged) > share * each.traced + each.slack for each in counts):
+    if any(abs(each.traced - each.logged) > share * each.traced for each in counts):
         return broken(f"this is not the trace of the run in {log.path.name}: it has {figures}")
     return passed(f"it agrees with {log.path.name}: {figures}")
 
@@ -90,6 +117,5 @@ def _counts(run: Run, log: LoggedRun, experiment: Experiment) -> Iterator[_Count
     if log.samples:
         yield _Count("samples", samples, log.samples)
     elif log.epochs and experiment.size:
-        # Whole epochs are counted from 0 or from 1.
-        slack = 1 if float(log.epochs).is_integer() else 0
-        yield _Count("epochs", samples / experiment.size, log.epochs, slack)
+        epochs = samples / experiment.size
+        yield _Count("epochs", epochs, min(log.epochs, key=lambda count: abs(count - epochs)))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mlpack.storage import natural_key
 from mlpack.traces.trace import Trace
@@ -20,7 +20,7 @@ class LoggedRun(NamedTuple):
     counts: bool  # a run that is dropped from the score needs no trace
     samples: float | None
     steps: float | None
-    epochs: float | None  # for logs that count nothing else
+    epochs: tuple[float, ...]  # for logs that count nothing else: each way to read their count
 
 
 class LoggedSize(NamedTuple):
@@ -39,7 +39,7 @@ class LoggedSize(NamedTuple):
 class Pairing:
     logs: tuple[LoggedRun, ...]
     log_of: dict[str, LoggedRun] = field(default_factory=dict)  # by the path of its trace
-    is_by_order: bool = False  # of the names, which have no number in common
+    other_seeds: dict[str, object] = field(default_factory=dict)  # of plans, against their logs'
 
     def untraced(self, traces: Iterable[str]) -> list[Path]:
         traced = {self.log_of[trace].path for trace in traces if trace in self.log_of}
@@ -47,26 +47,44 @@ class Pairing:
 
 
 def pair(logs: tuple[LoggedRun, ...], traces: list[Path], seeds: dict[Path, object]) -> Pairing:
-    """By seed, or else by the last number in the names. `seeds` are those that traces state."""
+    """`seeds` are those that Megatron's plans state."""
+    own_logs = _own_logs(logs, traces, seeds)
+    log_of = dict(zip(map(str, traces), own_logs, strict=False))
+    other_seeds = {
+        str(trace): seeds[trace]
+        for trace, log in zip(traces, own_logs, strict=False)
+        if trace in seeds and seeds[trace] != log.seed
+    }
+    return Pairing(logs, log_of, other_seeds)
+
+
+def _own_logs(
+    logs: tuple[LoggedRun, ...], traces: list[Path], seeds: dict[Path, object]
+) -> list[LoggedRun]:
+    """By seed, else by the last number in the names, else in order. Empty if none of those fits."""
     by_seed = {log.seed: log for log in logs}
-    by_number = {_number(log.path): log for log in logs}
-    numbers = [_number(trace) for trace in traces]
+    by_number = {number: log for log in logs for number in _numbers(log.path)[:1]}
     for known, keys in (
-        (by_seed, map(seeds.get, traces)),
-        (by_number, numbers),
-        (by_seed, numbers),
+        (by_seed, [[seeds.get(trace)] for trace in traces]),
+        (by_number, [_numbers(trace)[:1] for trace in traces]),
+        (by_seed, [sorted(_numbers(trace), reverse=True) for trace in traces]),
     ):
-        found = [known.get(key) for key in keys if isinstance(key, int)]
-        own = [log for log in dict.fromkeys(found) if log is not None]
-        if len(own) == len(traces):
-            return Pairing(logs, dict(zip(map(str, traces), own, strict=True)))
-    if len(traces) != len(logs):
-        return Pairing(logs)
-    names = sorted(map(str, traces), key=natural_key)
-    in_order = sorted(logs, key=lambda log: natural_key(log.path.name))
-    return Pairing(logs, dict(zip(names, in_order, strict=True)), is_by_order=True)
+        found = [_first_known(own, known) for own in keys]
+        distinct = [log for log in dict.fromkeys(found) if log is not None]
+        if len(distinct) == len(traces):
+            return distinct
+    for wanted in (logs, [log for log in logs if log.counts]):
+        if len(wanted) == len(traces):
+            in_order = sorted(wanted, key=lambda log: natural_key(log.path.name))
+            log_of = dict(zip(sorted(traces, key=natural_key), in_order, strict=True))
+            return [log_of[trace] for trace in traces]
+    return []
 
 
-def _number(path: Path) -> float | None:
-    numbers = _NUMBER.findall(path.name)
-    return int(numbers[-1]) if numbers else None
+def _first_known(keys: Iterable[object], known: Mapping[Any, LoggedRun]) -> LoggedRun | None:
+    return next((known[key] for key in keys if isinstance(key, int) and key in known), None)
+
+
+def _numbers(path: Path) -> list[int]:
+    """Those in its name, from the last."""
+    return [int(digits) for digits in reversed(_NUMBER.findall(path.name))]

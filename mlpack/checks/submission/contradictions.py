@@ -44,12 +44,12 @@ def _differ(logged: set, described: set) -> bool:
 
 
 def _has_other_nodes(platform: str, system: System) -> bool:
-    """NVIDIA's code logs "4x<platform>" on four nodes. In "8xA100" it counts accelerators."""
+    """NVIDIA's code logs "4x<platform>" on four nodes. In "8xA100" it may count accelerators."""
     count = _NODES.match(platform)
     nodes = system.number("number_of_nodes")
     if count is None or nodes is None:
         return False
-    counts_accelerators = _ACCELERATOR.match(platform, count.end())
+    counts_accelerators = _ACCELERATOR.search(platform)
     return int(count[1]) not in ([nodes, system.accelerators] if counts_accelerators else [nodes])
 
 

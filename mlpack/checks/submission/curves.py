@@ -34,12 +34,13 @@ def find_overshoot(log: Log, target: Target | None) -> Overshoot | None:
     counted = fields_of(target.first_reached)
     field = next((name for name in POSITION_FIELDS if name in counted), "")
     reached_at = position_in(target.first_reached, field)
-    # A stop may count an epoch from 1 where evaluations count from 0.
-    stops = log.all("run_stop") if field == "samples_count" else []
+    # A stop may count whole epochs from 1 where evaluations count from 0.
+    lead = 1 if field == "epoch_num" and float(reached_at or 0).is_integer() else 0
 
     def position(event: Event) -> float:
         return position_in(event, field) or 0
 
+    stops = [stop for stop in log.all("run_stop") if position(stop) > (reached_at or 0) + lead]
     last = max([*target.evaluations, *stops], key=position)
     if reached_at is None or position(last) <= reached_at:
         return None

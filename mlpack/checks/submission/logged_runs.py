@@ -31,15 +31,24 @@ def logged_runs(results: ResultSet) -> tuple[LoggedRun, ...]:
 
 def _logged_run(run: Run, benchmark: str | None) -> LoggedRun:
     counts = run.is_measured and not run.gave_up
-    reached = {}
-    for field in ("epoch_num", "samples_count") if counts else ():
-        events = run.log.among([*EVALUATION_KEYS, "run_stop"])
-        if last := max((position_in(event, field) or 0 for event in events), default=0):
-            reached[unit_of(benchmark, field, last)] = last
-    samples = reached.get("samples")
+    evaluations = run.log.among(EVALUATION_KEYS) if counts else []
+    marks = {}  # by their unit
+    for field in ("epoch_num", "samples_count"):
+        positions = [position_in(event, field) for event in evaluations]
+        if known := [position for position in positions if position is not None]:
+            marks[unit_of(benchmark, field, max(known))] = known
+    samples = max(marks.get("samples", [0]))
     steps = None
-    if samples and run.progress is not None:  # whose last count may be of an earlier moment
+    if samples and run.progress is not None:
+        samples = max(samples, run.progress.samples)
         steps = samples / run.progress.samples_per_step
-    return LoggedRun(
-        run.path, run.log.number("seed"), counts, samples, steps, reached.get("epochs")
-    )
+    epochs = _epochs_done(marks.get("epochs", []))
+    return LoggedRun(run.path, run.log.number("seed"), counts, samples or None, steps, epochs)
+
+
+def _epochs_done(marks: list[float]) -> tuple[float, ...]:
+    """Whole epochs may be counted from 0, which only an evaluation at 0 would show."""
+    if not marks:
+        return ()
+    is_whole = all(float(mark).is_integer() for mark in marks)
+    return (max(marks), max(marks) + 1) if is_whole else (max(marks),)

@@ -73,8 +73,8 @@ TEXT_FIELDS = (
     "framework",
 )
 PLACEHOLDER = re.compile(
-    r"(?<![a-z])(?:todo|tbd|fixme|placeholder|changeme|xxx+)(?![a-z])"
-    r"|^<[^<>]*>$|^\$\{\w+\}$|^(?:insert|fill)[ _](?:in|me|your)(?![a-z])",
+    r"(?<![a-z0-9])(?:todo|tbd|fixme|placeholder|changeme|xxx+|to be filled)(?![a-z])"
+    r"|^<[^<>]*>$|^\$\{\w+\}$|^\?+$|^(?:insert|fill[ _](?:in|me))(?![a-z])",
     re.IGNORECASE,
 )
 

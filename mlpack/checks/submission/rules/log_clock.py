@@ -30,7 +30,7 @@ def stop_after_target(results: ResultSet, *, slack_seconds: float) -> Outcomes:
 
 
 @check("stop_at_target")
-def stop_at_target(results: ResultSet) -> Outcomes:
+def stop_at_target(results: ResultSet, *, tolerance: float) -> Outcomes:
     faults = []
     for run in results.measured_runs:
         if run.overshoot is None:
@@ -38,7 +38,7 @@ def stop_at_target(results: ResultSet) -> Outcomes:
         field, reached_at, went_on_to, line = run.overshoot
         unit = unit_of(results.benchmark, field, went_on_to)
         step = (results.batch_size or 0) if unit == "samples" else 0
-        if went_on_to - reached_at > step:  # a trainer may notice its stop a step late
+        if went_on_to - reached_at > max(step, tolerance * reached_at):  # it may stop a step late
             message = (
                 f"the target is reached at {reached_at:,.10g} {unit}, but training goes on to "
                 f"{went_on_to:,.10g}. That can make a run look slow enough for the RCP"
