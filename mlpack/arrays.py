@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,11 @@ def on_host(values: ArrayLike) -> Array:
 def ceil_div(dividend: _Whole, divisor: _Whole | int) -> _Whole:
     """Divide and round up, exactly, however large the numbers are."""
     return -(-dividend // divisor)
+
+
+def round_up(values: Any, multiple: int) -> Any:
+    """A number or an array. A large array is not copied for a multiple of 1."""
+    return values if multiple == 1 else -(-values // multiple) * multiple
 
 
 def offsets_from(sizes: Array) -> Array:

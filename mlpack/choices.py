@@ -32,6 +32,13 @@ class TooLong(StrEnum):
     SPLIT = "split"
 
 
+class WeightsOf(StrEnum):
+    """What the weights of a blend are shares of."""
+
+    PACKS = "packs"
+    TOKENS = "tokens"
+
+
 class PrepareKind(StrEnum):
     BERT = "bert"
     CHAT = "chat"

@@ -18,7 +18,8 @@ try:
     from mlpack.training.collators.pack_info import PackInfo, StepCounts, step_counts
     from mlpack.training.data.dataset import PackedDataset
     from mlpack.training.loading.loader import PackLoader
-    from mlpack.training.loading.sampler import OnlinePackSampler, PackSampler
+    from mlpack.training.loading.online_sampler import OnlinePackSampler
+    from mlpack.training.loading.sampler import PackSampler
     from mlpack.training.verify.choice import collator_for
     from mlpack.training.verify.verification import Verification, verify
 except ModuleNotFoundError as error:

@@ -1,5 +1,7 @@
 """The manual's commands run, and the pages that come from the code are current."""
 
+import json
+import os
 import re
 import runpy
 import shlex
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT
+from small_tokenizers import byte_tokenizer
 
 DOCS = ROOT / "docs"
 SAVED_SCRIPT = re.compile(r"as `(\w+\.py)`.*?```python\n(.*?)```", re.DOTALL)
@@ -53,6 +56,33 @@ def test_the_tutorial_runs_as_it_says(cli):
         ("check", 0),
     ]
     assert "<svg" in Path("report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_page_on_pretraining_runs(cli):
+    page = (DOCS / "pretraining.md").read_text()
+    name, script = SAVED_SCRIPT.search(page).groups()
+    Path(name).write_text(script)
+    byte_tokenizer().save_pretrained("tokenizer")
+    for source, longest in {"web": 40, "books": 120}.items():
+        texts = [
+            f"generated {source} {number} " * (1 + number * 7 % longest // 4)
+            for number in range(60)
+        ]
+        Path(f"{source}.jsonl").write_text(
+            "".join(json.dumps({"text": text}) + "\n" for text in texts)
+        )
+    for (program, *arguments), _ in commands_and_outputs(page):
+        if program == "torchrun":
+            launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+            environment = os.environ | {"PYTHONPATH": str(ROOT)}
+            subprocess.run([sys.executable, *launch, *arguments], check=True, env=environment)
+        elif arguments[0] != "check":
+            assert cli(*arguments).code == 0
+    findings = json.loads(cli(*arguments, "--json").out)["findings"]
+    assert {each["status"] for each in findings} == {"pass", "skip"}
+    assert {each["status"] for each in findings if each["rule"] == "coverage.repeated"} == {"pass"}
+    assert json.loads(Path("saved/loader.json").read_text())["step"] == 20
 
 
 @pytest.mark.slow

@@ -35,6 +35,7 @@ def check(
     *,
     packed: PathLike | Iterable[PathLike] | None = None,
     weights: Iterable[float] | None = None,
+    weights_of: str = "packs",
     source: PathLike | None = None,
     split: str | None = None,
     column: str | None = None,
@@ -66,7 +67,7 @@ def check(
     Each trace is one run of the same experiment. `source` is the data before packing, with its
     `split` and `column` as for `pack`. `epochs` is how many each run finished, and `covariates`
     are numeric columns of the traces that are judged as lengths are. Several sets in `packed` are a
-    blend, and `weights` are their declared shares of the packs.
+    blend, and `weights` are their declared shares of what `weights_of` names: packs or tokens.
 
     For submissions, `traces` is a folder with each set's runs in `<system>/<benchmark>/`.
     `earlier_rounds` are searched for logs that are handed in again, and are not judged. With
@@ -137,6 +138,7 @@ def check(
                 packed,
                 samples=samples,
                 weights=weights,
+                weights_of=weights_of,
                 expects_traces=bool(inputs.traces or outside),
                 as_is=files_as_is,
             ),

@@ -13,7 +13,7 @@ from mlpack.checks.runs.population import Population
 from mlpack.checks.runs.real_packs import RealPacks
 from mlpack.errors import MlpackError
 from mlpack.sequences.ragged import Batch
-from mlpack.sources.blend import require_blendable, shares_of
+from mlpack.sources.blend import require_blendable, shares_of, weights_of_packs
 from mlpack.sources.packed import PackedData
 from mlpack.storage import PathLike
 
@@ -44,6 +44,12 @@ class PackedInput:
             algorithm=self.inspection.algorithm,
             max_per_pack=self.inspection.limits.max_per_pack.value,
         )
+
+    @property
+    def tokens_per_pack(self) -> float:
+        """Any number will do for data that cannot be read, since no run is then judged."""
+        recount = self.inspection.recount
+        return recount.tokens / recount.packs if recount and recount.tokens else 1
 
     @cached_property
     def population(self) -> Population:
@@ -80,6 +86,7 @@ class PackedInputs:
         *,
         samples: int | None,
         weights: Iterable[float] | None,
+        weights_of: str,
         expects_traces: bool,
         as_is: bool,
     ) -> None:
@@ -88,10 +95,14 @@ class PackedInputs:
             raise MlpackError("a blend has a size for each set", "Leave `samples` out.")
         if weights is not None and not paths:
             raise MlpackError("`weights` is for a blend", "Give each of its sets as `packed`.")
-        self.shares = None if weights is None else shares_of(weights, len(paths))
+        declared = None if weights is None else shares_of(weights, len(paths))
         self.sets = [
             PackedInput(path, samples, expects_traces=expects_traces, as_is=as_is) for path in paths
         ]
+        of_packs = weights_of_packs(
+            declared, weights_of, lambda: [each.tokens_per_pack for each in self.sets]
+        )
+        self.shares = None if of_packs is None else shares_of(of_packs, len(paths))
         self.readable = [each.data for each in self.sets if each.data is not None]
         require_blendable(self.readable)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import mlpack
-from mlpack.choices import Division
+from mlpack.choices import Division, WeightsOf
 from mlpack.cli import console, options
 from mlpack.cli.options import chosen, option
 
@@ -22,6 +22,7 @@ def check(
         option(metavar="DIR", help="The packed data that the runs read. Repeat it for a blend."),
     ] = None,
     weights: options.Weights = None,
+    weights_of: options.WeightsOfWhat = WeightsOf.PACKS,
     source: Annotated[
         str | None,
         option(metavar="DATA", help="The data before packing, for its size, lengths and files."),
@@ -124,6 +125,7 @@ def check(
         paths,
         packed=packed,
         weights=options.numbers(weights),
+        weights_of=weights_of.value,
         source=source,
         split=split,
         column=column,

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from mlpack import choices
+from mlpack.choices import WeightsOf
 from mlpack.errors import MlpackError
 
 
@@ -130,6 +131,10 @@ Seed = Annotated[
     int | None,
     option(help="0 to 2**32 - 1. Default: drawn from the system, and printed."),
 ]
+MultipleOf = Annotated[
+    int,
+    option(metavar="N", help="Leave room to pad each sequence to a multiple of N tokens."),
+]
 Effort = Annotated[
     int,
     option(help="Multiplies the work that an algorithm's search may do. Default: 1."),
@@ -137,7 +142,11 @@ Effort = Annotated[
 
 Weights = Annotated[
     str | None,
-    option(metavar="0.7,0.3", help="Each blended set's share of the packs."),
+    option(metavar="0.7,0.3", help="Each blended set's share."),
+]
+WeightsOfWhat = Annotated[
+    WeightsOf,
+    option("--weights-of", help="What --weights are shares of."),
 ]
 
 # Judging

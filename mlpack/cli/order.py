@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import mlpack
+from mlpack.choices import WeightsOf
 from mlpack.cli import console, options
 from mlpack.cli.options import option
 from mlpack.report.text import order_lines
@@ -25,6 +26,7 @@ def order(
     epochs: Annotated[int | None, option(help="Default: 1, or as many as --steps needs.")] = None,
     steps: Annotated[int | None, option(help="Stop after this many steps.")] = None,
     weights: options.Weights = None,
+    weights_of: options.WeightsOfWhat = WeightsOf.PACKS,
     balance: Annotated[
         bool,
         option("--balance", help="Deal each step's packs to the ranks by their cost."),
@@ -47,6 +49,7 @@ def order(
         steps=steps,
         overwrite=overwrite,
         weights=options.numbers(weights),
+        weights_of=weights_of.value,
         balance=balance,
         files_as_is=files_as_is,
     )

@@ -27,6 +27,7 @@ def pack(
     drop_untrained: options.DropUntrained = False,
     seed: options.Seed = None,
     effort: options.Effort = 1,
+    multiple_of: options.MultipleOf = 1,
     format: Annotated[
         FormatName,
         option(help="Default: parquet."),
@@ -64,6 +65,7 @@ def pack(
             drop_untrained=drop_untrained,
             seed=seed,
             effort=effort,
+            multiple_of=multiple_of,
             format=str(format),
             shards=shards,
             split=split,

@@ -48,7 +48,7 @@ class _DataLengths:
 
     def problem_for(self, algorithm: Algorithm, options: PackOptions) -> Problem:
         return Problem(
-            histogram=self.histogram,
+            histogram=self.histogram.padded_to(options.multiple_of),
             max_length=self.changes.max_length,
             max_per_pack=algorithm.max_per_pack(options.max_per_pack, bert=self.is_bert),
             effort=options.effort,
@@ -66,6 +66,7 @@ def plan(
     drop_untrained: bool = False,
     seed: int | None = None,
     effort: int = 1,
+    multiple_of: int = 1,
     split: str | None = None,
     column: str | None = None,
     per_token: Iterable[str] = (),
@@ -88,6 +89,7 @@ def plan(
         drop_empty=drop_empty,
         drop_untrained=drop_untrained,
         effort=effort,
+        multiple_of=multiple_of,
         split=split,
         column=column,
         per_token=as_names(per_token),
@@ -108,7 +110,10 @@ def plan(
         source = source_of(data, options)
         measured = _measure(job, source, options)
     chosen = _named_algorithms(names, measured, options) or _quick_algorithms(measured, options)
-    plans = [_solve(each, measured.problem_for(each, options), seed) for each in chosen]
+    plans = [
+        _solve(each, measured.problem_for(each, options), measured.histogram.tokens, seed)
+        for each in chosen
+    ]
     plans = _with_shared_bounds(plans)
     return PlanSummary(
         sequences=measured.histogram.sequences,
@@ -146,7 +151,7 @@ def _quick_algorithms(measured: _DataLengths, options: PackOptions) -> list[Algo
     return algorithms
 
 
-def _solve(algorithm: Algorithm, problem: Problem, seed: int) -> Plan:
+def _solve(algorithm: Algorithm, problem: Problem, tokens: int, seed: int) -> Plan:
     algorithm.count(_WARM_UP, seed)  # loading code is no part of solving
     started = time.perf_counter()
     packs, lower_bound = algorithm.count(problem, seed)
@@ -155,7 +160,7 @@ def _solve(algorithm: Algorithm, problem: Problem, seed: int) -> Plan:
         algorithm=algorithm.name,
         packs=packs,
         ratio=problem.histogram.sequences / packs,
-        efficiency=efficiency(problem.histogram.tokens, packs, problem.max_length),
+        efficiency=efficiency(tokens, packs, problem.max_length),
         seconds=seconds,
         max_length=problem.max_length,
         max_per_pack=problem.max_per_pack,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, ranges
+from mlpack.arrays import Array, offsets_from, ranges, round_up
 
 MAX_LENGTH = 2**24  # the algorithms keep tables with an entry for each length
 MAX_SEQUENCES = 2**31 - 1  # so that an id takes four bytes
@@ -36,6 +36,12 @@ class Histogram:
         """From an array whose item `n` counts the sequences of length `n`."""
         lengths = np.flatnonzero(count_by_length[1:]) + 1
         return cls(lengths, count_by_length[lengths].astype(np.int64))
+
+    def padded_to(self, multiple: int) -> Histogram:
+        lengths, codes = np.unique(round_up(self.lengths, multiple), return_inverse=True)
+        counts = np.zeros(len(lengths), np.int64)
+        np.add.at(counts, codes, self.counts)
+        return Histogram(lengths, counts)
 
     @property
     def sequences(self) -> int:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 
-from mlpack.errors import MlpackError, brief
+from mlpack.choices import WeightsOf
+from mlpack.errors import MlpackError, brief, require_choice
 from mlpack.sources.packed import PackedData
 from mlpack.storage import PathLike, is_path, real_name
 
@@ -65,8 +66,20 @@ def notes_on_tokenizers(sets: Sequence[PackedData]) -> list[str]:
     return [f"No tokenizer is recorded for {', '.join(unknown)}, so that was not compared."]
 
 
-def shares_of(weights: Iterable[float], sets: int) -> list[float]:
-    """The weights, scaled to a sum of 1."""
+def weights_of_packs(
+    weights: Iterable[float] | None, weights_of: str, tokens_per_pack: Callable[[], Sequence[float]]
+) -> Iterable[float] | None:
+    """A set with shorter packs must give more of them for the same share of the tokens."""
+    require_choice("`weights_of`", weights_of, WeightsOf)
+    if weights is None or weights_of == WeightsOf.PACKS:
+        return weights
+    sizes = tokens_per_pack()
+    shares = shares_of(weights, len(sizes), may_rest=True)
+    return [share / size for share, size in zip(shares, sizes, strict=True)]
+
+
+def shares_of(weights: Iterable[float], sets: int, *, may_rest: bool = False) -> list[float]:
+    """The weights, scaled to a sum of 1. With `may_rest`, some may be 0."""
     remedy = "Give each set a number above 0, such as 0.7 and 0.3."
     try:
         numbers = [float(weight) for weight in weights]
@@ -76,6 +89,8 @@ def shares_of(weights: Iterable[float], sets: int) -> list[float]:
         raise MlpackError(f"`weights` has {len(numbers):,} numbers for {sets:,} sets", remedy)
     total = sum(numbers)
     for weight in numbers:
+        if may_rest and weight == 0 < total:
+            continue
         if not 0 < weight <= total < math.inf:
             raise MlpackError(f"`weights` holds {weight:g}", remedy)
         if weight < _MIN_SHARE * total:

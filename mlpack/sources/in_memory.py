@@ -7,7 +7,7 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -42,7 +42,9 @@ class _Block(NamedTuple):
 
 def source_of_table(table: Table) -> Source:
     """In parts that workers can share. A `Dataset` gives the rows that it shows, in that order."""
-    _require_table(table, "a Hugging Face Dataset or an Arrow table")
+    if isinstance(table, list):
+        table = _table_of(table)
+    _require_table(table, "a Hugging Face Dataset, an Arrow table or a list of dicts")
     parts = []
     row = 0
     for rows, size, read in _blocks_of(table):
@@ -115,6 +117,8 @@ def require_no_transform(dataset: Any, name: str) -> None:
 
 def like(original: Table, packs: pa.Table) -> Table:
     """`packs`, as the type of `original`."""
+    if isinstance(original, list):
+        return packs.to_pylist()
     if not is_dataset(original):
         return packs
     from mlpack.sources.guarded_dataset import DatasetOfPacks  # it imports `datasets`
@@ -129,12 +133,45 @@ def is_dataset(data: object) -> bool:
     return datasets is not None and isinstance(data, datasets.Dataset)
 
 
+def is_stream(data: object) -> bool:
+    datasets = sys.modules.get("datasets")
+    return datasets is not None and isinstance(data, datasets.IterableDataset)
+
+
+def _table_of(rows: list[Any]) -> pa.Table:
+    """A key that only some rows have is null in the others."""
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            cause = f"it is a {type(row).__name__}, not a dict"
+            raise MlpackError(
+                cause, "Give each sequence as a dict of columns.", NAME, f"row {number}"
+            )
+    columns = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        cells = [row.get(name) for row in rows]
+        try:
+            columns[name] = pa.array([_without_tensor(cell) for cell in cells])
+        except (pa.ArrowException, OverflowError) as error:
+            cause = f"{brief(name)} cannot be read ({brief(error)})"
+            raise MlpackError(
+                cause, "Give it one type in all rows, or leave it out.", NAME
+            ) from None
+    return pa.table(columns)
+
+
+def _without_tensor(cell: Any) -> Any:
+    is_flat_array = isinstance(cell, np.ndarray) and cell.ndim == 1
+    return cell.tolist() if hasattr(cell, "tolist") and not is_flat_array else cell
+
+
 def _require_table(data: object, expected: str) -> None:
     if is_dataset(data):
         require_no_transform(data, NAME)
     elif not isinstance(data, pa.Table):
         cause = f"this is a {type(data).__name__}, not {expected}"
-        remedy = "Give one split of a DatasetDict. Save data that streams to files, and give those."
+        remedy = "Give one split of a DatasetDict."
+        if is_stream(data):
+            remedy = "Save it to files, and give those. `pack_dataset` packs a stream as it comes."
         raise MlpackError(cause, remedy)
 
 

@@ -15,11 +15,16 @@ _FETCHER = "torch.utils.data._utils.fetch"
 _FRAMES_SEARCHED = 5  # past the data set, and wrappers such as Subset
 
 
-def refuse_padding_collators(*, of: tuple[str, ...], has_boundaries: bool = True) -> None:
+def refuse_padding_collators(
+    *, of: tuple[str, ...], has_boundaries: bool = True, frames: int = _FRAMES_SEARCHED
+) -> None:
     """Refuse the collators `of` these libraries, and all if the rows have lost their boundaries."""
-    collator = _collator_of_loader()
-    if collator is None:
-        return
+    collator = _collator_of_loader(frames)
+    if collator is not None:
+        refuse_collator(collator, of=of, has_boundaries=has_boundaries)
+
+
+def refuse_collator(collator: object, *, of: tuple[str, ...], has_boundaries: bool = True) -> None:
     library = getattr(collator, "__module__", "").partition(".")[0]
     if library in of or not has_boundaries:
         cause = "this loader would take each pack for one sequence, and let its sequences mix"
@@ -27,11 +32,13 @@ def refuse_padding_collators(*, of: tuple[str, ...], has_boundaries: bool = True
             "Call mlpack.hf.attach(trainer) first. In a loop of your own, keep seq_lengths "
             "and use one of mlpack's collators."
         )
+        if getattr(collator, "mlm", False):
+            remedy += " For its masks, give this one to PackedDataset.with_masking."
         raise MlpackError(cause, remedy)
 
 
-def _collator_of_loader() -> object | None:
-    for frame, _ in islice(walk_stack(sys._getframe()), _FRAMES_SEARCHED):
+def _collator_of_loader(frames: int) -> object | None:
+    for frame, _ in islice(walk_stack(sys._getframe()), frames):
         if frame.f_globals.get("__name__") == _FETCHER:
             return frame.f_locals["self"].collate_fn
     return None

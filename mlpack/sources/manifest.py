@@ -10,6 +10,7 @@ from pathlib import Path
 
 import orjson
 
+from mlpack.choices import FormatName
 from mlpack.errors import MlpackError, brief
 from mlpack.sequences.layout import Layout
 from mlpack.sequences.too_long import TooLongPolicy
@@ -42,6 +43,8 @@ SAMPLE_INDEX = "_sample_ids.parquet"
 FORMAT_VERSION = 1
 # Only for data with pieces, which a reader of version 1 would take for repeated samples.
 PIECES_FORMAT_VERSION = 2
+# Only for rows that hold padding, which an earlier reader would take for tokens.
+PADDED_FORMAT_VERSION = 3
 
 _BESIDE_SUFFIX = "_mlpack"
 _VERSION_KEY = "format_version"
@@ -215,6 +218,8 @@ class Manifest:
 
     def render(self) -> str:
         version = PIECES_FORMAT_VERSION if self.split_sequences else FORMAT_VERSION
+        if self.format == FormatName.NEMO and self.options.multiple_of > 1:
+            version = PADDED_FORMAT_VERSION
         return render_document(to_json(self), version)
 
 
@@ -274,10 +279,10 @@ def require_valid(document: Json, record_class: type, path: Path, remedy: str) -
     from jsonschema import Draft202012Validator
 
     version = document.get(_VERSION_KEY) if isinstance(document, dict) else None
-    if version not in (FORMAT_VERSION, PIECES_FORMAT_VERSION):
+    if version not in (FORMAT_VERSION, PIECES_FORMAT_VERSION, PADDED_FORMAT_VERSION):
         cause = (
             f"its format version is {brief(version)}, "
-            f"and this mlpack reads up to version {PIECES_FORMAT_VERSION}"
+            f"and this mlpack reads up to version {PADDED_FORMAT_VERSION}"
         )
         raise MlpackError(cause, "Upgrade mlpack, if it wrote this file.", path)
     for fault in Draft202012Validator(schema_of(record_class)).iter_errors(document):

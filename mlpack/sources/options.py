@@ -28,6 +28,7 @@ class PackOptions:
     too_long: str = stored_as("too_long", TEXT, TooLong.ERROR)
     drop_empty: bool = stored_as("drop_empty", FLAG, False)
     drop_untrained: bool = stored_as("drop_untrained", FLAG, False)
+    multiple_of: int = stored_as("multiple_of", COUNT, 1)
     effort: int = stored_as("effort", COUNT, 1)
     format: str = stored_as("format", TEXT, FormatName.PARQUET)
     shards: int | None = stored_as("shards", optional(COUNT), None)

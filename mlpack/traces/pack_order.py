@@ -6,6 +6,7 @@ its share holds over any stretch. A pass through a set may therefore span two ep
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -27,18 +28,41 @@ class _Pass(NamedTuple):
     number: int
 
 
+class Start(NamedTuple):
+    """Where a blend takes over from the order that a run had before."""
+
+    epoch: int = 0
+    taken: tuple[int, ...] = ()  # the packs that each of the earlier sets has given
+    was_alone: bool = False  # the first set began as the only one, and keeps those permutations
+
+
 class PackOrder:
     """Packs are numbered through all the sets. Without `weights`, each counts by its packs."""
 
-    def __init__(self, sizes: Sequence[int], weights: Iterable[float] | None) -> None:
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        weights: Iterable[float] | None,
+        *,
+        parts: list[int] | None = None,
+        start: Start | None = None,
+    ) -> None:
+        """`parts` are those of another order, in place of `weights`."""
         self.sizes = list(sizes)
         self.first_packs = offsets_from(np.array(sizes))
-        self.parts = self.sizes
+        self.start = start or Start()
+        self._taken = [*self.start.taken, *[0] * (len(sizes) - len(self.start.taken))]
+        self.parts = parts or self.sizes
         if weights is not None:
-            self.parts = [round(share * _PARTS) for share in shares_of(weights, len(sizes))]
+            self.parts = [
+                round(share * _PARTS) for share in shares_of(weights, len(sizes), may_rest=True)
+            ]
         self.shares = np.array(self.parts) / sum(self.parts)
         # A set's pack `k` is due at the time (k + 1) / part. These are when each set is through.
-        self._pass_times = list(map(Fraction, self.sizes, self.parts))
+        self._pass_times = [
+            Fraction(size, part) if part else Fraction(0)
+            for size, part in zip(self.sizes, self.parts, strict=True)
+        ]
         self._permutations: dict[int, tuple[_Pass, Array]] = {}  # each set's latest
 
     @property
@@ -50,6 +74,11 @@ class PackOrder:
         """0 for a single set."""
         return zlib.crc32(repr([self.sizes, self.parts]).encode()) if self.is_blend else 0
 
+    @property
+    def most_packs(self) -> int:
+        """In any epoch. A blend's differ by up to a pack for each set."""
+        return sum(math.ceil(max(self._pass_times) * part) for part in self.parts)
+
     def packs_in(self, epoch: int) -> int:
         return self._start_of(epoch + 1) - self._start_of(epoch)
 
@@ -59,23 +88,43 @@ class PackOrder:
             return self._permutation(_Pass(seed, 0, epoch))[start:stop]
         first = self._start_of(epoch)
         stop = min(stop, self.packs_in(epoch))
-        sources, turns = self._stream(first + min(start, stop), first + stop)
+        sources, turns, passed = self._stream(first + min(start, stop), first + stop)
+        wanted = slice(first + min(start, stop) - passed.sum(), None)
+        sources, turns = sources[wanted], turns[wanted]
         packs = np.empty(len(sources), np.int64)
         for source in np.unique(sources).tolist():
             is_own = sources == source
             packs[is_own] = self.first_packs[source] + self._packs_of(seed, source, turns[is_own])
         return packs
 
+    def start_after(self, epoch: int, place: int) -> Start:
+        """For a blend that takes over when this order has given so many packs of `epoch`."""
+        next_epoch = epoch + (place >= self.packs_in(epoch) > 0)
+        if not self.is_blend:
+            return Start(next_epoch, (epoch * self.sizes[0] + place,), was_alone=True)
+        given = self._start_of(epoch) + place
+        sources, _, passed = self._stream(given, given)
+        taken = self._taken + passed + np.bincount(sources, minlength=len(self.sizes))
+        return Start(max(next_epoch, self.start.epoch), tuple(taken.tolist()), self.start.was_alone)
+
     def sources_of(self, packs: Array) -> Array:
         return np.searchsorted(self.first_packs, packs, "right") - 1
 
     def _start_of(self, epoch: int) -> int:
         """An epoch ends with the pass of the set that takes longest."""
-        time = epoch * max(self._pass_times)
+        if epoch <= self.start.epoch:
+            return 0
+        slowest = self._pass_times.index(max(self._pass_times))
+        size = self.sizes[slowest]
+        packs = (epoch - self.start.epoch) * size - self._taken[slowest] % size
+        time = Fraction(packs, self.parts[slowest])
         return sum(int(time * part) for part in self.parts)
 
-    def _stream(self, start: int, stop: int) -> tuple[Array, Array]:
-        """For each of these places, the set, and how many packs that set has given before."""
+    def _stream(self, start: int, stop: int) -> tuple[Array, Array, Array]:
+        """For each place up to `stop`, the set, and how many packs that set has given before.
+
+        It begins a little before `start`, and also returns each set's packs before that.
+        """
         # No set is a whole pack ahead of its share, and none is further behind than there are sets.
         passed = np.floor((start - 1) * self.shares).astype(np.int64).clip(0)
         counts = np.ceil((stop + len(self.sizes)) * self.shares).astype(np.int64) - passed
@@ -84,11 +133,11 @@ class PackOrder:
         sources = np.repeat(by_pace, counts[by_pace])
         turns = ranges(passed[by_pace], counts[by_pace])
         order = np.argsort((turns + 1) / np.array(self.parts)[sources], kind="stable")
-        wanted = order[start - passed.sum() : stop - passed.sum()]
-        return sources[wanted], turns[wanted]
+        wanted = order[: stop - passed.sum()]
+        return sources[wanted], turns[wanted], passed
 
     def _packs_of(self, seed: int, source: int, turns: Array) -> Array:
-        passes, places = np.divmod(turns, self.sizes[source])
+        passes, places = np.divmod(self._taken[source] + turns, self.sizes[source])
         starts = run_offsets(passes)[:-1]
         by_pass = zip(passes[starts].tolist(), np.split(places, starts[1:]), strict=True)
         return np.concatenate(
@@ -104,7 +153,7 @@ class PackOrder:
 
     def _shuffled(self, wanted: _Pass) -> Array:
         size = self.sizes[wanted.source]
-        if not self.is_blend:
+        if not self.is_blend or (self.start.was_alone and wanted.source == 0):
             return permutation(size, wanted.seed, wanted.number)
         order = np.arange(size, dtype=np.int32)
         shuffle(order, pass_generator(wanted.seed, wanted.source, wanted.number))

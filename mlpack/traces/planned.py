@@ -14,7 +14,7 @@ from mlpack.results import OrderSummary
 from mlpack.seeds import seed_or_fresh
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
-from mlpack.sources.blend import as_paths, notes_on_tokenizers, open_sets
+from mlpack.sources.blend import as_paths, notes_on_tokenizers, open_sets, weights_of_packs
 from mlpack.sources.packed import PackedData
 from mlpack.storage import (
     PathLike,
@@ -51,6 +51,7 @@ def write_order(
     steps: int | None = None,
     overwrite: bool = False,
     weights: Iterable[float] | None = None,
+    weights_of: str = "packs",
     balance: bool = False,
     files_as_is: bool = False,
 ) -> OrderSummary:
@@ -59,8 +60,8 @@ def write_order(
     It ends at `epochs` or `steps`, whichever comes first; by default, after one epoch. The file is
     CSV or JSON Lines if its name says so, and Parquet otherwise.
 
-    Several sets in `packed` are blended. `weights` are their shares of the packs, and by default
-    each set counts by its size.
+    Several sets in `packed` are blended. `weights` are their shares of the packs or, with
+    `weights_of="tokens"`, of the tokens. By default each set counts by its size.
 
     With `balance`, each step's packs are dealt to the ranks by their cost, and not in turn.
     """
@@ -76,6 +77,7 @@ def write_order(
         sets = open_sets(given, as_is=files_as_is)
         files = [file for data in sets for file in data.files]
         _require_safe_output(path, inputs=[*given, *files], overwrite=overwrite)
+        weights = weights_of_packs(weights, weights_of, lambda: list(map(_tokens_per_pack, sets)))
         chosen, order = read_packs_of_run(
             sets,
             None if weights is None else list(weights),
@@ -108,6 +110,12 @@ def write_order(
         imbalance_before=None if run.imbalance is None else run.imbalance.before,
         imbalance_after=None if run.imbalance is None else run.imbalance.after,
     )
+
+
+def _tokens_per_pack(data: PackedData) -> float:
+    if data.manifest is not None:
+        return data.manifest.tokens / data.manifest.packs
+    return int(data.index.lengths.sum(dtype="int64")) / (len(data.index.offsets) - 1)
 
 
 def _require_readable(run: PlannedRun) -> None:

@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from mlpack.storage import entries, is_file, open_input, read_small, write_whole
+from mlpack.storage import entries, is_file, open_input, read_small, write_whole, written_whole
 
 MARKER = "_trace.json"  # says that the recorder wrote this folder, and for which seed
 _FORMAT_VERSION = 1
@@ -129,6 +129,19 @@ def mark(folder: Path, seed: int | None) -> None:
     if seed is not None:
         marker["seed"] = int(seed)
     write_whole(folder / MARKER, json.dumps(marker) + "\n")
+
+
+def add_zero_columns(path: Path, names: list[str]) -> None:
+    """Those that it lacks. The file holds only numbers."""
+    with open_input(path) as file:
+        header = read_header(file).decode(errors="replace").strip()
+        lacking = [name for name in names if name not in header.split(",")]
+        if not header or not lacking:
+            return
+        with written_whole(path) as temporary, temporary.open("wb") as wider:
+            wider.write(",".join([header, *lacking]).encode() + b"\n")
+            while block := file.read(_BLOCK_BYTES):
+                wider.write(block.replace(b"\n", b",0" * len(lacking) + b"\n"))
 
 
 def whole_steps_end(path: Path) -> int | None:

@@ -93,6 +93,9 @@ class TraceRecorder:
         }
         given |= {name: columns[name] for name in sorted(columns)}
         present = {name: values for name, values in given.items() if values is not None}
+        recorded = self._header.decode(errors="replace").strip().split(",")
+        if set(recorded) == set(present):
+            present = {name: present[name] for name in recorded}
         header = (",".join(present) + "\n").encode()
         if self._header and header != self._header:
             cause = f"its columns are {self._header.decode(errors='replace').strip()}"

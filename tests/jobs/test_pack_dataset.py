@@ -57,7 +57,6 @@ def test_what_cannot_be_packed_says_why():
     data = datasets.Dataset.from_list(documents(5))
     refused = {
         "one split": datasets.DatasetDict(train=data),
-        "data that streams": data.to_iterable_dataset(),
         "has a transform": data.with_transform(lambda batch: batch),
         "no sequences": data.select([]),
         "already packed": mlpack.pack_dataset(data, **OPTIONS),

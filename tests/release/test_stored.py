@@ -110,3 +110,20 @@ def test_every_saved_state_resumes_in_the_released_order(sampler):
         )
         served = served_after(step["state"], loader, epochs=2)
         assert served == [later["served"] for later in steps[done:]]
+
+
+def test_aligned_packs_give_their_true_sequences_back():
+    folder = FIXTURES / "stored_v3"
+    mlpack.unpack(folder / "nemo", "back")
+    assert read_rows("back", ["input_ids"]) == read_lines(folder / "tokens.jsonl")
+    assert not failed(mlpack.audit(folder / "nemo", source=folder / "tokens.jsonl"))
+
+
+def test_a_changed_course_goes_on_as_it_did():
+    folder = FIXTURES / "stored_v3"
+    course = json.loads((folder / "changed_course.json").read_text())
+    sampler = PackSampler(PackedDataset(folder / "plain"), 2)
+    loader = PackLoader(sampler, lambda packs: [pack["sample_ids"].tolist() for pack in packs])
+    loader.load_state_dict(course["state"])
+    assert course["state"]["version"] == 2
+    assert list(loader) == course["served"]

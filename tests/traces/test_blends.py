@@ -89,7 +89,7 @@ def test_the_summary_gives_each_sets_tokens_and_passes(sets, cli):
     assert "--weights 0.7,0.3" in cli("order", *arguments).out
 
 
-@pytest.mark.parametrize("weights", ["0.7", "1,0", "1,-1", "a,b", "1,nan", "1,inf", "1,1e-9"])
+@pytest.mark.parametrize("weights", ["0.7", "0,0", "1,-1", "a,b", "1,nan", "1,inf", "1,1e-9"])
 def test_bad_weights_are_refused(sets, cli, weights):
     result = cli(
         "order", *sets, "--weights", weights, "--ranks", 1, "--packs-per-rank", 1, "-o", "a"

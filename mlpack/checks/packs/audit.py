@@ -18,6 +18,7 @@ from mlpack.choices import TooLong
 from mlpack.packing.problem import MAX_LENGTH, Histogram, Problem
 from mlpack.sequences.faults import PackFault
 from mlpack.sequences.too_long import TooLongPolicy
+from mlpack.sources.options import PackOptions
 from mlpack.sources.source import Source
 
 PACKS_PER_STEP = 4  # the stored order is measured like a run whose steps have this many
@@ -49,6 +50,7 @@ def measure_audit(
     if inspection.recount is None:
         return Audit(inspection=inspection, claim=claim)
 
+    stated = opened.manifest.options if opened.manifest else PackOptions()
     if isinstance(content, SourceComparer):
         comparison = content.finish()
         repeated = comparison.repeated
@@ -60,7 +62,7 @@ def measure_audit(
         claim=claim,
         comparison=comparison,
         repeated=repeated,
-        lower_bound=_lower_bound(inspection.recount, opened.limits),
+        lower_bound=_lower_bound(inspection.recount, opened.limits, stated.multiple_of),
         stored_profile=_stored_profile(inspection.recount.order),
     )
 
@@ -78,7 +80,7 @@ def _stated_policy(opened: OpenedPacks, too_long: str | None) -> TooLongPolicy:
     return replace(stated, max_length=opened.limits.max_length.value, action=too_long)
 
 
-def _lower_bound(recount: Recount, limits: PackLimits) -> int | None:
+def _lower_bound(recount: Recount, limits: PackLimits, multiple_of: int) -> int | None:
     from mlpack.packing.algorithms.optimal import ALGORITHM, bound_from_packs  # loads numba
 
     max_length = limits.max_length.value
@@ -92,10 +94,14 @@ def _lower_bound(recount: Recount, limits: PackLimits) -> int | None:
         return max(by_tokens, by_count)
     counts = length_counts[: max_length + 1].copy()
     counts[-1] += length_counts[max_length + 1 :].sum()  # each takes a whole pack
+    multiple_of = multiple_of if multiple_of and max_length % multiple_of == 0 else 1
     problem = Problem(
-        histogram=Histogram.from_counts(counts), max_length=max_length, max_per_pack=max_per_pack
+        histogram=Histogram.from_counts(counts).padded_to(multiple_of),
+        max_length=max_length,
+        max_per_pack=max_per_pack,
     )
-    if recount.faults or recount.too_long or recount.too_many or recount.unseen_per_sequence:
+    is_unsound = recount.faults or recount.too_long or recount.too_many
+    if is_unsound or recount.unseen_per_sequence or multiple_of > 1:
         return ALGORITHM.count(problem, 0).lower_bound
     offsets = offsets_from(recount.order.pack_sizes[:_PACKS_TO_START_FROM])
     return bound_from_packs(problem, recount.packs, recount.order.lengths[: offsets[-1]], offsets)

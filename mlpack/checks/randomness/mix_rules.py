@@ -52,10 +52,12 @@ def _worst(gaps: list[_Gap]) -> _Gap | None:
 def sets_have_their_weights(blend: Blend, *, tolerance: float, chance: float) -> Outcomes:
     if not blend.mixes:
         yield skipped(NO_TRACES)
-    for mix in blend.mixes:
-        measured = ", ".join(f"{portion.share:.1%}" for portion in mix.whole)
+    for mix, token_shares in zip(blend.mixes, blend.token_shares, strict=True):
+        packs = ", ".join(f"{portion.share:.1%}" for portion in mix.whole)
+        tokens = ", ".join(f"{share:.1%}" for share in token_shares)
+        measured = f"{packs} of the packs, and {tokens} of the tokens"
         if blend.shares is None:
-            yield skipped(f"the sets have {measured} of the packs; give --weights", mix.path)
+            yield skipped(f"the sets have {measured}; give --weights", mix.path)
             continue
         level = chance / len(mix.whole)
         gaps = [
@@ -67,8 +69,9 @@ def sets_have_their_weights(blend: Blend, *, tolerance: float, chance: float) ->
             yield skipped(_TOO_SHORT, mix.path)
             continue
         figure = (
-            f"the sets have {measured} of the packs; {blend.names[worst.portion.source]} is "
-            f"declared at {worst.expected:.1%}, and may be {100 * worst.limit:.1f} points off"
+            f"the sets have {measured}; {blend.names[worst.portion.source]} is "
+            f"declared at {worst.expected:.1%} of the packs, "
+            f"and may be {100 * worst.limit:.1f} points off"
         )
         yield (broken if worst.excess > 1 else passed)(figure, mix.path)
 

@@ -35,6 +35,7 @@ class Blend:
     names: tuple[str, ...]
     shares: tuple[float, ...] | None  # as declared
     mixes: tuple[Mix, ...]  # of each run
+    token_shares: tuple[Array, ...]  # likewise
 
 
 class BlendedRuns(NamedTuple):
@@ -53,6 +54,7 @@ def measure_blend(
     finished_epochs: int | None,
 ) -> BlendedRuns:
     mixes = []
+    token_shares = []
     whole_runs: list[Run] = []
     set_runs: list[list[Run]] = [[] for _ in sets]
     for trace in traces:
@@ -63,6 +65,8 @@ def measure_blend(
         ]
         packs, pack_sizes = _real_packs(parts, rows, sets)
         mixes.append(_mix_of(trace, pack_sizes, len(sets)))
+        tokens = np.array([_tokens_in(part, each) for part, each in zip(parts, sets, strict=True)])
+        token_shares.append(tokens / max(tokens.sum(), 1))
         whole_runs.append(measure_run(_as_steps(trace, packs), len(whole_runs), Population()))
 
         progress = [len(own) / each.sequences for own, each in zip(rows, sets, strict=True)]
@@ -77,7 +81,9 @@ def measure_blend(
 
     names = tuple(each.data.name for each in sets)
     return BlendedRuns(
-        blend=Blend(names, None if shares is None else tuple(shares), tuple(mixes)),
+        blend=Blend(
+            names, None if shares is None else tuple(shares), tuple(mixes), tuple(token_shares)
+        ),
         steps=Experiment(with_short_labels(whole_runs), Population(), batch_size, packing),
         sets=[
             Experiment(with_short_labels(runs), each.population, None, PackedFacts())
@@ -110,6 +116,11 @@ def _real_packs(
         sizes[own] = real.sizes[packs]
         earlier += len(real.sizes)
     return numbers, sizes
+
+
+def _tokens_in(part: Trace, each: BlendedSet) -> int:
+    lengths = each.population.lengths_of(part.sample, first_id=None)
+    return 0 if lengths is None else int(lengths.sum(dtype=np.int64))
 
 
 def _mix_of(trace: Trace, pack_sizes: Array, sets: int) -> Mix:

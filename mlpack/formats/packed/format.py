@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from mlpack.arrays import ceil_div
+from mlpack.arrays import Array, ceil_div
 from mlpack.sequences.faults import PackFault
 from mlpack.sequences.layout import Layout
 from mlpack.sequences.ragged import Batch
@@ -29,6 +29,7 @@ class ShardShape:
     max_length: int
     max_per_pack: int
     masked_slots: int  # of one unpacked example
+    multiple_of: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +98,8 @@ class Format(ABC):
     merges_targets: bool = False
     # The tokens of each sequence that a row may store beyond its limit, since no model sees them.
     unseen_per_sequence: int = 0
+    # Whether `write_metadata` writes any.
+    has_metadata: bool = False
     # What one who unpacks it should know.
     notes: tuple[str, ...] = ()
     # Whether its trainer deals whole files to ranks.
@@ -135,6 +138,12 @@ class Format(ABC):
 
     def implied_limits(self, stored: Batch) -> ImpliedLimits:
         return ImpliedLimits()
+
+    def write_metadata(
+        self, folder: Path, lengths: Array, offsets: Array, shape: ShardShape
+    ) -> None:
+        """Write a sidecar on the whole output, given the lengths in all its packs."""
+        return
 
     def require_room_for_sidecars(self, folder: Path) -> None:
         """Refuse, before any work, if `write_outer_sidecars` would replace someone's file."""

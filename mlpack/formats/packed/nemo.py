@@ -6,13 +6,23 @@ beside those: nothing is lost, and no sidecar is needed that it would open as a 
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, row_of_value, starts_in_row
+from mlpack.arrays import (
+    Array,
+    offsets_from,
+    place_in_row,
+    ranges,
+    round_up,
+    row_of_value,
+    row_sums,
+    starts_in_row,
+)
 from mlpack.errors import MlpackError
 from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Contents, Format, ShardShape
@@ -34,11 +44,28 @@ from mlpack.sequences.targets import target_columns, target_mask
 
 LOSS_MASK = "loss_mask"  # it marks the token before each target
 _SOURCE_LOSS_MASK = "unmoved_loss_mask"  # where the source has a column of that name too
+_TRUE_LENGTHS = "unpadded_seq_lengths"  # where the trainer's columns hold padding
+METADATA = "_packing_metadata.json"  # which the trainer needs for `pad_cu_seqlens`
 
 
 class NemoFormat(Format):
     def write(self, path: Path, blocks: Iterable[Batch], shape: ShardShape) -> None:
-        parquet.write(path, map(_encode, blocks))
+        parquet.write(path, (_encode(packs, shape.multiple_of) for packs in blocks))
+
+    def write_metadata(
+        self, folder: Path, lengths: Array, offsets: Array, shape: ShardShape
+    ) -> None:
+        seen = _stored_lengths(lengths.astype(np.int64), shape.multiple_of) - 1
+        rows = row_sums(seen, offsets)
+        metadata = {
+            "dataset_max_seqlen": int(seen.max()),
+            "max_samples_per_bin": int(np.diff(offsets).max()),
+            "packing_factor": round(len(seen) / len(rows), 2),
+            "packing_efficiency": round(100 * float(rows.mean()) / shape.max_length, 2),
+            "pack_size": shape.max_length,
+            "min_packed_seqlen": int(rows.min()),
+        }
+        (folder / METADATA).write_text(json.dumps([metadata]) + "\n")
 
     def decode(self, stored: Batch) -> Batch:
         columns = ragged.columns_of(stored)
@@ -49,9 +76,16 @@ class NemoFormat(Format):
         if _SOURCE_LOSS_MASK in columns:
             columns[LOSS_MASK] = columns.pop(_SOURCE_LOSS_MASK)
         lengths = _lengths(columns.pop(NEMO_STARTS), ragged.sizes(columns[TOKENS]))
+        has_loss_on_padding = np.zeros(stored.num_rows, bool)
+        if _TRUE_LENGTHS in columns:
+            padded, lengths = lengths, columns.pop(_TRUE_LENGTHS)
+            columns[TOKENS] = _unpadded(columns[TOKENS], padded, lengths)
+            whole_mask, mask = mask, _unpadded(mask, padded, lengths)
+            has_loss_on_padding = _marked(whole_mask) != _marked(mask)
         packs = ragged.batch_of({SEQ_LENGTHS: lengths} | columns)
         # The trainer goes by its own mask, so that must say what our columns say.
-        return packs.append_column(MISPLACED, ragged.to_arrow(_differ(mask, _moved_mask(packs))))
+        is_wrong = _differ(mask, _moved_mask(packs)) | has_loss_on_padding
+        return packs.append_column(MISPLACED, ragged.to_arrow(is_wrong))
 
     def recognises(self, columns: Collection[str]) -> bool:
         """Others' files have no ids, may be padded, and are read by their mark."""
@@ -64,7 +98,7 @@ class NemoFormat(Format):
         if layout.masked_lm or not contents.labels_are_tokens:
             labels = MASKED_IDS if layout.masked_lm else Role.LABELS.find(layout.columns)
             _refuse(f"predicts each next token, and {labels} holds other targets", contents)
-        for name in (NEMO_STARTS, _SOURCE_LOSS_MASK):
+        for name in (NEMO_STARTS, _SOURCE_LOSS_MASK, _TRUE_LENGTHS):
             if name in layout.columns:
                 _refuse(f"needs the column name {name!r}", contents)
         for name in layout.columns:
@@ -98,17 +132,49 @@ def without_first_targets(sequences: Batch) -> Batch:
     return ragged.batch_of(ragged.columns_of(sequences) | {LOSS_MASK: mask})
 
 
-def _encode(packs: Batch) -> Batch:
+def _encode(packs: Batch, multiple_of: int) -> Batch:
     columns = ragged.columns_of(packs)
     if LOSS_MASK in columns:
         columns[_SOURCE_LOSS_MASK] = columns.pop(LOSS_MASK)
     lengths, offsets = ragged.split_numbers(columns.pop(SEQ_LENGTHS))
+    stored = _stored_lengths(lengths, multiple_of)
     theirs = {
         TOKENS: columns.pop(TOKENS),
-        NEMO_STARTS: ragged.join(starts_in_row(lengths, offsets).astype(np.int32), offsets),
+        NEMO_STARTS: ragged.join(starts_in_row(stored, offsets).astype(np.int32), offsets),
         LOSS_MASK: _moved_mask(packs),
     }
+    if multiple_of > 1:
+        # The padding repeats each sequence's end: a mask of 0 and, as the trainer has it, its EOS.
+        inside = np.minimum(place_in_row(stored), np.repeat(lengths - 1, stored))
+        sources = np.repeat(offsets_from(lengths)[:-1], stored) + inside
+        for name in (TOKENS, LOSS_MASK):
+            values = ragged.flat_numbers(theirs[name])[sources]
+            theirs[name] = ragged.join(values, offsets_from(stored)[offsets])
+        columns[_TRUE_LENGTHS] = packs.column(SEQ_LENGTHS)
     return ragged.batch_of(theirs | columns)
+
+
+def _stored_lengths(lengths: Array, multiple_of: int) -> Array:
+    """The trainer leaves out each sequence's last token, and what remains must be a multiple."""
+    return round_up(lengths - 1, multiple_of) + 1
+
+
+def _unpadded(column: Column, padded_lengths: Column, true_lengths: Column) -> Column:
+    values = ragged.flat_numbers(column)
+    padded, offsets = ragged.split_numbers(padded_lengths)
+    if not ragged.is_integer_list(true_lengths.type):
+        raise ValueError(f"{_TRUE_LENGTHS} must be a list of whole numbers")
+    lengths, own_offsets = ragged.split_numbers(true_lengths)
+    fits = np.array_equal(offsets, own_offsets) and padded.sum() == len(values)
+    if not fits or ((lengths < 0) | (lengths > padded)).any():
+        raise ValueError(f"{_TRUE_LENGTHS} and {NEMO_STARTS} do not fit the row")
+    kept = values[ranges(offsets_from(padded)[:-1], lengths)]
+    return ragged.join(kept, offsets_from(lengths)[offsets])
+
+
+def _marked(mask: Column) -> Array:
+    values, offsets = ragged.split_numbers(mask)
+    return ragged.count_in_rows(values != 0, offsets)
 
 
 def _moved_mask(packs: Batch) -> Column:
@@ -152,6 +218,7 @@ FORMAT = NemoFormat(
     name="nemo",
     shard_name="part-{:05}.idx.parquet",  # older releases of the trainer look only for this ending
     mark=NEMO_STARTS,
+    has_metadata=True,
     required_columns=(TOKENS, NEMO_STARTS, LOSS_MASK),
     value_limits={
         **dict.fromkeys(Role.LOSS_MASK.value, (0, 1)),

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
+from functools import partial
 
 import pyarrow as pa
 
+from mlpack.errors import MlpackError
 from mlpack.formats.containers.parquet import with_plain_lists
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.resources import Resources
@@ -17,6 +19,7 @@ from mlpack.jobs.pack.placement import Placement, place
 from mlpack.jobs.pack.record import notes_on_sequences
 from mlpack.jobs.pack.scan import scan
 from mlpack.jobs.pack.scatter import scatter, shuffle_for
+from mlpack.jobs.pack.stream import packed_stream
 from mlpack.jobs.pack.survey import Survey
 from mlpack.jobs.pack.write import Joiner
 from mlpack.results import share_lost
@@ -39,18 +42,24 @@ def pack_dataset(
     drop_untrained: bool = False,
     seed: int | None = None,
     effort: int = 1,
+    multiple_of: int = 1,
     column: str | None = None,
     per_token: Iterable[str] = (),
     per_sequence: Iterable[str] = (),
     not_packed: bool = False,
     pad_token: int | None = None,
     padding_as_is: bool = False,
+    window: int = 10_000,
+    ids: str | None = None,
 ) -> Table:
-    """Pack a Hugging Face `Dataset` or an Arrow table in memory, and return the same type.
+    """Pack a Hugging Face `Dataset`, an Arrow table or a list of dicts, and return the same type.
 
     The result has the rows that `pack` would write with the same options and seed. A sample id is
     a place in `dataset` as you see it, after any selection or shuffle. Lost tokens, and whatever
     else `pack` would warn of, come as Python warnings.
+
+    An `IterableDataset` is packed as it is read, `window` rows at a time. `ids` names its column of
+    sample ids, which are otherwise places in the stream that one worker reads.
     """
     options = PackOptions(
         algorithm=algorithm,
@@ -60,6 +69,7 @@ def pack_dataset(
         drop_empty=drop_empty,
         drop_untrained=drop_untrained,
         effort=effort,
+        multiple_of=multiple_of,
         column=column,
         per_token=as_names(per_token),
         per_sequence=as_names(per_sequence),
@@ -68,9 +78,21 @@ def pack_dataset(
         padding_as_is=padding_as_is,
     )
     require_valid_options(options)
-    job = Job.in_memory(seed_or_fresh(seed), Resources.of())
-    source = in_memory.source_of_table(dataset)
+    if in_memory.is_stream(dataset):
+        if max_length is None:
+            raise MlpackError("a stream does not show its longest sequence", "Give `max_length`.")
+        seed = None if seed is None else seed_or_fresh(seed)
+        return packed_stream(
+            dataset, partial(_packs_of, options), window=window, seed=seed, ids=ids
+        )
+    if ids is not None:
+        raise MlpackError("`ids` is for a stream", "Leave it out: a sample's id is its place.")
+    return in_memory.like(dataset, _packs_of(options, dataset, seed_or_fresh(seed)))
 
+
+def _packs_of(options: PackOptions, dataset: Table, seed: int) -> pa.Table:
+    job = Job.in_memory(seed, Resources.of())
+    source = in_memory.source_of_table(dataset)
     scanned = scan(job, source, options)
     placement = place(job, scanned.survey, options)
     shuffle = shuffle_for(job, scanned, placement)
@@ -79,8 +101,8 @@ def pack_dataset(
 
     notes = notes_on_sequences(scanned.survey, placement, without_target=content.without_target)
     for note in (*notes, *_notes_on_loss(placement)):
-        warnings.warn(note, stacklevel=2)
-    return in_memory.like(dataset, table)
+        warnings.warn(note, stacklevel=3)
+    return table
 
 
 def _join(job: Job, survey: Survey, placement: Placement, shuffle: Shuffle) -> pa.Table:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, round_up
 from mlpack.choices import FormatName, TooLong
 from mlpack.errors import MlpackError, require_choice, require_range
 from mlpack.packing.planner import require_settings
@@ -21,6 +21,10 @@ from mlpack.sources.options import PackOptions
 MAX_SHARDS = 100_000
 
 Locate = Callable[[int], tuple[str, str]]  # from an index into the lengths to a file and a place
+
+
+class NothingLeft(MlpackError):
+    """All sequences were dropped, which one window of a stream may suffer."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,13 @@ def require_valid_options(options: PackOptions) -> None:
     )
     require_choice("`too_long`", options.too_long, TooLong)
     require_choice("`format`", options.format, FormatName)
+    require_range("`multiple_of`", options.multiple_of, 1, MAX_LENGTH)
+    if options.multiple_of > 1 and options.format not in (FormatName.PARQUET, FormatName.NEMO):
+        cause = f'the trainer of `format="{options.format}"` does not pad each sequence'
+        raise MlpackError(cause, "Leave `multiple_of` out.")
+    if (options.max_length or 0) % options.multiple_of:
+        cause = f"`max_length` is {options.max_length}, and no multiple of {options.multiple_of}"
+        raise MlpackError(cause, "Change it, or `multiple_of`.")
     if options.shards is not None:
         require_range("`shards`", options.shards, 1, MAX_SHARDS)
     if options.pad_token is not None:
@@ -59,7 +70,8 @@ def policy_for(options: PackOptions, max_length: int) -> TooLongPolicy:
 
 
 def row_length(lengths: Array, options: PackOptions, padded_width: int | None) -> int:
-    return options.max_length or padded_width or min(int(lengths.max(initial=0)), MAX_LENGTH)
+    widest = options.max_length or padded_width or min(int(lengths.max(initial=0)), MAX_LENGTH)
+    return round_up(widest, options.multiple_of)
 
 
 def fit_lengths(
@@ -112,7 +124,7 @@ def fit_lengths(
     policy_for(options, max_length).fit_lengths(lengths)
     if not lengths.any():
         path, _ = locate(0)
-        raise MlpackError("no sequence is left to pack", "Check the data, and `max_length`.", path)
+        raise NothingLeft("no sequence is left to pack", "Check the data, and `max_length`.", path)
     return LengthChanges(
         max_length=max_length,
         dropped=count(lengths == 0),

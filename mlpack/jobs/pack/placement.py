@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.arrays import Array, round_up
 from mlpack.compiled import compiled, interpreted_if_small
 from mlpack.errors import MlpackError
 from mlpack.formats.packed.format import Contents, Totals
@@ -52,6 +52,7 @@ class Placement:
     split_sequences: int
     pieces: int  # that those became
     tokens_lost: int
+    multiple_of: int = 1
     key: str = ""  # what was built on another plan is of no use
 
     @property
@@ -131,20 +132,22 @@ def _make_placement(
 
     pieces = policy_for(options, changes.max_length).pieces(survey.lengths)
     lengths = survey.lengths if pieces is None else pieces.lengths
+    histogram = Histogram.of(lengths)
+    padded = round_up(lengths, options.multiple_of)
     problem = Problem(
-        histogram=Histogram.of(lengths),
+        histogram=histogram.padded_to(options.multiple_of),
         max_length=changes.max_length,
         max_per_pack=max_per_pack,
         effort=options.effort,
     )
     generator = packing_generator(seed)
-    packs, lower_bound = make_packs(lengths, problem, algorithm.name, generator)
+    packs, lower_bound = make_packs(padded, problem, algorithm.name, generator)
     masked_slots = _masked_slots(survey, changes.max_length)
     budget = format_named(options.format).masked_budget(masked_slots, max_per_pack)
     if budget is not None:
         packs = repack_over_budget(
             packs,
-            lengths=lengths,
+            lengths=padded,
             masked=survey.masked_counts,
             max_length=changes.max_length,
             max_per_pack=max_per_pack,
@@ -159,7 +162,7 @@ def _make_placement(
     placement = Placement(
         algorithm=algorithm.name,
         sequences=len(packs.ids),
-        tokens=problem.histogram.tokens,
+        tokens=histogram.tokens,
         packs=len(packs.offsets) - 1,
         lower_bound_packs=lower_bound,
         max_length=int(changes.max_length),
@@ -174,6 +177,7 @@ def _make_placement(
         split_sequences=changes.split_sequences,
         pieces=changes.split_sequences + len(lengths) - len(survey.lengths),
         tokens_lost=changes.tokens_lost,
+        multiple_of=options.multiple_of,
     )
     assignment = Assignment(
         ids=packs.ids,

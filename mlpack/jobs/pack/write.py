@@ -85,12 +85,16 @@ class _ShardWriter:
             max_length=placement.max_length,
             max_per_pack=placement.max_per_pack,
             masked_slots=placement.masked_slots,
+            multiple_of=placement.multiple_of,
         )
         read = None if self.shuffle is None else self.shuffle.reader()
         with task.staging() as folder:
             self.format.write(
                 folder / name, self.joiner.packs(placement.blocks(shard), read, task), shape
             )
+            if shard == 0 and self.format.has_metadata:
+                plan = load_assignment(task.work, placement)
+                self.format.write_metadata(folder, plan.lengths[plan.ids], plan.offsets, shape)
         return [
             to_json(Shard(**vars(file), packs=shape.packs) if file.name == name else file)
             for file in task.staged

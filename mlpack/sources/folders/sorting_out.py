@@ -14,6 +14,7 @@ from mlpack.formats import raw_rows
 from mlpack.formats.compression import read_head
 from mlpack.formats.containers import jsonl
 from mlpack.formats.containers.record_index import starts_like_index
+from mlpack.formats.packed import nemo
 from mlpack.formats.text import decode_head
 from mlpack.sources.folders.file_names import (
     CSV_SUFFIXES,
@@ -47,7 +48,7 @@ _LOOK_ALIKES = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_OWN_FILES = (MANIFEST, SAMPLE_INDEX, UNPACKED, STATE)
+_OWN_FILES = (MANIFEST, SAMPLE_INDEX, UNPACKED, STATE, nemo.METADATA)
 _SCRATCH_FOLDERS = ("_temporary", "__MACOSX", "__pycache__", "_delta_log")
 _BY_PATTERN = "name the data with a pattern that leaves it out."
 

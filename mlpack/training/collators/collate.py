@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from mlpack.arrays import Array, offsets_from, place_in_row, starts_in_row
-from mlpack.errors import MlpackError
+from mlpack.arrays import Array, offsets_from, place_in_row, round_up, starts_in_row
+from mlpack.errors import MlpackError, require_range
 from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, Role
 from mlpack.sequences.ragged import to_matrix
 from mlpack.sequences.targets import Shift
 from mlpack.training.collators import masks
 from mlpack.training.collators.batch_columns import BatchColumns, refuse
 from mlpack.training.collators.pack_info import INFO
+from mlpack.training.collators.row_padding import RowPadding
 from mlpack.training.data.pack_batch import PackBatch
 
 BOUNDARIES = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")  # of a flat batch
@@ -116,6 +117,10 @@ class FlatCollator:
     `seq_idx=True` adds the number of each token's sequence, by which some convolutions and
     state-space layers find the boundaries. `token_type_ids=True` adds the stored segment ids. With
     `model_shifts=False`, as for a tagger, each sequence keeps its first label.
+
+    `pad_to_length` gives every row that length, and `pad_to_multiple_of` rounds it up. Each
+    sequence is padded to `multiple_of`, by default what a `PackedDataset` was packed with. Padding
+    has no label, and `packing.token_places` says where the real tokens are.
     """
 
     first_position: int = 0
@@ -126,24 +131,34 @@ class FlatCollator:
     seq_idx: bool = False
     token_type_ids: bool = False
     model_shifts: bool = True
+    pad_to_length: int | None = None
+    pad_to_multiple_of: int | None = None
+    multiple_of: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("pad_to_length", "pad_to_multiple_of", "multiple_of"):
+            if getattr(self, name) is not None:
+                require_range(f"`{name}`", getattr(self, name), 1)
+        if (self.pad_to_length or 0) % (self.pad_to_multiple_of or 1):
+            raise MlpackError("`pad_to_length` is no multiple of `pad_to_multiple_of`", "Give one.")
 
     def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        packs = PackBatch.of(packs)
         batch = BatchColumns(packs, self.ignore)
-        tokens, lengths = batch.tokens, batch.lengths
         classes = batch.take_class_labels(required=self.class_labels)
         labels = self._token_labels(batch)
         self._require_usual_positions(batch)
         segments = batch.take_per_token(Role.SEGMENT_IDS) if self.token_type_ids else None
         info = batch.info(labels)
-        if not len(tokens):  # a model needs some input, even where it adds nothing to the loss
-            tokens = np.array([self.pad_id])
-            labels = np.array([IGNORED_LABEL])
-            lengths = np.array([1])
-            segments = None
-        served_labels = labels[None]
+        padding = self._padding(batch.lengths, packs.multiple_of)
+        info.token_places = padding.places
+        lengths = padding.segments
+        tokens = padding.spread(batch.tokens, self.pad_id)
+        segments = None if segments is None else padding.spread(segments, 0)
+        served_labels = padding.spread(labels, IGNORED_LABEL)[None]
         if self.class_labels and classes is not None:
-            served_labels = classes if len(classes) else np.array([IGNORED_LABEL], classes.dtype)
-            served_labels = served_labels.astype(_label_type(classes))
+            fillers = np.full(len(lengths) - len(classes), IGNORED_LABEL)
+            served_labels = np.append(classes, fillers).astype(_label_type(classes))
         boundaries = torch.from_numpy(offsets_from(lengths).astype(np.int32))
         inputs = {
             "input_ids": torch.from_numpy(tokens)[None],
@@ -164,6 +179,18 @@ class FlatCollator:
             segments = _or_else(segments, np.zeros_like(tokens))
             inputs["token_type_ids"] = torch.from_numpy(segments.astype(np.int64))[None]
         return inputs
+
+    def _padding(self, lengths: Array, packed_for: int) -> RowPadding:
+        multiple_of = self.multiple_of or packed_for
+        if multiple_of > 1 and (self.class_labels or not self.model_shifts):
+            cause = "only a causal model's loss is the same with padding inside each sequence"
+            raise MlpackError(cause, "Give the collator `multiple_of=1`.")
+        return RowPadding.of(
+            lengths,
+            multiple_of=multiple_of,
+            row_multiple=self.pad_to_multiple_of,
+            row_length=self.pad_to_length,
+        )
 
     def _token_labels(self, batch: BatchColumns) -> Array:
         stored = batch.take_token_labels()
@@ -215,6 +242,7 @@ class CausalCollator:
     ignore: Collection[str] = ()
     token_type_ids: bool = False
     model_shifts: bool = True
+    pad_to_multiple_of: int | None = None
 
     def __call__(self, packs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         packs = PackBatch.of(packs)
@@ -224,10 +252,12 @@ class CausalCollator:
             ignore=self.ignore,
             token_type_ids=self.token_type_ids,
             model_shifts=self.model_shifts,
+            multiple_of=1,
         )
         flat = flatten(packs)
         batch = BatchColumns(packs, self.ignore)
-        width = max(int(np.diff(batch.token_offsets).max()), 1)
+        longest = max(int(np.diff(batch.token_offsets).max()), 1)
+        width = round_up(longest, self.pad_to_multiple_of or 1)
 
         def in_rows(values: Array, filler: int) -> torch.Tensor:
             # An empty batch's flat row has one token of padding.

@@ -18,7 +18,7 @@ INFO = "packing"  # the key of the PackInfo in a batch
 _UNKNOWN_ID = -1
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen, since Lightning sets the fields of a copy as it moves a batch
 class PackInfo:
     """`batch["packing"]`. Each array has one value per sequence, unless it says otherwise."""
 
@@ -33,6 +33,7 @@ class PackInfo:
     offsets: Array | None = None  # in data that was split, where each piece starts
     sources: Array | None = None  # in a blend, each sequence's set, within which its ids count
     first_labels: Array | None = None  # where a collator has put -100 in their place
+    token_places: Array | None = None  # in a flat row that has padding, each real token's
 
     @classmethod
     def of(cls, rows: PackBatch, labels: Array | None = None, **extras: Any) -> PackInfo:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from mlpack.sources.loader_guard import refuse_padding_collators
 from mlpack.sources.manifest import TokenizerRecord
 from mlpack.storage import PathLike, explaining_os_errors, snapshot
 from mlpack.training.data.blended_sets import BlendedSets
+from mlpack.training.data.masking import Masking
 from mlpack.training.data.pack_batch import EMPTY, Joined, PackBatch
 from mlpack.training.data.stored_set import OnlinePack, StoredSet
 
@@ -56,6 +59,21 @@ class PackedDataset(Dataset):
         self._stored = sets[0] if len(sets) == 1 else BlendedSets(sets)
         self.max_length = _loosest([each.max_length for each in sets])
         self.max_per_pack = _loosest([each.max_per_pack for each in sets])
+        self.multiple_of = sets[0].multiple_of
+        self._masking: Masking | None = None
+        for each in sets:
+            if each.multiple_of != self.multiple_of:
+                cause = f"its `multiple_of` is {each.multiple_of}, and not {self.multiple_of}"
+                raise MlpackError(cause, "Pack all the sets with the same.", each.name)
+
+    def with_masking(self, collator: Any) -> PackedDataset:
+        """The same packs, with fresh masks and `labels` whenever they are fetched.
+
+        `collator` is transformers' `DataCollatorForLanguageModeling`, which draws them.
+        """
+        masked = copy.copy(self)
+        masked._masking = Masking(collator)
+        return masked
 
     @property
     def sequences(self) -> int:
@@ -73,6 +91,10 @@ class PackedDataset(Dataset):
     @property
     def sequences_by_set(self) -> list[int]:
         return [len(each.ids) for each in self._sets]
+
+    def tokens_per_pack(self) -> list[float]:
+        """Each set's mean."""
+        return [int(each.pack_lengths.sum()) / len(each) for each in self._sets]
 
     def stored_lengths(self) -> Array:
         """Each sequence's length, in stored order."""
@@ -116,7 +138,8 @@ class PackedDataset(Dataset):
         are_stored = len(indices) > 0 and not isinstance(indices[0], OnlinePack)
         if are_stored and not EMPTY <= min(indices) <= max(indices) < len(self):
             raise IndexError(f"packs are numbered from 0 to {len(self) - 1}")
-        return self._stored.fetch(indices)
+        batch = replace(self._stored.fetch(indices), multiple_of=self.multiple_of)
+        return batch if self._masking is None else self._masking.apply(batch)
 
 
 def _loosest(limits: list[int | None]) -> int | None:

@@ -33,6 +33,7 @@ class PackBatch(Sequence):
 
     packs: Array  # their numbers
     columns: dict[str, Joined]
+    multiple_of: int = 1  # to which the packs leave room to pad each sequence
 
     def __len__(self) -> int:
         return len(self.packs)

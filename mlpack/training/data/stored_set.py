@@ -55,6 +55,7 @@ class StoredSet:
     tokenizer: TokenizerRecord | None = None
     max_length: int | None = None
     max_per_pack: int | None = None
+    multiple_of: int = 1
 
     @classmethod
     def of(cls, data: PackedData, cache_dir: PathLike | None) -> StoredSet:
@@ -63,6 +64,7 @@ class StoredSet:
             stored.tokenizer = data.manifest.tokenizer
             stored.max_length = data.manifest.max_length
             stored.max_per_pack = data.manifest.max_per_pack
+            stored.multiple_of = data.manifest.options.multiple_of
         elif not data.implied_limits.assumed:
             stored.max_length = data.implied_limits.max_length
             stored.max_per_pack = data.implied_limits.max_per_pack

@@ -15,13 +15,14 @@ from mlpack.training.hf import private
 from mlpack.training.hf.boundary_guard import BoundaryGuard
 from mlpack.training.hf.conflicts import (
     is_sft_trainer,
+    masking_of,
     own_collator,
     require_loss_per_token,
     require_no_conflicts,
     require_sft_agrees,
     require_usual_loading,
 )
-from mlpack.training.hf.data import as_packs, require_packs
+from mlpack.training.hf.data import as_packs, require_packs, with_masking
 from mlpack.training.hf.fitting import Fitting
 from mlpack.training.hf.loaders import StepSampler
 from mlpack.training.hf.on_packs import OnPacks, OnPacksWithSft
@@ -40,6 +41,8 @@ def attach(
     seed: int | None = None,
     *,
     weights: Iterable[float] | None = None,
+    weights_of: str = "packs",
+    allow_change: bool = False,
     sequences_per_step: int | None = None,
     **collator_options: Any,
 ) -> AnyTrainer:
@@ -48,8 +51,9 @@ def attach(
     Its `train_dataset` is a `PackedDataset` or the result of `pack_dataset`. Its batch sizes count
     packs, unless you give `sequences_per_step`. `trace` is a folder in which to record this run.
     Without a `seed`, here or in the trainer's arguments, a run draws a fresh one for its order, and
-    a resumed run takes its checkpoint's. `weights` are the shares of a blend's sets. Other options
-    go to `collator_for`. Every rank must call this.
+    a resumed run takes its checkpoint's. `weights` are the shares of a blend's sets, of packs
+    or tokens. `allow_change` lets a resumed run have other weights, more sets or another size of
+    step. Other options go to `collator_for`. Every rank must call this.
 
     The model and its loss are verified when training or evaluation begins.
     """
@@ -63,8 +67,10 @@ def attach(
     require_loss_per_token(trainer)
     require_no_conflicts(trainer)
     seed = _order_seed(seed, trainer.args.data_seed)
-    shares = None if weights is None else list(weights)
-    _attach(trainer, trace, seed, shares, sequences_per_step, collator_options)
+    if allow_change and trainer.args.max_steps < 0:
+        raise MlpackError("epochs cannot be counted across a change of course", "Set `max_steps`.")
+    blend = {"weights": None if weights is None else list(weights), "weights_of": weights_of}
+    _attach(trainer, trace, seed, blend, allow_change, sequences_per_step, collator_options)
     return trainer
 
 
@@ -72,7 +78,8 @@ def _attach(
     trainer: Any,
     trace: PathLike | None,
     seed: int | None,
-    shares: list[float] | None,
+    blend: dict[str, Any],
+    allow_change: bool,
     sequences_per_step: int | None,
     collator_options: dict[str, Any],
 ) -> None:
@@ -83,6 +90,11 @@ def _attach(
     if is_sft:
         require_sft_agrees(trainer.args, packs)
     collator = own_collator(trainer.data_collator, collator_options)
+    masking = masking_of(trainer.data_collator)
+    packs, evaluation_data = with_masking(packs, masking), with_masking(evaluation_data, masking)
+    if collator is None:
+        multiple = getattr(trainer.data_collator, "pad_to_multiple_of", None)
+        collator_options = {"pad_to_multiple_of": multiple} | collator_options
     require_same_vocabulary(trainer, packs)
     adopt_chat_format(trainer, packs, is_sft=is_sft)
 
@@ -95,9 +107,10 @@ def _attach(
             seed=seed,
             rank=args.process_index,
             ranks=args.world_size,
-            weights=shares,
             balance=True,
+            **blend,
         )
+        sampler.allows_change = allow_change
         # The default cannot be told from a choice, and would give every run the same order.
         chosen = from_first_rank(args.seed, None)
         if seed is None and chosen != TrainingArguments.seed:

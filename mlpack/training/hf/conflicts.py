@@ -6,7 +6,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from transformers import DataCollatorWithPadding, Trainer, default_data_collator
+from transformers import (
+    DataCollatorForLanguageModeling,
+    DataCollatorWithPadding,
+    Trainer,
+    default_data_collator,
+)
 
 from mlpack.errors import MlpackError, require_choice
 from mlpack.sequences.layout import TOKENS, Role
@@ -37,7 +42,7 @@ _SFT_SETTINGS = (
 )
 _PAIR_LABELS = ("next_sentence_label", "sentence_order_label")
 _REPLACED_METHODS = ("get_train_dataloader", "get_batch_samples")
-_COLLATOR_OPTIONS = ("ignore", "shifted_labels")
+_COLLATOR_OPTIONS = ("ignore", "shifted_labels", "pad_to_multiple_of")
 _SFT_MODULE = "trl.trainer.sft_trainer"
 
 
@@ -83,7 +88,8 @@ def own_collator(given: Any, options: dict[str, Any]) -> Any:
         _SFT_MODULE,
         "DataCollatorForLanguageModeling",
     )
-    if given is default_data_collator or kind is DataCollatorWithPadding or is_sft_default:
+    is_usual = kind in (DataCollatorWithPadding, DataCollatorForLanguageModeling)
+    if given is default_data_collator or is_usual or is_sft_default:
         return None
     name = getattr(given, "__name__", kind.__name__)
     if not any(base.__module__.startswith("mlpack.") for base in kind.__mro__):
@@ -94,6 +100,11 @@ def own_collator(given: Any, options: dict[str, Any]) -> Any:
         cause = f"the trainer has its own {name}, so `{next(iter(options))}` would have no effect"
         raise MlpackError(cause, "Pass that option to the collator.")
     return given
+
+
+def masking_of(collator: Any) -> Any:
+    """The collator, if it draws masks."""
+    return collator if type(collator) is DataCollatorForLanguageModeling and collator.mlm else None
 
 
 def require_loss_per_token(trainer: Trainer) -> None:

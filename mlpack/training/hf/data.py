@@ -50,6 +50,13 @@ def _packs_with_targets(data: Any) -> int:
     return len(pc.unique(pc.list_parent_indices(labels).filter(is_target)))
 
 
+def with_masking(data: Any, masking: Any) -> Any:
+    """Data that is not packed goes through the trainer's own collator, which masks it."""
+    if isinstance(data, dict):
+        return {key: with_masking(each, masking) for key, each in data.items()}
+    return data.with_masking(masking) if masking and isinstance(data, PackedDataset) else data
+
+
 def require_packs(data: Any) -> PackedDataset:
     if not isinstance(data, PackedDataset):
         cause = f"`train_dataset` is a {type(data).__name__}, and holds no packs"

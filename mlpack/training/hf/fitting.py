@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -47,9 +48,9 @@ class Fitting:
 
         def verified_collator() -> Any:
             if collator is None:
-                return collator_for(model, packs, **options)
-            verify(model, collator, packs)
-            return collator
+                return _unaligned(collator_for(model, packs, **options))
+            verify(model, _unaligned(collator), packs)
+            return _unaligned(collator)
 
         self._collator = self._quickest(verified_collator)
         self._labels = require_labels(self._collator, packs)
@@ -121,6 +122,15 @@ class Fitting:
         name = type(self._model).__name__
         warnings.warn(f"{name} trains with masks, since {reason}. {COST_OF_MASKS}", stacklevel=2)
         return collator
+
+
+def _unaligned(collator: Any) -> Any:
+    """Only context parallelism needs padding between the sequences, and `attach` refuses that."""
+    if not isinstance(collator, FlatCollator):
+        return collator
+    unaligned = copy.copy(collator)  # a subclass may have a constructor of its own
+    object.__setattr__(unaligned, "multiple_of", 1)
+    return unaligned
 
 
 def _trunk_or_all(model: nn.Module) -> nn.Module:

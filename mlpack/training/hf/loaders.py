@@ -9,13 +9,11 @@ from itertools import islice
 from math import ceil
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 from transformers import TrainingArguments
 from transformers.trainer_utils import seed_worker
 
-from mlpack.arrays import offsets_from, row_sums
 from mlpack.training.loading.sampler import PackSampler
 
 
@@ -27,6 +25,7 @@ class StepSampler(PackSampler):
     """
 
     is_seed_drawn = False
+    allows_change = False
 
     @property
     def sequences_per_epoch(self) -> float:
@@ -34,9 +33,7 @@ class StepSampler(PackSampler):
 
     @property
     def tokens_per_pack(self) -> float:
-        packs = np.array(self.dataset.packs_by_set)
-        tokens = row_sums(self.dataset.stored_pack_lengths(), offsets_from(packs))
-        return float((tokens / packs) @ self._stored.shares)
+        return float(self._stored.shares @ self.dataset.tokens_per_pack())
 
     def steps_for(self, epochs: float) -> int:
         whole, part = divmod(epochs, 1)
@@ -44,8 +41,10 @@ class StepSampler(PackSampler):
         return steps + ceil(part * self._steps_in(int(whole)))
 
     def go_to_step(self, step: int) -> None:
+        """No further back than the course's origin."""
+        step = max(step, self._origin.step)
         if step < self._epoch_start:
-            self._go_to(0)
+            self._go_to(self._origin.epoch)
         while step >= self._epoch_start + self._steps_in(self.epoch):
             self._go_to(self.epoch + 1)
         self._skipped = step - self._epoch_start
@@ -67,9 +66,10 @@ class TrainingBatches:
     def __init__(self, sampler: StepSampler, steps_done: Callable[[], int]) -> None:
         self._sampler = sampler
         self._steps_done = steps_done
+        self._length = sampler.steps_for(1) * sampler.accumulation  # the trainer asks once
 
     def __len__(self) -> int:
-        return self._sampler.steps_for(1) * self._sampler.accumulation
+        return self._length
 
     def __iter__(self) -> Iterator[list]:
         return islice(self._sampler.batches_from(self._steps_done()), len(self))

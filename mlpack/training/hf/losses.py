@@ -30,7 +30,11 @@ def require_labels(collator: Any, packs: PackedDataset) -> torch.Tensor:
         if count_labels(batch):
             return batch["labels"][batch["labels"] != IGNORED_LABEL]
     cause = f"no token is a target, in {len(numbers):,} packs from all over `train_dataset`"
-    raise MlpackError(cause, "Correct its labels or masks. An encoder needs stored labels.")
+    remedy = (
+        "Correct its labels or masks. An encoder needs stored labels, or a "
+        "DataCollatorForLanguageModeling as the trainer's `data_collator`."
+    )
+    raise MlpackError(cause, remedy)
 
 
 def require_no_loss_weights(batch: Mapping[str, Any]) -> None:

@@ -71,7 +71,7 @@ class Progress(TrainerCallback):
         is_resumed = state.global_step > 0 or _KEY in callbacks
         if is_resumed:
             self._load(callbacks.get(_KEY), state.global_step)
-        # The step is in the same file, so the state from the run's start is all that is needed.
+        # The step is in the same file, so the state from the course's start is all that is needed.
         self.sampler.go_to_step(0)
         order = self.sampler.state_dict()
         self.tokens = callbacks[_KEY]["tokens"] if is_resumed else 0
@@ -107,6 +107,8 @@ class Progress(TrainerCallback):
             f"{sampler.batch_size:,.1f} sequences and {tokens:,.0f} tokens. "
             "To choose the sequences, give `attach` its `sequences_per_step`."
         )
+        if len(shares := sampler.token_shares) > 1:
+            size += f" The sets have {', '.join(f'{each:.1%}' for each in shares)} of the tokens."
         seed = f"mlpack: the order's seed is {sampler.seed}."
         if sampler.is_seed_drawn and not is_resumed:
             seed += (
@@ -126,7 +128,9 @@ class Progress(TrainerCallback):
         if None not in checksums and len(checksums) > 1:
             remedy = "Give `pack_dataset` the same data and the same `seed` in every start."
             raise MlpackError("these are not the packs that the saved run trained on", remedy)
-        self.sampler.load_state_dict(saved["order"])
+        self.sampler.load_state_dict(
+            saved["order"] | {"step": step}, allow_change=self.sampler.allows_change
+        )
 
     def _packs_checksum(self) -> int | None:
         packs = self.sampler.dataset

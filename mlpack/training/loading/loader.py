@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 from mlpack.errors import MlpackError
+from mlpack.sources.loader_guard import refuse_collator
 from mlpack.storage import PathLike
 from mlpack.training.collators.pack_info import INFO, PackInfo
 from mlpack.training.loading.accelerate_guards import refuse_copy, require_same_steps
+from mlpack.training.loading.callers import LIGHTNING, is_called_by
 from mlpack.training.loading.sampler import PackSampler
 from mlpack.training.loading.sampler_trace import SamplerTrace
 
@@ -36,10 +38,12 @@ class PackLoader(DataLoader):
         if not options.get("in_order", True):
             cause = "`in_order=False` would make the order depend on the workers"
             raise MlpackError(cause, "Leave it out.")
+        refuse_collator(collate_fn, of=("transformers", "trl"))
         super().__init__(
             sampler.dataset, batch_sampler=sampler, collate_fn=_WithInfo(collate_fn), **options
         )
         self.packs = sampler
+        vars(self)["sampler"] = _AlreadyDistributed(sampler)  # DataLoader forbids setting it
         self._trace = None if trace is None else SamplerTrace(trace, sampler)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
@@ -57,6 +61,10 @@ class PackLoader(DataLoader):
         if current is not None:
             current.is_finished = True
 
+    def __len__(self) -> int:
+        """What is left of this epoch. Lightning asks once, and itself subtracts what was done."""
+        return self.packs.most_batches() if is_called_by(LIGHTNING) else len(self.packs)
+
     def steps(self) -> Iterator[list[Any]]:
         """The batches of each optimizer step together, so the loss can be weighted by them all."""
         batches = iter(self)
@@ -73,9 +81,9 @@ class PackLoader(DataLoader):
             self._trace.sync()
         return self.packs.state_dict()
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from a saved state. The trace loses the steps that came after it."""
-        self.packs.load_state_dict(state)
+    def load_state_dict(self, state: dict[str, Any], *, allow_change: bool = False) -> None:
+        """Go on from a saved state, as `PackSampler` does. The trace loses the steps after it."""
+        self.packs.load_state_dict(state, allow_change=allow_change)
         if self._trace is not None:
             self._trace.resume()
 
@@ -97,6 +105,22 @@ class PackLoader(DataLoader):
     @collate_fn.setter
     def collate_fn(self, collate: Callable[[Any], Any]) -> None:
         self._collate_fn = collate
+
+
+class _AlreadyDistributed(DistributedSampler):
+    """Lightning rebuilds a loader that has no such sampler, and tells the epoch to one."""
+
+    def __init__(self, packs: PackSampler) -> None:
+        self._packs = packs
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))  # as the sampler that a DataLoader makes and never uses
+
+    def __len__(self) -> int:
+        return len(self._packs.dataset)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._packs.set_epoch(epoch)
 
 
 class _WithInfo:

@@ -1,7 +1,8 @@
-"""Batch samplers: stored packs in the order of `mlpack order`, or sequences packed as they come."""
+"""The batch sampler that serves stored packs in the order of `mlpack order`."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,15 +13,23 @@ from torch.utils.data import Sampler
 from mlpack.arrays import Array
 from mlpack.errors import MlpackError, require_range
 from mlpack.seeds import seed_or_fresh
-from mlpack.traces.order import permutation, places_of_rank, steps_in_epoch
+from mlpack.sources.blend import weights_of_packs
+from mlpack.traces.order import places_of_rank, steps_in_epoch
 from mlpack.traces.pack_order import PackOrder
 from mlpack.training.data.dataset import PackedDataset
 from mlpack.training.loading.accelerate_guards import refuse_rewind, refuse_second_sharding
-from mlpack.training.loading.epoch_orders import EpochOrder, OnlineOrder, StoredOrder
+from mlpack.training.loading.callers import LIGHTNING, TORCHDATA, is_called_by
+from mlpack.training.loading.course import (
+    CHANGED_VERSION,
+    FIRST_VERSION,
+    Origin,
+    course_fields,
+    saved_course,
+)
+from mlpack.training.loading.epoch_orders import EpochOrder, StoredOrder
 from mlpack.training.ranks import from_first_rank, is_distributed, rank_and_size, require_agreement
 
-_STATE_VERSION = 1
-_MAX_WINDOW = 1 << 16  # each sequence may search the whole window
+_CHANGEABLE = ("packs_per_step", "weights", "sequences")
 
 
 class PackSampler(Sampler[list]):
@@ -30,8 +39,8 @@ class PackSampler(Sampler[list]):
     `ranks` say. Every process of `seed_group`, by default the world, must build its sampler, since
     they agree on the seed.
 
-    A data set of several sets is blended. `weights` are their shares of the packs, and by default
-    each set counts by its size.
+    A data set of several sets is blended. `weights` are their shares of the packs or, with
+    `weights_of="tokens"`, of the tokens. By default each set counts by its size.
 
     With `balance`, each step's packs are dealt to the ranks by their cost, and not in turn. A step
     keeps its packs, so a state resumes with or without it.
@@ -49,6 +58,7 @@ class PackSampler(Sampler[list]):
         group: dist.ProcessGroup | None = None,
         seed_group: dist.ProcessGroup | None = None,
         weights: Iterable[float] | None = None,
+        weights_of: str = "packs",
         balance: bool = False,
     ) -> None:
         require_range("`packs_per_batch`", packs_per_batch, 1)
@@ -58,26 +68,33 @@ class PackSampler(Sampler[list]):
         self.accumulation = accumulation
         self.balance = bool(balance)
         self.rank, self.ranks = rank_and_size(rank, ranks, group)
+        self.packs_per_step = self.ranks * accumulation * packs_per_batch  # over all ranks
         self._assumes_one_process = rank is None and not is_distributed()
         self._given_seed = seed
         self._seed_group = seed_group
         self.seed = self._choose_seed()
+        weights = weights_of_packs(weights, weights_of, dataset.tokens_per_pack)
         self._stored = PackOrder(dataset.packs_by_set, weights)
+        self._origin = Origin()
 
         self.epoch = 0
         self._epoch_start = 0  # optimizer steps in earlier epochs
         self._skipped = 0  # steps of this epoch that were done before a resume
         self.consumed: int | None = 0  # batches since then; None while only the caller knows
+        self._fetched = 0  # of those, by any loader
+        self._skipped_batches = 0  # of the first step, where torchdata resumes inside one
         self._ran_out = False  # the last pass gave out all its batches
         self._moves_on = False  # to the next epoch, without waiting for `set_epoch`
         self._last_order: dict[tuple[int, int], EpochOrder] = {}  # by seed and epoch
+        self._last_checksum: dict[tuple[int, int, PackOrder], int] = {}
         facts = {"seed": self.seed, "balance": int(self.balance), **self._settings()}
         require_agreement(facts, seed_group)
 
     @property
-    def packs_per_step(self) -> int:
-        """Over all ranks."""
-        return self.ranks * self.accumulation * self.packs_per_batch
+    def token_shares(self) -> list[float]:
+        """Each set's share of the tokens, in the long run."""
+        tokens = self._stored.shares * self.dataset.tokens_per_pack()
+        return list(map(float, tokens / tokens.sum()))
 
     @property
     def ratio(self) -> float:
@@ -91,7 +108,7 @@ class PackSampler(Sampler[list]):
     def batch_size(self) -> float:
         """Sequences in a full optimizer step, on average: the batch size to report."""
         refuse_second_sharding()
-        return min(self.packs_per_step, self._packs_in(self.epoch)) * self.ratio
+        return min(self.packs_per_step, self._most_packs()) * self.ratio
 
     @property
     def step(self) -> int:
@@ -103,7 +120,7 @@ class PackSampler(Sampler[list]):
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. Setting the epoch of a loaded state keeps the place in it."""
-        require_range("`epoch`", epoch, 0)
+        require_range("`epoch`", epoch, self._origin.epoch)
         has_moved_on = self._moves_on and self._is_pass_over()
         refuse_rewind(epoch, self.epoch + 1 if has_moved_on else self.epoch)
         if epoch != self.epoch:
@@ -133,12 +150,14 @@ class PackSampler(Sampler[list]):
         step_in_epoch = step - self._epoch_start
         if not 0 <= step_in_epoch < self._steps_in(self.epoch):
             return []
-        places = step_in_epoch * self.packs_per_step + np.arange(self.packs_per_step)
+        places = self._first_place(step_in_epoch) + np.arange(self.packs_per_step)
         return self._order(self.epoch).at(places)
 
     if not TYPE_CHECKING:  # or any name would pass for an attribute
 
         def __getattr__(self, name: str) -> Any:
+            if name == "sampler" and is_called_by(LIGHTNING):  # which sets the epoch there
+                return self
             if name == "sampler":  # Accelerate looks for one before it rebuilds a loader
                 refuse_second_sharding()
             return object.__getattribute__(self, name)
@@ -146,18 +165,25 @@ class PackSampler(Sampler[list]):
     def __len__(self) -> int:
         if self._moves_on and not self._batches_in_pass():
             return self._steps_in(self.epoch + 1) * self.accumulation
-        return self._batches_in_pass()
+        return self._batches_in_pass() - self._skipped_batches
+
+    def most_batches(self) -> int:
+        """No epoch has more."""
+        return steps_in_epoch(self._most_packs(), self.packs_per_step) * self.accumulation
 
     def __iter__(self) -> Iterator[list]:
         self.begin_pass()
         order = self._order(self.epoch)
         self.consumed = None
         self._ran_out = False
+        self._fetched, self._skipped_batches = self._skipped_batches, 0
+        own_places = places_of_rank(0, self.rank, self.ranks, self.packs_per_step)
         for step in range(self._skipped, self._steps_in(self.epoch)):
-            places = places_of_rank(step, self.rank, self.ranks, self.packs_per_step)
-            if self.balance:
-                places = self._balanced(order, step, places)
-            for batch in places.reshape(self.accumulation, self.packs_per_batch):
+            start = self._first_place(step)
+            places = self._balanced(order, start)[own_places] if self.balance else own_places
+            batches = (start + places).reshape(self.accumulation, self.packs_per_batch)
+            for batch in batches[self._fetched % self.accumulation :]:
+                self._fetched += 1
                 yield order.at(batch)
         self._ran_out = True
         if not self._batches_in_pass():
@@ -165,54 +191,99 @@ class PackSampler(Sampler[list]):
 
     def state_dict(self, steps_done: int | None = None) -> dict[str, Any]:
         """The same on every rank. `steps_done` counts over all epochs; a `PackLoader` knows it."""
+        inside_step = {}
+        if steps_done is None and is_called_by(TORCHDATA):
+            # It asks as it fetches each batch, and keeps the answer with that batch.
+            fetched = self._skipped_batches if self.consumed == 0 else self._fetched
+            steps, inside_step["batch"] = divmod(fetched, self.accumulation)
+            steps_done = self._epoch_start + self._skipped + steps
         if steps_done is None:
             steps_done = self.step
         epoch_end = self._epoch_start + self._steps_in(self.epoch)
         require_range("`steps_done`", steps_done, self._epoch_start, epoch_end)
         return {
-            "version": _STATE_VERSION,
+            **course_fields(self._stored, self._origin),
             "seed": self.seed,
             "epoch": self.epoch,
             "epoch_start": self._epoch_start,
             "step": int(steps_done),
+            **inside_step,
             **self._settings(),
             "checksum": self._checksum(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The number of ranks may differ from the saved run's, if the packs in a step do not."""
-        self._require_same_settings(state)
+    def load_state_dict(self, state: dict[str, Any], *, allow_change: bool = False) -> None:
+        """The number of ranks may differ from the saved run's, if the packs in a step do not.
+
+        With `allow_change`, those may differ too, and so may the weights, and sets may be added.
+        Each set then goes on where it was.
+        """
+        self._require_same_settings(state, _CHANGEABLE if allow_change else ())
         place = {name: state[name] for name in ("seed", "epoch", "step")}
         require_agreement(place, self._seed_group)
-        self.seed = state["seed"]
-        self.epoch = state["epoch"]
-        self._epoch_start = state["epoch_start"]
-        self._skipped = state["step"] - state["epoch_start"]
-        self.consumed = 0
-        self._moves_on = not self._batches_in_pass()
-        if self._checksum() != state["checksum"]:
+        # torchdata loads as a pass begins, so its caller has already said which epoch that is.
+        stays_in_epoch = is_called_by(TORCHDATA) and self.epoch == state["epoch"]
+        saved = self._of_saved_run(state)
+        wanted = (self._stored, self.packs_per_step)
+        vars(self).update(vars(saved))
+        self._change_course(*wanted)
+        self._skipped_batches = state.get("batch", 0) if self._skipped == saved._skipped else 0
+        self._moves_on = not self._batches_in_pass() and not stays_in_epoch
+
+    def _of_saved_run(self, state: dict[str, Any]) -> PackSampler:
+        saved = copy.copy(self)
+        saved._stored, saved._origin = saved_course(state, self._stored)
+        saved._last_order = {}
+        saved.packs_per_step = state["packs_per_step"]
+        saved.seed = state["seed"]
+        saved.epoch = state["epoch"]
+        saved._epoch_start = state["epoch_start"]
+        if saved._checksum() != state["checksum"]:
             remedy = "Resume with the same packed data, and the same version of NumPy."
             raise MlpackError("this sampler would not continue the saved run's order", remedy)
+        while state["step"] > saved._epoch_start + saved._steps_in(saved.epoch):
+            saved._go_to(saved.epoch + 1)
+        saved._skipped = state["step"] - saved._epoch_start
+        saved.consumed = 0
+        return saved
 
-    def _balanced(self, order: EpochOrder, step: int, places: Array) -> Array:
-        """The places whose packs are dealt to these. Those past the epoch's end stay empty."""
+    def _change_course(self, blend: PackOrder, packs_per_step: int) -> None:
+        is_same_blend = blend.weights_checksum == self._stored.weights_checksum
+        if is_same_blend and packs_per_step == self.packs_per_step:
+            return
+        place = min(self._first_place(self._skipped), self._packs_in(self.epoch))
+        if not is_same_blend:
+            start = self._stored.start_after(self.epoch, place) if self.step else None
+            self._stored = PackOrder(blend.sizes, None, parts=blend.parts, start=start)
+            self._last_order = {}
+            place = 0
+        self._origin = Origin(self.epoch, self.step, place)
+        self.packs_per_step = packs_per_step
+        self._go_to(self.epoch)
+
+    def _balanced(self, order: EpochOrder, start: int) -> Array:
+        """For each place of a step, that of the pack dealt to it. The epoch's end stays empty."""
         from mlpack.traces.balance import balanced_deal, pack_costs  # numba takes time to load
 
-        start = step * self.packs_per_step
         filled = np.arange(start, min(start + self.packs_per_step, len(order)))
         costs = pack_costs(*self.dataset.lengths_in(order.at(filled)))
         deal = np.arange(self.packs_per_step)
         deal[: len(costs)] = balanced_deal(costs, self.ranks, self.packs_per_step)
-        return start + deal[places - start]
+        return deal
 
     def _go_to(self, epoch: int) -> None:
-        if epoch > self.epoch:
-            self._epoch_start += sum(map(self._steps_in, range(self.epoch, epoch)))
-        else:
-            self._epoch_start = sum(map(self._steps_in, range(epoch)))
+        if epoch <= self.epoch:
+            self.epoch, self._epoch_start, _ = self._origin
+        self._epoch_start += sum(map(self._steps_in, range(self.epoch, epoch)))
         self.epoch = epoch
-        self._skipped = 0
+        self._skipped = self._skipped_batches = 0
         self.consumed = 0
+
+    def _first_place(self, step_in_epoch: int) -> int:
+        return self._packs_before_origin(self.epoch) + step_in_epoch * self.packs_per_step
+
+    def _packs_before_origin(self, epoch: int) -> int:
+        return self._origin.place if epoch == self._origin.epoch else 0
 
     def _batches_in_pass(self) -> int:
         return (self._steps_in(self.epoch) - self._skipped) * self.accumulation
@@ -231,8 +302,8 @@ class PackSampler(Sampler[list]):
         shared = from_first_rank(own, self._seed_group)
         return shared if self._given_seed is None else own
 
-    def _require_same_settings(self, state: dict[str, Any]) -> None:
-        if state.get("version") != _STATE_VERSION:
+    def _require_same_settings(self, state: dict[str, Any], changeable: tuple[str, ...]) -> None:
+        if state.get("version") not in (FIRST_VERSION, CHANGED_VERSION):
             cause = f"the sampler state has version {state.get('version')!r}"
             raise MlpackError(cause, "Upgrade mlpack, if it wrote that.")
         expected = self._settings()
@@ -240,16 +311,19 @@ class PackSampler(Sampler[list]):
             expected["seed"] = self._given_seed
         for name, value in expected.items():
             saved = state.get(name, 0)  # the first release had no weights
-            if saved != value and name == "weights":
-                raise MlpackError(
-                    "the saved run blended other sets or `weights`", "Resume with the same."
-                )
-            if saved != value:
-                cause = f"{name} is {value}, but was {saved} in the saved run"
-                raise MlpackError(cause, "Resume with the same.")
+            if saved == value or name in changeable:
+                continue
+            cause = f"{name} is {value}, but was {saved} in the saved run"
+            if name == "weights":
+                cause = "the saved run blended other sets or `weights`"
+            remedy = "Resume with the same."
+            if name in _CHANGEABLE:
+                remedy += " To change course on purpose, pass `allow_change=True`."
+            raise MlpackError(cause, remedy)
 
     def _steps_in(self, epoch: int) -> int:
-        return steps_in_epoch(self._packs_in(epoch), self.packs_per_step)
+        packs = self._packs_in(epoch) - self._packs_before_origin(epoch)
+        return steps_in_epoch(packs, self.packs_per_step)
 
     def _order(self, epoch: int) -> EpochOrder:
         key = (self.seed, epoch)
@@ -258,7 +332,12 @@ class PackSampler(Sampler[list]):
         return self._last_order[key]
 
     def _checksum(self) -> int:
-        return self._order(self.epoch).checksum(self.dataset.stored_ids())
+        key = (self.seed, self.epoch, self._stored)
+        if key not in self._last_checksum:  # torchdata asks with each batch
+            sequences = sum(self.dataset.sequences_by_set[: len(self._stored.sizes)])
+            ids = self.dataset.stored_ids()[:sequences]
+            self._last_checksum = {key: self._order(self.epoch).checksum(ids)}
+        return self._last_checksum[key]
 
     # The online sampler replaces the methods from here on.
 
@@ -274,60 +353,9 @@ class PackSampler(Sampler[list]):
     def _packs_in(self, epoch: int) -> int:
         return self._stored.packs_in(epoch)
 
+    def _most_packs(self) -> int:
+        """In one epoch."""
+        return self._stored.most_packs
+
     def _make_order(self, epoch: int) -> EpochOrder:
         return StoredOrder(self._stored, self.seed, epoch)
-
-
-class OnlinePackSampler(PackSampler):
-    """Shuffles the sequences each epoch, and packs them by first fit over `window` open packs.
-
-    How the data set is stored does not matter. The limits default to those that it was packed
-    with. Other options are `PackSampler`'s.
-    """
-
-    def __init__(
-        self,
-        dataset: PackedDataset,
-        packs_per_batch: int,
-        *,
-        max_length: int | None = None,
-        max_per_pack: int | None = None,
-        window: int = 64,
-        **options: Any,
-    ) -> None:
-        if len(dataset.packs_by_set) > 1:
-            cause = "a blend mixes stored packs, and this sampler makes new ones"
-            raise MlpackError(cause, "Use PackSampler, or give one set.")
-        self._lengths = dataset.stored_lengths()
-        longest = int(self._lengths.max())
-        if max_per_pack is None:
-            max_per_pack = dataset.max_per_pack or 0
-        self.max_length = max_length or dataset.max_length or longest
-        self.max_per_pack = max_per_pack
-        self.window = window
-        require_range("`window`", window, 1, _MAX_WINDOW)
-        require_range("`max_length`", self.max_length, longest)
-        require_range("`max_per_pack`", self.max_per_pack, 0)
-        super().__init__(dataset, packs_per_batch, **options)
-
-    def _settings(self) -> dict[str, int]:
-        return super()._settings() | {
-            "window": self.window,
-            "max_length": self.max_length,
-            "max_per_pack": self.max_per_pack,
-        }
-
-    def _packs_in(self, epoch: int) -> int:
-        return len(self._order(epoch))
-
-    def _make_order(self, epoch: int) -> EpochOrder:
-        from mlpack.packing.window import pack_as_they_come  # numba takes time to load
-
-        packs = pack_as_they_come(
-            arrivals=permutation(len(self._lengths), self.seed, epoch),
-            lengths=self._lengths,
-            max_length=self.max_length,
-            max_per_pack=self.max_per_pack,
-            window=self.window,
-        )
-        return OnlineOrder(packs)

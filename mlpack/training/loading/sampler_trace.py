@@ -5,7 +5,13 @@ from __future__ import annotations
 from mlpack.errors import MlpackError
 from mlpack.storage import PathLike, local_path
 from mlpack.traces.pass_recorder import Pass, PassRecorder
-from mlpack.traces.recorded_files import RecordedFile, rank_path, recorded_seed
+from mlpack.traces.recorded_files import (
+    RecordedFile,
+    add_zero_columns,
+    rank_path,
+    rank_paths,
+    recorded_seed,
+)
 from mlpack.traces.recorder import TraceRecorder
 from mlpack.training.collators.pack_info import PackInfo
 from mlpack.training.loading.sampler import PackSampler
@@ -55,6 +61,7 @@ class SamplerTrace:
                 self._recorder.take_back(0)
         self.close()
         self._require_same_order()
+        self._add_columns_of_new_sets()
         file = TraceRecorder(
             self._folder,
             sampler.rank,
@@ -63,6 +70,15 @@ class SamplerTrace:
             seed=sampler.seed,
         )
         self._recorder = PassRecorder(file, sampler.step)
+
+    def _add_columns_of_new_sets(self) -> None:
+        """A run that becomes a blend gains `source`, and one that gains split data `offset`."""
+        sampler = self._sampler
+        names = list(PackInfo.of(sampler.dataset.__getitems__([])).trace_columns)
+        is_own_run = recorded_seed(self._folder) in (None, sampler.seed)
+        for rank, path in rank_paths(self._folder).items() if is_own_run else ():
+            if rank == sampler.rank or (sampler.rank == 0 and rank >= sampler.ranks):
+                add_zero_columns(path, names)
 
     def _require_same_order(self) -> None:
         """A folder may name no seed, or the same seed for other data, so compare a step too."""
@@ -74,6 +90,10 @@ class SamplerTrace:
             path = rank_path(self._folder, 0)
         recorded = RecordedFile(path)
         for step in recorded.steps:
+            if (
+                step.number >= sampler.step
+            ):  # it is about to be cut, and the course may have changed
+                return
             if items := sampler.items_in(step.number):
                 served = PackInfo.of(sampler.dataset.__getitems__(items)).sample_ids
                 if recorded.cell(step, "sample") not in served.astype(str):

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import nn
 
+from mlpack.arrays import round_up
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import TOKENS, Role
 from mlpack.training.collators.collate import BertCollator, CausalCollator, FlatCollator
@@ -28,6 +29,7 @@ def collator_for(
     *,
     shifted_labels: bool | None = None,
     ignore: Collection[str] = (),
+    pad_to_multiple_of: int | None = None,
 ) -> OurCollator:
     """A collator that passes `verify` with this model and data, or else `MlpackError` and why.
 
@@ -53,6 +55,7 @@ def collator_for(
             ignore=ignore,
             token_type_ids=runner.takes_segments and first.column(Role.SEGMENT_IDS) is not None,
             model_shifts=proof.shifts_labels is not False or not first.has_labels,
+            pad_to_multiple_of=pad_to_multiple_of,
         )
         try:
             is_causal = runner.is_causal(first.resized(_TOKENS_FOR_DIRECTION))
@@ -89,11 +92,12 @@ def _candidates(
 ) -> list[OurCollator]:
     """The quickest comes first."""
     if is_causal:
+        flat = flat if flat.model_shifts else replace(flat, multiple_of=1)
         flat_rows = [flat, replace(flat, seq_idx=True)]
         masked_rows = _causal_rows(runner, flat)
     else:
         # Without stored labels, a flat row's would be its tokens.
-        flat_rows = [flat] if sample.sequences[0].has_labels else []
+        flat_rows = [replace(flat, multiple_of=1)] if sample.sequences[0].has_labels else []
         masked_rows = _bidirectional_rows(runner, flat, sample)
     if runner.hints.has_flash_attention:
         return [*flat_rows]
@@ -111,6 +115,7 @@ def _causal_rows(runner: Runner, flat: FlatCollator) -> list[OurCollator]:
         ignore=flat.ignore,
         token_type_ids=flat.token_type_ids,
         model_shifts=flat.model_shifts,
+        pad_to_multiple_of=flat.pad_to_multiple_of,
     )
     return [rows]
 
@@ -119,7 +124,7 @@ def _bidirectional_rows(
     runner: Runner, flat: FlatCollator, sample: DataSample
 ) -> list[OurCollator]:
     rows = BertCollator(
-        max_length=sample.longest_pack,
+        max_length=round_up(sample.longest_pack, flat.pad_to_multiple_of or 1),
         pad_id=flat.pad_id,
         mask_dtype=runner.dtype,
         ignore=flat.ignore,

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mlpack.arrays import round_up
 from mlpack.errors import MlpackError
 from mlpack.sequences.layout import IGNORED_LABEL, TOKENS
+from mlpack.training.collators.collate import FlatCollator
 from mlpack.training.collators.pack_info import INFO
 from mlpack.training.data.examples import Example
 from mlpack.training.verify.disproof import Disproof
@@ -23,6 +25,7 @@ Collator = Callable[[Any], Mapping[str, Any]]
 
 _WIDE = 1100  # tokens in the long batch at least, since some layers pool blocks of a row
 _LEAST_UNMASKED = 0.3  # of the tokens, under a collator that masks them at random
+_PROBE_MULTIPLE = 64
 _NOISE_FACTOR = 5  # how far a sound model may move, in units of its measured noise
 _LEAST_TOLERANCE = 2e-5  # sums in another order move float32 outputs by up to a tenth of this
 
@@ -103,7 +106,7 @@ class Proof:
     def _batch(self, collator: Collator, probe: Probe) -> _Batch:
         inputs = collate(collator, probe.rows())
         labels = inputs.pop("labels", None)  # with them, some models give outputs only at labels
-        places = places_of(probe, inputs.get(TOKENS))
+        places = places_of(probe, inputs.get(TOKENS), getattr(collator, "multiple_of", None) or 1)
         ignore = getattr(collator, "ignore", ())
         sequences = [
             sequence.as_served(inputs[TOKENS][place].cpu().numpy(), ignore)
@@ -195,13 +198,15 @@ def require_apart(outputs: Tensor, embeddings: Tensor, places: list[Place]) -> N
 
 
 def collate(collator: Collator, rows: list[Any]) -> dict[str, Any]:
-    """The model's inputs."""
+    """The model's inputs. A probe may be longer than a batch, so its row has no fixed length."""
+    if isinstance(collator, FlatCollator) and collator.pad_to_length:
+        collator = replace(collator, pad_to_length=None, pad_to_multiple_of=_PROBE_MULTIPLE)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "no token of this batch is a target")
         return {name: value for name, value in collator(rows).items() if name != INFO}
 
 
-def places_of(probe: Probe, tokens: Tensor | None) -> list[Place]:
+def places_of(probe: Probe, tokens: Tensor | None, multiple_of: int = 1) -> list[Place]:
     """A batch is one row of all the packs, or a row for each that is padded at its end."""
     if (
         not isinstance(tokens, Tensor)
@@ -215,7 +220,7 @@ def places_of(probe: Probe, tokens: Tensor | None) -> list[Place]:
         start = 0
         for sequence in sequences:
             places.append(Place(row, slice(start, start + len(sequence))))
-            start += len(sequence)
+            start += round_up(len(sequence), multiple_of)
     served = torch.cat([tokens[place] for place in places]).cpu().numpy()
     stored = np.concatenate([sequence.per_token[TOKENS] for sequence in probe.sequences])
     if len(served) != len(stored) or np.mean(served == stored) < _LEAST_UNMASKED:
