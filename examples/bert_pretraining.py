@@ -151,6 +151,7 @@ def main():
         world_size=int(os.environ["WORLD_SIZE"]),
     )
     sampler = train(options)
+    dist.barrier()
     dist.destroy_process_group()
     if sampler.rank == 0:
         sys.exit(check_all_runs(options, sampler))

@@ -104,4 +104,5 @@ if __name__ == "__main__":
     every_setting_serves_once_or_refuses(text, early)
     the_documented_loop_trains_as_an_unpacked_one()
     berts_gradients_are_the_unpacked_ones(PackedDataset("bert"))
+    dist.barrier()
     dist.destroy_process_group()
