@@ -25,6 +25,7 @@ from mlpack.formats.part import Part
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sequences.stacked import Stacked, merged, take_ascending
+from mlpack.sources.loader_guard import ListOfPacks
 from mlpack.sources.source import Source, SourceFile
 
 NAME = "the dataset"  # stands for a path in messages
@@ -118,7 +119,7 @@ def require_no_transform(dataset: Any, name: str) -> None:
 def like(original: Table, packs: pa.Table) -> Table:
     """`packs`, as the type of `original`."""
     if isinstance(original, list):
-        return packs.to_pylist()
+        return ListOfPacks(packs.to_pylist())
     if not is_dataset(original):
         return packs
     from mlpack.sources.guarded_dataset import DatasetOfPacks  # it imports `datasets`

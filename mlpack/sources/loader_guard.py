@@ -15,6 +15,14 @@ _FETCHER = "torch.utils.data._utils.fetch"
 _FRAMES_SEARCHED = 5  # past the data set, and wrappers such as Subset
 
 
+class ListOfPacks(list):
+    """The list that `pack_dataset` returns. A DataLoader asks it for a batch's rows together."""
+
+    def __getitems__(self, indices: list[int]) -> list:
+        refuse_padding_collators(of=("transformers",))
+        return [self[index] for index in indices]
+
+
 def refuse_padding_collators(
     *, of: tuple[str, ...], has_boundaries: bool = True, frames: int = _FRAMES_SEARCHED
 ) -> None:

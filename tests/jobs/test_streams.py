@@ -77,9 +77,32 @@ def test_the_order_of_a_shuffled_stream_passes():
     assert faults(mlpack.check("run_*.parquet", samples=len(ROWS), epochs=1)) == []
 
 
-def test_a_stream_is_not_served_without_its_boundaries():
+@pytest.mark.parametrize("make", [stream, lambda: mlpack.pack_dataset(ROWS, 64)])
+def test_packs_are_not_served_without_their_boundaries(make):
     with pytest.raises(MlpackError, match="let its sequences mix"):
-        next(iter(DataLoader(stream(), collate_fn=default_data_collator)))
+        next(iter(DataLoader(make(), collate_fn=default_data_collator)))
+
+
+@pytest.mark.parametrize("done", [131, 500, 800])
+def test_a_stream_whose_shards_are_shuffled_resumes_exactly(done):
+    def packs():
+        source = Dataset.from_list(ROWS).to_iterable_dataset(num_shards=4)
+        return mlpack.pack_dataset(source.shuffle(seed=3, buffer_size=1), 64, window=400, ids="id")
+
+    first, second = packs(), packs()
+    served = list(islice(first, done))
+    second.load_state_dict(first.state_dict())
+    assert served + list(second) == list(packs())
+
+
+def test_all_windows_have_the_same_columns():
+    tokens = [list(range(1, 12)), [1, 2], [3, 4], [5, 6, 7], [5, 13, 13, 13]]
+    rows = [{"input_ids": ids, "tags": [1, 2, 3, 4]} for ids in tokens]
+    source = Dataset.from_list(rows).to_iterable_dataset()
+    packs = mlpack.pack_dataset(source, 8, window=2, too_long="split")
+    (schema,) = {table.schema for table in packs.with_format("arrow").iter(1)}
+    assert "piece_offsets" in schema.names
+    assert list(packs)[-1]["tags"] == [[1, 2, 3, 4]]
 
 
 def test_errors_name_the_window_and_the_remedy():

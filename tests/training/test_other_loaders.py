@@ -61,6 +61,14 @@ def test_a_state_from_after_an_epoch_goes_on_with_the_next(workers, first_epoch)
     assert rest == [samples for _, samples in served(stateful(0, seed=7))][done:]
 
 
+def test_a_loop_that_starts_before_the_saved_epoch_is_refused():
+    first, second = stateful(0, seed=7), stateful(0, seed=7)
+    next(served(first, first_epoch=1))
+    second.load_state_dict(first.state_dict())
+    with pytest.raises(mlpack.MlpackError, match="Start the loop at epoch 1"):
+        next(served(second))
+
+
 def test_a_stateful_loaders_trace_passes():
     loader = stateful(2, seed=7)
     for epoch in range(EPOCHS):
@@ -72,7 +80,7 @@ def test_a_stateful_loaders_trace_passes():
 @pytest.mark.parametrize("devices", [1, 2])
 def test_lightning_reshuffles_and_resumes(packs, devices):
     per_epoch = -(-packs // (2 * devices))
-    stops = [per_epoch, per_epoch + 3]
+    stops = [per_epoch, per_epoch + 3]  # the first is at an epoch's end
     script = Path(__file__).with_name("lightning_run.py")
     environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
     subprocess.run(
@@ -85,6 +93,6 @@ def test_lightning_reshuffles_and_resumes(packs, devices):
     whole = samples("unbroken")
     assert len(whole) == EPOCHS * per_epoch
     assert whole[:per_epoch] != whole[per_epoch : 2 * per_epoch]
-    for stop in stops:
-        assert samples(f"stopped_{stop}") == whole
-        assert faults(mlpack.check(f"stopped_{stop}", packed="packed", epochs=EPOCHS)) == []
+    for run in [*(f"stopped_{stop}" for stop in stops), "by_epochs", "by_steps"]:
+        assert samples(run) == whole, run
+        assert faults(mlpack.check(run, packed="packed", epochs=EPOCHS)) == []

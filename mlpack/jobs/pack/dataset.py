@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
-from functools import partial
 
 import pyarrow as pa
 
@@ -82,9 +81,7 @@ def pack_dataset(
         if max_length is None:
             raise MlpackError("a stream does not show its longest sequence", "Give `max_length`.")
         seed = None if seed is None else seed_or_fresh(seed)
-        return packed_stream(
-            dataset, partial(_packs_of, options), window=window, seed=seed, ids=ids
-        )
+        return packed_stream(dataset, _packs_of, options, window=window, seed=seed, ids=ids)
     if ids is not None:
         raise MlpackError("`ids` is for a stream", "Leave it out: a sample's id is its place.")
     return in_memory.like(dataset, _packs_of(options, dataset, seed_or_fresh(seed)))

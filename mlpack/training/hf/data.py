@@ -59,6 +59,7 @@ def with_masking(data: Any, masking: Any) -> Any:
 
 def require_packs(data: Any) -> PackedDataset:
     if not isinstance(data, PackedDataset):
-        cause = f"`train_dataset` is a {type(data).__name__}, and holds no packs"
-        raise MlpackError(cause, "Give a PackedDataset, or the result of mlpack.pack_dataset.")
+        cause = f"`train_dataset` is a {type(data).__name__}, and holds no packs to serve"
+        remedy = "Give a PackedDataset, or what mlpack.pack_dataset makes of a datasets.Dataset."
+        raise MlpackError(cause, remedy)
     return data

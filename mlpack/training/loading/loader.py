@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader
 
 from mlpack.errors import MlpackError
 from mlpack.sources.loader_guard import refuse_collator
@@ -14,6 +14,7 @@ from mlpack.storage import PathLike
 from mlpack.training.collators.pack_info import INFO, PackInfo
 from mlpack.training.loading.accelerate_guards import refuse_copy, require_same_steps
 from mlpack.training.loading.callers import LIGHTNING, is_called_by
+from mlpack.training.loading.lightning import join_fit_loop
 from mlpack.training.loading.sampler import PackSampler
 from mlpack.training.loading.sampler_trace import SamplerTrace
 
@@ -43,7 +44,7 @@ class PackLoader(DataLoader):
             sampler.dataset, batch_sampler=sampler, collate_fn=_WithInfo(collate_fn), **options
         )
         self.packs = sampler
-        vars(self)["sampler"] = _AlreadyDistributed(sampler)  # DataLoader forbids setting it
+        vars(self)["sampler"] = sampler.for_lightning  # DataLoader forbids setting it
         self._trace = None if trace is None else SamplerTrace(trace, sampler)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
@@ -63,7 +64,10 @@ class PackLoader(DataLoader):
 
     def __len__(self) -> int:
         """What is left of this epoch. Lightning asks once, and itself subtracts what was done."""
-        return self.packs.most_batches() if is_called_by(LIGHTNING) else len(self.packs)
+        if not is_called_by(LIGHTNING):
+            return len(self.packs)
+        join_fit_loop(self.packs, is_traced=self._trace is not None)
+        return self.packs.most_batches()
 
     def steps(self) -> Iterator[list[Any]]:
         """The batches of each optimizer step together, so the loss can be weighted by them all."""
@@ -105,22 +109,6 @@ class PackLoader(DataLoader):
     @collate_fn.setter
     def collate_fn(self, collate: Callable[[Any], Any]) -> None:
         self._collate_fn = collate
-
-
-class _AlreadyDistributed(DistributedSampler):
-    """Lightning rebuilds a loader that has no such sampler, and tells the epoch to one."""
-
-    def __init__(self, packs: PackSampler) -> None:
-        self._packs = packs
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self)))  # as the sampler that a DataLoader makes and never uses
-
-    def __len__(self) -> int:
-        return len(self._packs.dataset)
-
-    def set_epoch(self, epoch: int) -> None:
-        self._packs.set_epoch(epoch)
 
 
 class _WithInfo:

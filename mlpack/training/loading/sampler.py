@@ -27,6 +27,7 @@ from mlpack.training.loading.course import (
     saved_course,
 )
 from mlpack.training.loading.epoch_orders import EpochOrder, StoredOrder
+from mlpack.training.loading.lightning import AlreadyDistributed
 from mlpack.training.ranks import from_first_rank, is_distributed, rank_and_size, require_agreement
 
 _CHANGEABLE = ("packs_per_step", "weights", "sequences")
@@ -76,8 +77,10 @@ class PackSampler(Sampler[list]):
         weights = weights_of_packs(weights, weights_of, dataset.tokens_per_pack)
         self._stored = PackOrder(dataset.packs_by_set, weights)
         self._origin = Origin()
+        self.for_lightning = AlreadyDistributed(self)
 
         self.epoch = 0
+        self._was_told_epoch = False
         self._epoch_start = 0  # optimizer steps in earlier epochs
         self._skipped = 0  # steps of this epoch that were done before a resume
         self.consumed: int | None = 0  # batches since then; None while only the caller knows
@@ -121,7 +124,7 @@ class PackSampler(Sampler[list]):
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`. Setting the epoch of a loaded state keeps the place in it."""
         require_range("`epoch`", epoch, self._origin.epoch)
-        has_moved_on = self._moves_on and self._is_pass_over()
+        has_moved_on = self._moves_on and self.is_pass_over()
         refuse_rewind(epoch, self.epoch + 1 if has_moved_on else self.epoch)
         if epoch != self.epoch:
             self._go_to(epoch)
@@ -129,6 +132,7 @@ class PackSampler(Sampler[list]):
             self._skipped = self._steps_in(epoch)
             self.consumed = 0
         self._moves_on = False
+        self._was_told_epoch = True
 
     def begin_pass(self) -> None:
         """Settle where the next pass starts. Iterating does this by itself."""
@@ -138,7 +142,7 @@ class PackSampler(Sampler[list]):
                 "Make it after init_process_group or the Accelerator, or give `rank` and `ranks`."
             )
             raise MlpackError(cause, remedy)
-        if self._is_pass_over():
+        if self.is_pass_over():
             if self._moves_on:
                 self._go_to(self.epoch + 1)
             elif self._batches_in_pass():
@@ -157,7 +161,7 @@ class PackSampler(Sampler[list]):
 
         def __getattr__(self, name: str) -> Any:
             if name == "sampler" and is_called_by(LIGHTNING):  # which sets the epoch there
-                return self
+                return self.for_lightning
             if name == "sampler":  # Accelerate looks for one before it rebuilds a loader
                 refuse_second_sharding()
             return object.__getattribute__(self, name)
@@ -223,6 +227,9 @@ class PackSampler(Sampler[list]):
         require_agreement(place, self._seed_group)
         # torchdata loads as a pass begins, so its caller has already said which epoch that is.
         stays_in_epoch = is_called_by(TORCHDATA) and self.epoch == state["epoch"]
+        if is_called_by(TORCHDATA) and self._was_told_epoch and self.epoch < state["epoch"]:
+            cause = f"the loop is in epoch {self.epoch}, and would serve the saved epoch twice"
+            raise MlpackError(cause, f"Start the loop at epoch {state['epoch']}.")
         saved = self._of_saved_run(state)
         wanted = (self._stored, self.packs_per_step)
         vars(self).update(vars(saved))
@@ -288,7 +295,7 @@ class PackSampler(Sampler[list]):
     def _batches_in_pass(self) -> int:
         return (self._steps_in(self.epoch) - self._skipped) * self.accumulation
 
-    def _is_pass_over(self) -> bool:
+    def is_pass_over(self) -> bool:
         if self.consumed is None:
             return self._ran_out
         return self.consumed >= self._batches_in_pass()
