@@ -12,7 +12,7 @@ from measure import best_seconds, header, row
 from torch.nn.functional import scaled_dot_product_attention, silu
 
 import mlpack
-from mlpack.traces import balance
+from mlpack.order import balance
 
 SEQUENCES = 500_000
 SIGMA = 1.3

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from measure import header, row
 
 import mlpack
-from mlpack.arrays import ranges
-from mlpack.sources.packed import PackedData
+from mlpack.common.arrays import ranges
+from mlpack.sources.packed.data import PackedData
 
 SEQUENCES = (12, 150, 2000, 30_000)  # in the sets that blends are drawn from
 RUNS = 3

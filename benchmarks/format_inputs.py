@@ -8,8 +8,8 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlpack.formats.containers import tfrecord
 from mlpack.formats.containers.generated import bert_examples, wikipedia_lengths
+from mlpack.formats.containers.records import tfrecord
 from mlpack.sequences import ragged
 
 # The padded width and the HDF5 type of each list column.

@@ -11,14 +11,14 @@ from format_inputs import WRITERS
 from measure import MLPACK, best_run, best_seconds, header, row
 
 import mlpack
-from mlpack.choices import FormatName
+from mlpack.common.choices import FormatName
 from mlpack.formats.containers.generated import bert_examples, wikipedia_lengths
 from mlpack.formats.packed.format import ShardShape
 from mlpack.formats.packed.registry import format_named
-from mlpack.sequences.layout import BERT_COLUMNS, BERT_LAYOUT, Layout
+from mlpack.sequences.columns.layout import BERT_COLUMNS, BERT_LAYOUT, Layout
 from mlpack.sources.folders.discovery import find_source
 from mlpack.sources.folders.kinds import Tokens
-from mlpack.sources.packed import PackedData
+from mlpack.sources.packed.data import PackedData
 from mlpack.sources.source import read_unpacked
 
 SEQUENCES = 50_000

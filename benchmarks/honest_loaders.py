@@ -13,7 +13,7 @@ from simulation import (
     shuffled_inside_too,
 )
 
-from mlpack.arrays import offsets_from
+from mlpack.common.arrays import offsets_from
 from mlpack.packing.window import pack_as_they_come
 
 # The input pipeline of MLPerf's reference BERT, which has 500 files.

@@ -9,7 +9,7 @@ import trl
 from measure import best_seconds, header, row
 
 import mlpack
-from mlpack.arrays import offsets_from
+from mlpack.common.arrays import offsets_from
 
 MAX_LENGTH = 4096
 

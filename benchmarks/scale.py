@@ -27,7 +27,7 @@ from measure import (
     run,
 )
 
-from mlpack.arrays import offsets_from
+from mlpack.common.arrays import offsets_from
 from mlpack.formats.containers.generated import wikipedia_lengths
 
 REWRITE = """

@@ -12,11 +12,11 @@ import numba
 import numpy as np
 
 import mlpack
-from mlpack.arrays import offsets_from, place_in_row, ranges, scramble
 from mlpack.checks.runs.population import Population
+from mlpack.common.arrays import offsets_from, place_in_row, ranges, scramble
 from mlpack.formats.containers.generated import wikipedia_lengths
+from mlpack.order.traces.trace import Trace
 from mlpack.sources.lengths import StoredLengths
-from mlpack.traces.trace import Trace
 
 MAX_LENGTH = 512
 # What a trace's ids are:

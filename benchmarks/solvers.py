@@ -7,9 +7,9 @@ import scipy.optimize
 from measure import DATA, MLPACK, best_run, best_seconds, header, histogram, row
 
 from mlpack.packing.algorithms.nnlshp import least_squares_problem
-from mlpack.packing.nnls import solve_nnls
 from mlpack.packing.planner import count_packs
 from mlpack.packing.problem import Histogram, Problem
+from mlpack.packing.solvers.nnls import solve_nnls
 
 TABLE = DATA / "histograms/wikipedia_512.csv"
 PLAN = (*MLPACK, "plan", TABLE, "--max-per-pack=3", "--algo=nnlshp")

@@ -20,17 +20,9 @@ if TYPE_CHECKING:
         RuleSet as RuleSet,
         load_rules as load_rules,
     )
-    from mlpack.checks.submission.emit import log_packing as log_packing
-    from mlpack.errors import MlpackError as MlpackError
-    from mlpack.jobs.pack.dataset import pack_dataset as pack_dataset
-    from mlpack.jobs.pack.job import pack as pack
-    from mlpack.jobs.plan import plan as plan
-    from mlpack.jobs.prepare.job import prepare as prepare
-    from mlpack.jobs.unpack import unpack as unpack
-    from mlpack.packing.planner import pack_lengths as pack_lengths
-    from mlpack.packing.problem import Packs as Packs
-    from mlpack.report.write import write_report as write_report
-    from mlpack.results import (
+    from mlpack.checks.submission.logs.emit import log_packing as log_packing
+    from mlpack.common.errors import MlpackError as MlpackError
+    from mlpack.common.results import (
         Chart as Chart,
         Finding as Finding,
         LogVerdict as LogVerdict,
@@ -43,41 +35,49 @@ if TYPE_CHECKING:
         ResultSetVerdict as ResultSetVerdict,
         UnpackSummary as UnpackSummary,
     )
-    from mlpack.traces.planned import write_order as write_order
-    from mlpack.traces.recorder import TraceRecorder as TraceRecorder
-    from mlpack.traces.traced import trace as trace
+    from mlpack.jobs.pack.job import pack as pack
+    from mlpack.jobs.pack_dataset.job import pack_dataset as pack_dataset
+    from mlpack.jobs.plan import plan as plan
+    from mlpack.jobs.prepare.job import prepare as prepare
+    from mlpack.jobs.unpack import unpack as unpack
+    from mlpack.order.recording.recorder import TraceRecorder as TraceRecorder
+    from mlpack.order.recording.traced import trace as trace
+    from mlpack.order.write_order import write_order as write_order
+    from mlpack.packing.planner import pack_lengths as pack_lengths
+    from mlpack.packing.problem import Packs as Packs
+    from mlpack.report.write import write_report as write_report
     from mlpack.training.expand import sequence_expand as sequence_expand
 
 _HOMES = {
-    "Chart": "results",
-    "Finding": "results",
-    "LogVerdict": "results",
-    "MlpackError": "errors",
-    "OrderSummary": "results",
-    "PackSummary": "results",
+    "Chart": "common.results",
+    "Finding": "common.results",
+    "LogVerdict": "common.results",
+    "MlpackError": "common.errors",
+    "OrderSummary": "common.results",
+    "PackSummary": "common.results",
     "Packs": "packing.problem",
-    "Plan": "results",
-    "PlanSummary": "results",
-    "PrepareSummary": "results",
-    "Report": "results",
-    "ResultSetVerdict": "results",
+    "Plan": "common.results",
+    "PlanSummary": "common.results",
+    "PrepareSummary": "common.results",
+    "Report": "common.results",
+    "ResultSetVerdict": "common.results",
     "Rule": "checks.engine.rule_files",
     "RuleSet": "checks.engine.rule_files",
-    "TraceRecorder": "traces.recorder",
-    "UnpackSummary": "results",
+    "TraceRecorder": "order.recording.recorder",
+    "UnpackSummary": "common.results",
     "audit": "checks.audit",
     "check": "checks.check",
     "load_rules": "checks.engine.rule_files",
-    "log_packing": "checks.submission.emit",
+    "log_packing": "checks.submission.logs.emit",
     "pack": "jobs.pack.job",
-    "pack_dataset": "jobs.pack.dataset",
+    "pack_dataset": "jobs.pack_dataset.job",
     "pack_lengths": "packing.planner",
     "plan": "jobs.plan",
     "prepare": "jobs.prepare.job",
     "sequence_expand": "training.expand",
-    "trace": "traces.traced",
+    "trace": "order.recording.traced",
     "unpack": "jobs.unpack",
-    "write_order": "traces.planned",
+    "write_order": "order.write_order",
     "write_report": "report.write",
 }
 __all__ = list(_HOMES)

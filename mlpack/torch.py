@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import mlpack
-from mlpack.choices import AlgorithmName
-from mlpack.sequences.layout import TOKENS
+from mlpack.common.choices import AlgorithmName
+from mlpack.sequences.columns.layout import TOKENS
 from mlpack.sources.folders.discovery import find_source
 from mlpack.sources.folders.kinds import Tokens
 from mlpack.storage import PathLike, cached, explaining_os_errors, snapshot
@@ -16,10 +16,10 @@ try:
     from mlpack.training.bert_loss import BertPreTrainingLoss
     from mlpack.training.collators.collate import BertCollator, CausalCollator, FlatCollator
     from mlpack.training.collators.pack_info import PackInfo, StepCounts, step_counts
-    from mlpack.training.data.dataset import PackedDataset
-    from mlpack.training.loading.loader import PackLoader
-    from mlpack.training.loading.online_sampler import OnlinePackSampler
-    from mlpack.training.loading.sampler import PackSampler
+    from mlpack.training.datasets.dataset import PackedDataset
+    from mlpack.training.samplers.loader import PackLoader
+    from mlpack.training.samplers.online_sampler import OnlinePackSampler
+    from mlpack.training.samplers.sampler import PackSampler
     from mlpack.training.verify.choice import collator_for
     from mlpack.training.verify.verification import Verification, verify
 except ModuleNotFoundError as error:

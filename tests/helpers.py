@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 import mlpack
 from mlpack.formats.containers.generated import bert_examples, wikipedia_lengths
-from mlpack.sequences.layout import BERT_COLUMNS
+from mlpack.sequences.columns.layout import BERT_COLUMNS
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA, FIXTURES = ROOT.parent / "shared" / "data", ROOT / "fixtures"

@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,14 @@ def test_torch_stays_optional():
     loaded = modules_after("from mlpack import *")
     assert "mlpack.training" in loaded
     assert "torch" not in loaded
+
+
+def test_no_class_name_stands_twice():
+    trees = (ast.parse(path.read_text()) for path in (ROOT / "mlpack").rglob("*.py"))
+    names = Counter(
+        node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_type_checkers_see_the_names_that_load_lazily():

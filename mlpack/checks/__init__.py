@@ -1,1 +1,1 @@
-"""Rule files, and one module per family of checks."""
+"""The jobs `check` and `audit`, their engine, and a folder for each family of rules."""

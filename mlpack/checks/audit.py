@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from mlpack.checks.engine.judge import Policy, Subject, apply_rules
 from mlpack.checks.engine.outcome import few
 from mlpack.checks.engine.rule_files import MLPERF, Scope, load_rules
-from mlpack.checks.packs.audit import measure_audit
+from mlpack.checks.packs.audit_evidence import measure_audit
 from mlpack.checks.packs.charts import charts_of_packed
 from mlpack.checks.packs.figures import Machine, audit_figures
 from mlpack.checks.packs.opened import OpenedPacks, open_packs
-from mlpack.choices import TooLong
-from mlpack.errors import MlpackError, require_choice
+from mlpack.common.choices import TooLong
+from mlpack.common.errors import MlpackError, require_choice
+from mlpack.common.results import Report
 from mlpack.packing.planner import require_settings
-from mlpack.results import Report
 from mlpack.sources.folders.discovery import find_source
 from mlpack.sources.folders.kinds import Tokens
 from mlpack.sources.options import PackOptions

@@ -9,16 +9,16 @@ from pathlib import Path
 from mlpack.checks.checker import Checker
 from mlpack.checks.engine.judge import Policy
 from mlpack.checks.engine.scope import official_spelling, round_number
-from mlpack.checks.inputs import Inputs, expand, sort_inputs
+from mlpack.checks.inputs.packed import PackedInputs
+from mlpack.checks.inputs.paths import Inputs, expand, sort_inputs
+from mlpack.checks.inputs.set_traces import find_outside_traces
+from mlpack.checks.inputs.source import SourceInput
 from mlpack.checks.options import CheckOptions
-from mlpack.checks.packed_input import PackedInputs
-from mlpack.checks.set_traces import find_outside_traces
-from mlpack.checks.source_input import SourceInput
-from mlpack.checks.submission.custom_points import CustomPoints, read_custom_points
+from mlpack.checks.submission.official.custom_points import CustomPoints, read_custom_points
 from mlpack.checks.submission.tree import Location, find_result_sets, round_in, ruleset_for
-from mlpack.errors import MlpackError
-from mlpack.results import Report, ResultSetVerdict, with_verdicts
-from mlpack.sources.blend import as_paths
+from mlpack.common.errors import MlpackError
+from mlpack.common.results import Report, ResultSetVerdict, with_verdicts
+from mlpack.sources.packed.blend import as_paths
 from mlpack.storage import (
     PathLike,
     absolute_name,

@@ -7,38 +7,39 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from mlpack.checks.batch.logged_rules import LoggedBatch
+from mlpack.checks.batch.rules.logged import LoggedBatch
 from mlpack.checks.coverage.evaluation import measure_evaluation
 from mlpack.checks.engine.catalogue import Evidence
 from mlpack.checks.engine.judge import Judgement, Subject, apply_rules
 from mlpack.checks.engine.outcome import counted
+from mlpack.checks.engine.registry import Aspect
 from mlpack.checks.engine.rule_files import RuleSet, Scope, load_rules, with_official_rules
+from mlpack.checks.inputs.packed import PackedInputs
+from mlpack.checks.inputs.set_traces import traces_in, with_their_logs
+from mlpack.checks.inputs.source import SourceInput
 from mlpack.checks.options import CheckOptions
-from mlpack.checks.packed_input import PackedInputs
 from mlpack.checks.packs.charts import charts_of_packed
 from mlpack.checks.runs.blend import BlendedSet, measure_blend
 from mlpack.checks.runs.charts import charts_of_experiment
 from mlpack.checks.runs.experiment import Experiment, measure_experiment
 from mlpack.checks.runs.logged import LoggedSize, Pairing
 from mlpack.checks.runs.population import Population
-from mlpack.checks.set_traces import traces_in, with_their_logs
-from mlpack.checks.source_input import SourceInput
 from mlpack.checks.submission.charts import charts_of_result_set
-from mlpack.checks.submission.custom_points import CustomPoints
 from mlpack.checks.submission.logged_runs import data_size, logged_runs
+from mlpack.checks.submission.official.custom_points import CustomPoints
 from mlpack.checks.submission.package import read_package
 from mlpack.checks.submission.result_set import read_result_set
 from mlpack.checks.submission.reuse import RunIndex
 from mlpack.checks.submission.system import read_system
 from mlpack.checks.submission.tree import Location
-from mlpack.errors import MlpackError
-from mlpack.results import Chart, LogVerdict, ResultSetVerdict
+from mlpack.common.errors import MlpackError
+from mlpack.common.results import Chart, LogVerdict, ResultSetVerdict
+from mlpack.order.traces.megatron_cache import RunFile, by_data_set, is_index_cache
+from mlpack.order.traces.megatron_order import read_index_cache
+from mlpack.order.traces.piece_numbers import with_piece_numbers
+from mlpack.order.traces.reading import read_trace
+from mlpack.order.traces.trace import Trace
 from mlpack.storage import PathLike
-from mlpack.traces.megatron_cache import RunFile, by_data_set, is_index_cache
-from mlpack.traces.megatron_order import read_index_cache
-from mlpack.traces.piece_numbers import with_piece_numbers
-from mlpack.traces.reading import read_trace
-from mlpack.traces.trace import Trace
 
 _MAX_CHARTED_EXPERIMENTS = 3  # so that a report on a whole round stays small
 
@@ -180,7 +181,7 @@ class Checker:
 
         if self._packed.is_blend and paths:
             experiment = self._check_blended_sets(traces(), scope, batch_size, where)
-            of_steps = True
+            aspect = Aspect.STEPS
         else:
             experiment = measure_experiment(
                 traces(),
@@ -190,9 +191,9 @@ class Checker:
                 finished_epochs=self._options.epochs,
                 logged_size=logged_size,
             )
-            of_steps = None
+            aspect = Aspect.BOTH
         experiment = replace(experiment, plans_set_aside=tuple(plans), pairing=pairing)
-        self._apply(scope, experiment, where, of_steps=of_steps)
+        self._apply(scope, experiment, where, aspect=aspect)
         if not experiment.runs:
             self._untraced_experiments += 1
             return
@@ -218,7 +219,7 @@ class Checker:
         )
         self._apply(scope, measured.blend, where)
         for name, experiment in zip(measured.blend.names, measured.sets, strict=True):
-            self._apply(scope, experiment, where._replace(name=name), of_steps=False)
+            self._apply(scope, experiment, where._replace(name=name), aspect=Aspect.SAMPLES)
         return measured.steps
 
     def _read(self, path: Path, served: int | None) -> Trace:
@@ -243,10 +244,10 @@ class Checker:
         return Population(self._options.samples)
 
     def _apply(
-        self, scope: Scope, evidence: Evidence, subject: Subject, *, of_steps: bool | None = None
+        self, scope: Scope, evidence: Evidence, subject: Subject, *, aspect: Aspect = Aspect.BOTH
     ) -> None:
         rules = self._rules(scope)
-        self.judgements.append(apply_rules(rules, scope, evidence, subject, of_steps=of_steps))
+        self.judgements.append(apply_rules(rules, scope, evidence, subject, aspect=aspect))
 
     def _rules(self, scope: Scope) -> RuleSet:
         rule_file = self._options.rule_file(scope)

@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 
 from mlpack.checks.engine.rule_files import BERT_CLOSED, GENERAL, MLPERF, Scope
-from mlpack.checks.submission import official
+from mlpack.checks.submission.official import mlperf as official
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.side_files import BERT_TRAIN_SAMPLES, RCP_BYPASS, SEED_BYPASS, Switch
-from mlpack.choices import Division
-from mlpack.errors import MlpackError, require_choice, require_range
+from mlpack.common.choices import Division
+from mlpack.common.errors import MlpackError, require_choice, require_range
 from mlpack.storage import PathLike
 
 _MAX_SAMPLES = 2**40  # as for the numbers in a trace

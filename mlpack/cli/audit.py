@@ -3,9 +3,9 @@ from __future__ import annotations
 from typing import Annotated
 
 import mlpack
-from mlpack.choices import TooLong
 from mlpack.cli import console, options
 from mlpack.cli.options import chosen, option
+from mlpack.common.choices import TooLong
 
 
 def audit(

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 import mlpack
-from mlpack.choices import Division, WeightsOf
 from mlpack.cli import console, options
 from mlpack.cli.options import chosen, option
+from mlpack.common.choices import Division, WeightsOf
 
 
 def check(

@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 import typer
 
 import mlpack
-from mlpack.report import github, text
+from mlpack.report import text
+from mlpack.report.ci import github
 from mlpack.report.escaping import terminal_json, terminal_line
 from mlpack.report.write import require_replaceable
 

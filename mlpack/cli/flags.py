@@ -7,7 +7,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 
 # `name` or `name=value`
 _ARGUMENT = re.compile(r"`(?P<name>[a-z_]+)(?:=(?P<value>[^`]+))?`")

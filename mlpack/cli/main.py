@@ -16,8 +16,8 @@ from mlpack.cli import audit, check, order, pack, plan, prepare, rules, unpack
 from mlpack.cli.console import ExitCode
 from mlpack.cli.flags import FlagNamingCommand
 from mlpack.cli.progress import note_when_compiling
-from mlpack.errors import MlpackError, brief
-from mlpack.own_process import hide_linear_algebra, hide_torch, reuse_freed_blocks
+from mlpack.common.errors import MlpackError, brief
+from mlpack.common.own_process import hide_linear_algebra, hide_torch, reuse_freed_blocks
 from mlpack.report.escaping import terminal_json, terminal_line
 from mlpack.storage import without_secrets
 

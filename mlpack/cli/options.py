@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from mlpack import choices
-from mlpack.choices import WeightsOf
-from mlpack.errors import MlpackError
+from mlpack.common import choices
+from mlpack.common.choices import WeightsOf
+from mlpack.common.errors import MlpackError
 
 
 def option(*names: str, help: str, metavar: str | None = None) -> Any:

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 import mlpack
-from mlpack.choices import WeightsOf
 from mlpack.cli import console, options
 from mlpack.cli.options import option
+from mlpack.common.choices import WeightsOf
 from mlpack.report.text import order_lines
 
 

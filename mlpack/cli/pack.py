@@ -3,10 +3,10 @@ from __future__ import annotations
 from typing import Annotated
 
 import mlpack
-from mlpack.choices import AlgorithmName, FormatName, TooLong
 from mlpack.cli import console, options
 from mlpack.cli.options import chosen, option
 from mlpack.cli.progress import progress_bars
+from mlpack.common.choices import AlgorithmName, FormatName, TooLong
 from mlpack.report.text import pack_lines
 
 

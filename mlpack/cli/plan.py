@@ -3,10 +3,10 @@ from __future__ import annotations
 from typing import Annotated
 
 import mlpack
-from mlpack.choices import AlgorithmName, TooLong
 from mlpack.cli import console, options
 from mlpack.cli.options import option
 from mlpack.cli.progress import progress_bars
+from mlpack.common.choices import AlgorithmName, TooLong
 from mlpack.report.text import plan_lines
 
 

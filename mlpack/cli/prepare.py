@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 import mlpack
-from mlpack.choices import Document, PrepareKind, TrainOn
 from mlpack.cli import console, options
 from mlpack.cli.options import chosen, option
 from mlpack.cli.progress import progress_bars
+from mlpack.common.choices import Document, PrepareKind, TrainOn
 from mlpack.report.prepared import prepare_lines
 
 

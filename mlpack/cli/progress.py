@@ -62,6 +62,8 @@ class _StderrHandler(logging.Handler):
 
 def note_when_compiling() -> None:
     if sys.stderr.isatty():
-        logger = logging.getLogger("mlpack.compiled")  # importing that module would load numba
+        logger = logging.getLogger(
+            "mlpack.common.compiled"
+        )  # importing that module would load numba
         logger.setLevel(logging.INFO)
         logger.addHandler(_StderrHandler())

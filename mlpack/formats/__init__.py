@@ -1,1 +1,1 @@
-"""Readers and writers, one file per format."""
+"""From bytes to rows and back. Each format has one file or one folder."""

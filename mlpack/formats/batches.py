@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.common.arrays import Array, offsets_from
 from mlpack.formats.part import batch_bounds
 from mlpack.sequences import ragged
 from mlpack.sequences.casting import cast, is_view, storable_type

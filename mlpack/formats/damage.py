@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from mlpack.errors import MlpackError, brief
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats.containers.container import RESTORE
 from mlpack.storage import PathLike, explaining_os_errors
 

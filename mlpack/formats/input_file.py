@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mlpack.arrays import Array
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import Array
+from mlpack.common.errors import MlpackError
 from mlpack.sequences import ragged
 from mlpack.storage import PathLike, open_input
 

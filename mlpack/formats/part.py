@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.common.arrays import Array
 from mlpack.sequences.ragged import BATCH_VALUES
 from mlpack.storage import size_of
 

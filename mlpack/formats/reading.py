@@ -4,26 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from mlpack.errors import MlpackError, brief
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats.batches import bounded
 from mlpack.formats.compression import is_compressed, read_head
-from mlpack.formats.containers import (
-    arrow_ipc,
-    generated,
-    hdf5,
-    jsonl,
-    lengths,
-    megatron,
-    memory,
-    npy,
-    ofrecord,
-    parquet,
-    tfrecord,
-)
+from mlpack.formats.containers import generated, lengths, memory, npy, parquet
+from mlpack.formats.containers.arrow import arrow_ipc
 from mlpack.formats.containers.container import Container
-from mlpack.formats.csv_table import is_named_like_prose
+from mlpack.formats.containers.hdf5 import hdf5
+from mlpack.formats.containers.json import jsonl
+from mlpack.formats.containers.megatron import megatron
+from mlpack.formats.containers.records import ofrecord, tfrecord
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.part import Part
+from mlpack.formats.text_files.csv_table import is_named_like_prose
 from mlpack.sequences.casting import is_storable
 from mlpack.sequences.ragged import Batch
 from mlpack.storage import PathLike

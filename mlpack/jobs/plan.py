@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mlpack.common.results import Plan, PlanSummary, efficiency
+from mlpack.common.seeds import seed_or_fresh
 from mlpack.formats import reading
 from mlpack.formats.containers.lengths import LengthTable, read_table
 from mlpack.jobs.engine.job import Job
@@ -20,12 +22,10 @@ from mlpack.jobs.pack.limits import (
     require_valid_options,
 )
 from mlpack.jobs.pack.scan import scan
-from mlpack.jobs.pack.survey import Survey
+from mlpack.jobs.pack.statistics import Statistics
 from mlpack.packing.algorithm import Algorithm
 from mlpack.packing.planner import algorithm_named, all_algorithms
 from mlpack.packing.problem import Histogram, Problem
-from mlpack.results import Plan, PlanSummary, efficiency
-from mlpack.seeds import seed_or_fresh
 from mlpack.sources.in_memory import Table
 from mlpack.sources.options import PackOptions, as_names
 from mlpack.sources.source import Source
@@ -184,15 +184,17 @@ def _measure(job: Job, source: Source, options: PackOptions) -> _DataLengths:
             table = read_table(path)
         if table is not None:
             return replace(_measure_table(table, path, options), notes=tuple(source.notes))
-    survey = scan(job, source, options, keeps_rows=False).survey
-    return _measure_survey(replace(survey, notes=(*source.notes, *survey.notes)), options)
+    statistics = scan(job, source, options, keeps_rows=False).statistics
+    return _measure_survey(replace(statistics, notes=(*source.notes, *statistics.notes)), options)
 
 
-def _measure_survey(survey: Survey, options: PackOptions) -> _DataLengths:
-    changes = survey.fit_lengths(options)
-    pieces = policy_for(options, changes.max_length).pieces(survey.lengths)
-    histogram = Histogram.of(survey.lengths if pieces is None else pieces.lengths)
-    return _DataLengths(histogram, changes, is_bert=survey.layout.is_bert, notes=survey.notes)
+def _measure_survey(statistics: Statistics, options: PackOptions) -> _DataLengths:
+    changes = statistics.fit_lengths(options)
+    pieces = policy_for(options, changes.max_length).pieces(statistics.lengths)
+    histogram = Histogram.of(statistics.lengths if pieces is None else pieces.lengths)
+    return _DataLengths(
+        histogram, changes, is_bert=statistics.layout.is_bert, notes=statistics.notes
+    )
 
 
 def _measure_table(table: LengthTable, path: str, options: PackOptions) -> _DataLengths:

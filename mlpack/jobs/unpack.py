@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
-from mlpack.errors import MlpackError, brief
+from mlpack.common.arrays import Array, offsets_from
+from mlpack.common.errors import MlpackError, brief
+from mlpack.common.results import UnpackSummary
 from mlpack.formats.containers import parquet
 from mlpack.formats.part import batch_bounds
 from mlpack.jobs.engine.driver import run_job
@@ -21,15 +22,14 @@ from mlpack.jobs.engine.resume import Request
 from mlpack.jobs.engine.shuffle import PlacedRows, Shuffle, new_shuffle
 from mlpack.jobs.engine.sources import output_for
 from mlpack.jobs.engine.stage import Stage, Task
-from mlpack.results import UnpackSummary
 from mlpack.sequences import ragged
+from mlpack.sequences.columns.layout import MASKED_POSITIONS, MASKED_WEIGHTS, SEQ_LENGTHS
 from mlpack.sequences.faults import sound_sequences
 from mlpack.sequences.hashing import digest_of, format_digest, hash_sequences
-from mlpack.sequences.layout import MASKED_POSITIONS, MASKED_WEIGHTS, SEQ_LENGTHS
 from mlpack.sequences.pieces import Pieces, join_pieces
 from mlpack.sequences.ragged import BATCH_VALUES, Batch, Column
 from mlpack.sources.manifest import UNPACKED, render_document
-from mlpack.sources.packed import REPACK, PackedData
+from mlpack.sources.packed.data import REPACK, PackedData
 from mlpack.sources.stored_json import TEXT, optional, stored_as, to_json
 from mlpack.storage import PathLike, absolute_name, explaining_os_errors, locate, snapshot
 
@@ -52,7 +52,7 @@ class _Files(NamedTuple):
     places: Array  # in the output, of their sequences or pieces
 
 
-class _Block(NamedTuple):
+class _RowGroup(NamedTuple):
     rows: range  # in the shuffle, which has a row for each piece
     pieces: Pieces | None
 
@@ -190,14 +190,14 @@ def _token_offsets(data: PackedData, places: Array) -> Array:
     return offsets if data.index.pieces is None else offsets[data.index.pieces.pieces.first_pieces]
 
 
-def _blocks_of(data: PackedData, token_offsets: Array, bytes_per_token: float) -> list[_Block]:
+def _blocks_of(data: PackedData, token_offsets: Array, bytes_per_token: float) -> list[_RowGroup]:
     block_tokens = int(BATCH_VALUES * min(1, _USUAL_BYTES_PER_TOKEN / bytes_per_token)) + 1
     bounds = batch_bounds(token_offsets, block_tokens)
     if data.index.pieces is None:
-        return [_Block(range(start, stop), None) for start, stop in bounds]
+        return [_RowGroup(range(start, stop), None) for start, stop in bounds]
     pieces = data.index.pieces.pieces
     return [
-        _Block(range(*pieces.first_pieces[[start, stop]]), pieces.of_sequences(start, stop))
+        _RowGroup(range(*pieces.first_pieces[[start, stop]]), pieces.of_sequences(start, stop))
         for start, stop in bounds
     ]
 
@@ -231,7 +231,7 @@ def _require_stated_digest(data: PackedData, digest: int) -> None:
 
 
 def _write_file(
-    data: PackedData, shuffle: Shuffle, blocks: list[_Block], task: Task
+    data: PackedData, shuffle: Shuffle, blocks: list[_RowGroup], task: Task
 ) -> dict[str, Any]:
     read = shuffle.reader()
 

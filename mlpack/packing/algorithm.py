@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import Array
+from mlpack.common.errors import MlpackError
 from mlpack.packing.assign import assign, shuffle_by_length
 from mlpack.packing.bounds import quick_bound
 from mlpack.packing.problem import Packs, Problem, Solution

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
-from mlpack.compiled import compiled, compiled_leaf, interpreted_if_small
+from mlpack.common.arrays import Array, offsets_from
+from mlpack.common.compiled import compiled, compiled_leaf, interpreted_if_small
+from mlpack.common.seeds import shuffle
 from mlpack.packing.problem import Histogram, Packs, Recipes
-from mlpack.seeds import shuffle
 
 
 class Decks(NamedTuple):

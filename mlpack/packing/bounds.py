@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import ceil_div, offsets_from
+from mlpack.common.arrays import ceil_div, offsets_from
 from mlpack.packing.problem import Problem
 
 # With more sequences than this in a pack, the bound by tokens is as good as the bound by size.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import Array
-from mlpack.compiled import compiled
+from mlpack.common.arrays import Array
+from mlpack.common.compiled import compiled
 from mlpack.packing.problem import Packs
 
 

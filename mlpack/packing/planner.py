@@ -7,12 +7,12 @@ from importlib import import_module
 
 import numpy as np
 
-from mlpack.arrays import Array
-from mlpack.choices import AlgorithmName
-from mlpack.errors import MlpackError, require_choice, require_range
+from mlpack.common.arrays import Array
+from mlpack.common.choices import AlgorithmName
+from mlpack.common.errors import MlpackError, require_choice, require_range
+from mlpack.common.seeds import packing_generator, seed_or_fresh
 from mlpack.packing.algorithm import Algorithm, PackCount, Packing
 from mlpack.packing.problem import MAX_LENGTH, MAX_SEQUENCES, Histogram, Packs, Problem
-from mlpack.seeds import packing_generator, seed_or_fresh
 
 MAX_EFFORT = 1000
 

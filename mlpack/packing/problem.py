@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, ranges, round_up
+from mlpack.common.arrays import Array, offsets_from, ranges, round_up
 
 MAX_LENGTH = 2**24  # the algorithms keep tables with an entry for each length
 MAX_SEQUENCES = 2**31 - 1  # so that an id takes four bytes

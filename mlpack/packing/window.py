@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, ranges
-from mlpack.compiled import compiled
+from mlpack.common.arrays import Array, offsets_from, ranges
+from mlpack.common.compiled import compiled
 from mlpack.packing.gather import group_by_pack
 from mlpack.packing.problem import Packs
 

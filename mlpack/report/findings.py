@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mlpack.results import STATUSES, Finding, Report, findings_by_result_set
+from mlpack.common.results import STATUSES, Finding, Report, findings_by_result_set
 
 # What differs between the messages for one fault in several logs: numbers, and a log's name.
 _VARYING = re.compile(r"(?<![\w.])[-+]?[0-9][0-9,]*(\.[0-9]+)?(e[-+]?[0-9]+)?|result_\w+\.txt")

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mlpack.report import drawing
+from mlpack.common.results import Chart, Report
+from mlpack.report.charts import drawing
 from mlpack.report.escaping import printable
 from mlpack.report.findings import groups_of, tally
 from mlpack.report.overview import overview_of
 from mlpack.report.set_pages import set_pages, shared_folder
 from mlpack.report.tables import figure_rows, result_header
-from mlpack.results import Chart, Report
 
 if TYPE_CHECKING:
     import jinja2

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from mlpack.common.results import Report
 from mlpack.report.escaping import markdown
 from mlpack.report.findings import Group, grouped, verdict_line
-from mlpack.report.fitting import clipped, in_turns
+from mlpack.report.size_limits import clipped, in_turns
 from mlpack.report.tables import Row, figure_rows, result_header, result_rows
-from mlpack.results import Report
 
 # GitHub drops a step summary of more than 1 MiB. The 48 kB that are left hold the lines that are
 # always there: the verdict, the headers, the rule files and the notice of a cut.

@@ -5,10 +5,10 @@ from __future__ import annotations
 import shlex
 from typing import Any
 
-from mlpack.choices import PrepareKind
+from mlpack.common.choices import PrepareKind
+from mlpack.common.results import PrepareSummary
 from mlpack.report.tables import Row
 from mlpack.report.text import file_rows, note_lines, stray_rows, table_lines
-from mlpack.results import PrepareSummary
 
 _HASH_SHOWN = 12
 _PACK_OPTIONS = {

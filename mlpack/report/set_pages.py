@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import PurePath
 
+from mlpack.common.results import Chart, Report, ResultSetVerdict, findings_by_result_set
 from mlpack.report.findings import Group, groups_of, needs_attention
 from mlpack.report.tables import Row, result_rows
-from mlpack.results import Chart, Report, ResultSetVerdict, findings_by_result_set
 
 # With more, each set's pictures start folded.
 _MAX_SETS_UNFOLDED = 12

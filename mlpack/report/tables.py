@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from mlpack.common.results import Report, ResultSetVerdict
 from mlpack.report.findings import set_labels
-from mlpack.results import Report, ResultSetVerdict
 
 Row = tuple[str, ...]
 

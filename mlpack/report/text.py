@@ -7,10 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from mlpack.report.findings import Group, advice_lines, grouped, standing_lines, verdict_line
-from mlpack.report.fitting import clipped
-from mlpack.report.tables import Row, figure_rows, result_header, result_rows
-from mlpack.results import (
+from mlpack.common.results import (
     OrderSummary,
     PackSummary,
     Plan,
@@ -20,6 +17,9 @@ from mlpack.results import (
     efficiency,
     share_lost,
 )
+from mlpack.report.findings import Group, advice_lines, grouped, standing_lines, verdict_line
+from mlpack.report.size_limits import clipped
+from mlpack.report.tables import Row, figure_rows, result_header, result_rows
 
 _GENERATED = "These are generated examples with random tokens, not for training."
 _TRAINING_HINT = "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md"

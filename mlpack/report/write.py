@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from mlpack.errors import MlpackError, require_choice
-from mlpack.report import html, junit, markdown, sarif
-from mlpack.results import Report
+from mlpack.common.errors import MlpackError, require_choice
+from mlpack.common.results import Report
+from mlpack.report import html, markdown
+from mlpack.report.ci import junit, sarif
 from mlpack.storage import (
     PathLike,
     explaining_os_errors,

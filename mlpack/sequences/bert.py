@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.common.arrays import Array
 
 # Ids in the vocabulary that MLPerf uses.
 CLS = 101

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpack.arrays import Array, place_in_row, row_sums
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import Array, place_in_row, row_sums
+from mlpack.common.errors import MlpackError
 from mlpack.sequences import ragged
 from mlpack.sequences.bert import find_markers
-from mlpack.sequences.infer_layout import has_pieces
-from mlpack.sequences.layout import (
+from mlpack.sequences.columns.layout import (
     MASKED_IDS,
     MASKED_LENGTHS,
     MASKED_POSITIONS,
@@ -24,6 +23,7 @@ from mlpack.sequences.layout import (
     Layout,
     Role,
 )
+from mlpack.sequences.columns.packed_layout import has_pieces
 from mlpack.sequences.packs import split_packs, split_rows, usable_lengths
 from mlpack.sequences.ragged import Batch, Column
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, scramble
+from mlpack.common.arrays import Array, scramble
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch, Column
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import Array
-from mlpack.compiled import compiled_leaf
+from mlpack.common.arrays import Array
+from mlpack.common.compiled import compiled_leaf
 
 # Stored digests depend on these, so they can never change.
 _KEY_STEP = np.uint64(0x9E3779B97F4A7C15)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, offsets_from, place_in_row, row_of_value, starts_in_row
+from mlpack.common.arrays import Array, offsets_from, place_in_row, row_of_value, starts_in_row
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import (
+from mlpack.sequences.columns.layout import (
     LENGTH,
     MASKED_IDS,
     MASKED_LENGTHS,

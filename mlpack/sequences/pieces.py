@@ -9,10 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, ceil_div, offsets_from, row_of_value, row_sums, starts_in_row
-from mlpack.errors import require_range
+from mlpack.common.arrays import (
+    Array,
+    ceil_div,
+    offsets_from,
+    row_of_value,
+    row_sums,
+    starts_in_row,
+)
+from mlpack.common.errors import require_range
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import LENGTH, Layout, Role
+from mlpack.sequences.columns.layout import LENGTH, Layout, Role
 from mlpack.sequences.packs import split_rows
 from mlpack.sequences.ragged import Batch, Column
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, offsets_from, ranges
+from mlpack.common.arrays import Array, offsets_from, ranges
 
 Batch = Any  # pyarrow.RecordBatch; pyarrow ships no types
 Column = Any  # pyarrow.Array

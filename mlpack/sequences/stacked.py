@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.common.arrays import Array, offsets_from
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, row_sums
-from mlpack.choices import TooLong
+from mlpack.common.arrays import Array, offsets_from, row_sums
+from mlpack.common.choices import TooLong
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import (
+from mlpack.sequences.columns.layout import (
     LENGTH,
     MASKED_LM_COLUMNS,
     MASKED_POSITIONS,
     Layout,
 )
+from mlpack.sequences.columns.targets import count_targets
 from mlpack.sequences.pieces import Pieces, cut_into_pieces
 from mlpack.sequences.ragged import Batch, Column
-from mlpack.sequences.targets import count_targets
 
 
 class Fitted(NamedTuple):

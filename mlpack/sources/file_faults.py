@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from mlpack.errors import brief
+from mlpack.common.errors import brief
 from mlpack.sources.manifest import ListedFile, sidecar_folder
 from mlpack.storage import entries, is_file
 
@@ -16,7 +16,7 @@ class FileFault(NamedTuple):
     description: str
 
 
-class Listing(Protocol):
+class FileList(Protocol):
     """The manifest of packed or of prepared data."""
 
     @property
@@ -28,7 +28,7 @@ class Listing(Protocol):
 
 def file_faults(
     folder: Path,
-    manifest: Listing,
+    manifest: FileList,
     data_files: Iterable[Path] = (),
     *,
     checksums: bool,

@@ -7,7 +7,7 @@ from typing import Any
 
 from datasets import Dataset
 
-from mlpack.sequences.layout import POSITION_IDS, SEQ_LENGTHS, TOKENS
+from mlpack.sequences.columns.layout import POSITION_IDS, SEQ_LENGTHS, TOKENS
 from mlpack.sources.loader_guard import refuse_padding_collators
 
 

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mlpack.errors import MlpackError, brief
-from mlpack.formats import raw_rows
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats.batches import BATCH_BYTES
 from mlpack.formats.containers import memory
 from mlpack.formats.containers.container import Container
 from mlpack.formats.part import Part
+from mlpack.formats.text_files import raw_rows
 from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
 from mlpack.sequences.stacked import Stacked, merged, take_ascending

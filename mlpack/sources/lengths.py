@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import Array, offsets_from
+from mlpack.common.errors import MlpackError
 from mlpack.formats import reading
 from mlpack.formats.containers.lengths import LengthTable, read_lengths, read_table
 from mlpack.sources.source import Source, SourceFile, read_unpacked

@@ -9,7 +9,7 @@ import sys
 from itertools import islice
 from traceback import walk_stack
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 
 _FETCHER = "torch.utils.data._utils.fetch"
 _FRAMES_SEARCHED = 5  # past the data set, and wrappers such as Subset

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import orjson
 
-from mlpack.choices import FormatName
-from mlpack.errors import MlpackError, brief
-from mlpack.sequences.layout import Layout
+from mlpack.common.choices import FormatName
+from mlpack.common.errors import MlpackError, brief
+from mlpack.sequences.columns.layout import Layout
 from mlpack.sequences.too_long import TooLongPolicy
 from mlpack.sources.options import PackOptions
 from mlpack.sources.stored_json import (
@@ -20,8 +20,8 @@ from mlpack.sources.stored_json import (
     FLAG,
     NUMBER,
     TEXT,
+    Codec,
     Json,
-    Kind,
     from_json,
     nested,
     optional,
@@ -125,10 +125,10 @@ def _dump_layout(layout: Layout) -> Json:
     return to_json(stored)
 
 
-_LAYOUT = Kind(schema_of(_StoredLayout), load=_load_layout, dump=_dump_layout)
+_LAYOUT = Codec(schema_of(_StoredLayout), load=_load_layout, dump=_dump_layout)
 _NUMPY_TYPE = {"type": "string", "pattern": "^(bool|u?int|float)[0-9]*$"}
-_TYPES_BY_NAME = Kind({"type": "object", "additionalProperties": _NUMPY_TYPE})
-_TEXTS_BY_NAME = Kind({"type": "object", "additionalProperties": TEXT.schema})
+_TYPES_BY_NAME = Codec({"type": "object", "additionalProperties": _NUMPY_TYPE})
+_TEXTS_BY_NAME = Codec({"type": "object", "additionalProperties": TEXT.schema})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from mlpack.choices import FormatName, TooLong
-from mlpack.sequences.layout import TOKENS
+from mlpack.common.choices import FormatName, TooLong
+from mlpack.sequences.columns.layout import TOKENS
 from mlpack.sources.stored_json import COUNT, FLAG, INTEGER, TEXT, optional, stored_as, tuple_of
 
 

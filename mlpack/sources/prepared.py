@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mlpack.errors import MlpackError, brief
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats.containers import parquet
 from mlpack.formats.damage import explaining_damage
 from mlpack.sources.file_faults import file_faults
@@ -25,7 +25,7 @@ from mlpack.sources.stored_json import (
     COUNT,
     FLAG,
     TEXT,
-    Kind,
+    Codec,
     from_json,
     nested,
     optional,
@@ -70,8 +70,8 @@ class ExampleText:
     supervised: bool = stored_as("supervised", FLAG)
 
 
-_COUNTS_BY_NAME = Kind({"type": "object", "additionalProperties": COUNT.schema})
-_TEXTS_BY_NAME = Kind({"type": "object", "additionalProperties": TEXT.schema})
+_COUNTS_BY_NAME = Codec({"type": "object", "additionalProperties": COUNT.schema})
+_TEXTS_BY_NAME = Codec({"type": "object", "additionalProperties": TEXT.schema})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,14 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.formats import reading
-from mlpack.formats.containers import generated, megatron
+from mlpack.formats.containers import generated
 from mlpack.formats.containers.container import Container
+from mlpack.formats.containers.megatron import megatron
 from mlpack.formats.packed.registry import recognise_format
 from mlpack.formats.part import Part
 from mlpack.sequences.hashing import format_digest
-from mlpack.sequences.unpad import Origin, StoredRows, inspect_rows, require_token_ids
+from mlpack.sequences.stored_rows import BatchOrigin, StoredRows, inspect_rows, require_token_ids
 from mlpack.sources.prepared import Preparation
 from mlpack.storage import (
     Facts,
@@ -164,7 +165,7 @@ def read_unpacked(
     container = reading.container_of(part)
     outline = outline and pad_token is None and container.read_outline is not None
     for row, batch in reading.read(part, outline=outline):
-        origin = Origin(part.path, first_row=row, is_records=container.is_records)
+        origin = BatchOrigin(part.path, first_row=row, is_records=container.is_records)
         if packed := recognise_format(batch.schema.names):
             remedy = "Use `mlpack audit`, or `mlpack unpack` it first. If it is not, rename that."
             raise origin.error(f"this data is already packed, by its column {packed.mark}", remedy)

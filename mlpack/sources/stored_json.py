@@ -19,7 +19,7 @@ def _unchanged(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Kind:
+class Codec:
     """How one value is checked, read and written."""
 
     schema: dict[str, Json]
@@ -27,38 +27,38 @@ class Kind:
     dump: Callable[[Any], Json] = _unchanged
 
 
-COUNT = Kind({"type": "integer", "minimum": 0, "maximum": 2**62}, load=int, dump=int)
-INTEGER = Kind({"type": "integer"}, load=int, dump=int)
-NUMBER = Kind({"type": "number"})
-TEXT = Kind({"type": "string"}, dump=str)
-FLAG = Kind({"type": ["boolean", "integer"]}, load=bool, dump=bool)
+COUNT = Codec({"type": "integer", "minimum": 0, "maximum": 2**62}, load=int, dump=int)
+INTEGER = Codec({"type": "integer"}, load=int, dump=int)
+NUMBER = Codec({"type": "number"})
+TEXT = Codec({"type": "string"}, dump=str)
+FLAG = Codec({"type": ["boolean", "integer"]}, load=bool, dump=bool)
 
 
-def optional(kind: Kind) -> Kind:
-    return Kind(
+def optional(kind: Codec) -> Codec:
+    return Codec(
         {"anyOf": [kind.schema, {"type": "null"}]},
         load=lambda value: None if value is None else kind.load(value),
         dump=lambda value: None if value is None else kind.dump(value),
     )
 
 
-def tuple_of(kind: Kind) -> Kind:
-    return Kind(
+def tuple_of(kind: Codec) -> Codec:
+    return Codec(
         {"type": "array", "items": kind.schema},
         load=lambda values: tuple(map(kind.load, values)),
         dump=lambda values: list(map(kind.dump, values)),
     )
 
 
-def nested(record_class: type) -> Kind:
-    return Kind(
+def nested(record_class: type) -> Codec:
+    return Codec(
         schema_of(record_class),
         load=lambda document: from_json(record_class, document),
         dump=to_json,
     )
 
 
-def stored_as(key: str, kind: Kind, default: Any = MISSING) -> Any:
+def stored_as(key: str, kind: Codec, default: Any = MISSING) -> Any:
     """A dataclass field that is stored under `key`."""
     return field(default=default, metadata={"key": key, "kind": kind})
 

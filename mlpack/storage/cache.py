@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from mlpack.sizes import parse_size
+from mlpack.common.sizes import parse_size
 from mlpack.storage.names import PathLike, local_path, real_name
 from mlpack.storage.os_errors import explaining_os_errors
 from mlpack.storage.urls import is_url

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.storage import stores
 from mlpack.storage.snapshots import current, remembered
 from mlpack.storage.stores import Details
@@ -15,7 +15,7 @@ _FOLDER_MARKS = ("/", "_$folder$")  # how the keys of the console's and of Hadoo
 _REMEDY = "Rename or remove the object."
 
 
-class Listing:
+class KeyListing:
     """Keys are relative to the URL `root`, whose own key is empty."""
 
     def __init__(self, root: str) -> None:
@@ -58,21 +58,21 @@ class Listing:
         return MlpackError(cause, _REMEDY, name)
 
 
-def known_listing(url: str) -> tuple[Listing, str] | None:
+def known_listing(url: str) -> tuple[KeyListing, str] | None:
     """One that this snapshot has made of `url` or of a folder above it, and the key in that."""
     answers = current().answers
     url = url.rstrip("/")
     root = url
     while "/" in root:
-        if (Listing, root) in answers:
-            return answers[Listing, root], url[len(root) + 1 :]
+        if (KeyListing, root) in answers:
+            return answers[KeyListing, root], url[len(root) + 1 :]
         root = root.rpartition("/")[0]
     return None
 
 
-def listing_of(folder: str) -> tuple[Listing, str]:
+def listing_of(folder: str) -> tuple[KeyListing, str]:
     root = folder.rstrip("/")
-    return known_listing(root) or (remembered((Listing, root), lambda: Listing(root)), "")
+    return known_listing(root) or (remembered((KeyListing, root), lambda: KeyListing(root)), "")
 
 
 def both_object_and_folder(name: str) -> MlpackError:

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from mlpack.errors import MlpackError, Outage
+from mlpack.common.errors import MlpackError, Outage
 from mlpack.storage import keys, stores
 from mlpack.storage.names import PathLike, locate, natural_key, real_name
 from mlpack.storage.snapshots import remembered, snapshot

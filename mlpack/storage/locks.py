@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 
 LOCK = "lock"
 

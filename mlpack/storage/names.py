@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import TypeGuard
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.storage import stores
 from mlpack.storage.urls import LOCAL_SCHEME, is_url, is_web, plain_url, shown
 

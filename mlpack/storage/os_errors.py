@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mlpack.errors import Outage
+from mlpack.common.errors import Outage
 from mlpack.storage.names import PathLike
 from mlpack.storage.urls import without_secrets
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, cast
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
+from mlpack.common.threads import map_ahead
 from mlpack.storage import stores
 from mlpack.storage.listing import is_file, is_folder, size_of
 from mlpack.storage.names import PathLike
 from mlpack.storage.snapshots import remembered
 from mlpack.storage.urls import is_url
-from mlpack.threads import map_ahead
 
 _Result = TypeVar("_Result")
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
-from mlpack.errors import MlpackError, Outage, brief
+from mlpack.common.errors import MlpackError, Outage, brief
 from mlpack.storage.urls import scheme_of, shown, without_secrets
 
 Details = dict[str, Any]  # of one object, under the driver's own keys

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 
 LOCAL_SCHEME = "file://"
 

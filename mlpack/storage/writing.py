@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.storage import stores
 from mlpack.storage.listing import Facts
 from mlpack.storage.urls import is_url, is_web, scheme_of

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from mlpack.errors import MlpackError, brief
+from mlpack.common.errors import MlpackError, brief
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import TOKENS
+from mlpack.sequences.columns.layout import TOKENS
 from mlpack.text.preparer import Draft, Drafted, Encoded, Remark, Row, flatten
 from mlpack.text.tokenizer import Tokenizer
 

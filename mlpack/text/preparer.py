@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.common.arrays import Array, offsets_from
 from mlpack.sequences.ragged import Batch
 
 Row = dict[str, Any]  # of a table

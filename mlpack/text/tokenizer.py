@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from mlpack.errors import MlpackError, brief
+from mlpack.common.errors import MlpackError, brief
 
 Backend = Any  # tokenizers.Tokenizer, from an optional package
 

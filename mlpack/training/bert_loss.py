@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.functional import cross_entropy
 
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import IGNORED_LABEL, Role
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import IGNORED_LABEL, Role
 from mlpack.training.collators.collate import BOUNDARIES
 from mlpack.training.collators.pack_info import INFO, StepCounts, step_counts
 from mlpack.training.ranks import gather

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mlpack.arrays import Array, on_host, ranges, row_of_value
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import Array, on_host, ranges, row_of_value
+from mlpack.common.errors import MlpackError
 
 
 def sequence_expand(

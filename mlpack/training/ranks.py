@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 import torch.distributed as dist
 
-from mlpack.errors import MlpackError, require_range
+from mlpack.common.errors import MlpackError, require_range
 
 
 def is_distributed() -> bool:

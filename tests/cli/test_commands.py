@@ -10,8 +10,8 @@ from helpers import as_multiset, bert_rows, failed, padded, read_rows, write_row
 from tfrecord_files import write_tfrecords
 
 import mlpack
-from mlpack.choices import AlgorithmName, FormatName
 from mlpack.cli.flags import with_flags
+from mlpack.common.choices import AlgorithmName, FormatName
 
 PACK_KEYS = {"algorithm", "tokens", "ratio", "efficiency", "seed", "dropped", "truncated"}
 

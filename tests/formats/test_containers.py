@@ -17,7 +17,7 @@ from stored_files import stored_rows
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.sequences.layout import BERT_COLUMNS
+from mlpack.sequences.columns.layout import BERT_COLUMNS
 
 ROWS = bert_rows(12, longest=30)
 PAYLOADS = [peer.encode(padded(row, 32, 6)) for row in ROWS]

@@ -10,7 +10,7 @@ import pytest
 from stored_files import arrow_bytes, parquet_bytes, stored_batches, stored_rows
 
 from mlpack.formats.batches import BATCH_BYTES
-from mlpack.formats.containers import arrow_ipc, arrow_slices
+from mlpack.formats.containers.arrow import arrow_ipc, slices
 
 LARGE = [letter * 100_000 for letter in "abc"]
 CHOICES = np.arange(300, dtype=np.int32) % 3
@@ -89,7 +89,7 @@ def every_type():
 @pytest.mark.parametrize("batch_bytes", [1, 700, BATCH_BYTES])
 def test_slices_of_a_batch_equal_what_arrow_wrote(kind, compression, batch_bytes, monkeypatch):
     monkeypatch.setattr(arrow_ipc, "BATCH_BYTES", 0)
-    monkeypatch.setattr(arrow_slices, "BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(slices, "BATCH_BYTES", batch_bytes)
     table = every_type()
     Path("in").write_bytes(arrow_bytes(table, kind, 45, compression=compression))
     assert stored_rows("in") == table.to_pylist()

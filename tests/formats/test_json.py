@@ -10,9 +10,10 @@ from stored_files import json_lines, stored_batches, stored_rows
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.formats import text
 from mlpack.formats.batches import BATCH_CELLS
-from mlpack.formats.containers import json_values, jsonl, parquet
+from mlpack.formats.containers import parquet
+from mlpack.formats.containers.json import jsonl, values as json_values
+from mlpack.formats.text_files import lines
 from mlpack.sequences import casting
 
 ROWS = [
@@ -34,7 +35,7 @@ ROWS = [
 )
 @pytest.mark.parametrize("block_bytes", [5, 1 << 20])
 def test_rows_in_an_array_or_indented(content, block_bytes, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", block_bytes)
     Path("in.json").write_bytes(content)
     assert stored_rows("in.json") == ROWS
 
@@ -121,7 +122,7 @@ def test_the_exact_parser_agrees_with_arrows_inference(rows):
 @pytest.mark.slow
 def test_a_line_may_be_as_long_as_the_stated_limit():
     frame = b'{"input_ids": [1], "text": "%s"}'
-    longest = text.MAX_LINE_BYTES - len(frame % b"")
+    longest = lines.MAX_LINE_BYTES - len(frame % b"")
     Path("in").write_bytes(frame % b"" + b"\n" + frame % (b"x" * longest) + b"\n")
     assert [len(row["text"]) for row in stored_rows("in")] == [0, longest]
     Path("in").write_bytes(frame % (b"x" * (longest + 9)))

@@ -4,7 +4,12 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, strategies as st
 
-from mlpack.formats.numbers import COMMA_SEPARATED, IDS, OTHERWISE_SEPARATED, parse_whole_numbers
+from mlpack.formats.text_files.numbers import (
+    COMMA_SEPARATED,
+    IDS,
+    OTHERWISE_SEPARATED,
+    parse_whole_numbers,
+)
 
 
 def reading_of(cell, notation):

@@ -21,7 +21,7 @@ from tfrecord_files import write_tfrecords
 import mlpack
 from mlpack import MlpackError
 from mlpack.formats import part, reading
-from mlpack.formats.containers import megatron, megatron_index
+from mlpack.formats.containers.megatron import index as megatron_index, megatron
 
 SEQUENCES = [[1, 2], [3], [4, 5, 6], [7], [8, 9]]
 

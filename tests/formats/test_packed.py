@@ -9,10 +9,10 @@ from helpers import ROOT, as_multiset, bert_rows, failed, read_rows, statuses, w
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.choices import FormatName
+from mlpack.common.choices import FormatName
 from mlpack.formats.packed.format import ShardShape
 from mlpack.formats.packed.registry import format_named
-from mlpack.sources.packed import PackedData
+from mlpack.sources.packed.data import PackedData
 
 
 def plain_crc32c(content):

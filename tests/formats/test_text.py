@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import mlpack
-from mlpack.formats import text
+from mlpack.formats.text_files import lines
 
 LINES = "caf\u00e9\n\U0001f600\n\nlast\n"
 
@@ -11,7 +11,7 @@ LINES = "caf\u00e9\n\U0001f600\n\nlast\n"
 @pytest.fixture(autouse=True)
 def _tiny_blocks(monkeypatch):
     """So that blocks end inside characters and between CR and LF."""
-    monkeypatch.setattr(text, "_BLOCK_BYTES", 3)
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", 3)
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -20,7 +20,7 @@ def test_lines_come_as_utf8_with_their_numbers(encoding, line_end):
     saved = "\ufeff" + LINES.rstrip("\n").replace("\n", line_end)
     Path("t").write_bytes(saved.encode(encoding))
     read = b""
-    for first_line, block in text.line_blocks("t"):
+    for first_line, block in lines.line_blocks("t"):
         assert first_line == 1 + read.count(b"\n")
         read += block
     assert read.decode() == LINES
@@ -29,7 +29,7 @@ def test_lines_come_as_utf8_with_their_numbers(encoding, line_end):
 @pytest.mark.parametrize(("stop", "expected"), [(0, ""), (6, "caf\u00e9\n"), (99, LINES)])
 def test_reading_stops_at_a_byte(stop, expected):
     Path("t").write_bytes(LINES.encode())
-    assert b"".join(block for _, block in text.line_blocks("t", stop)).decode() == expected
+    assert b"".join(block for _, block in lines.line_blocks("t", stop)).decode() == expected
 
 
 def test_json_lines_that_are_not_utf8_are_refused_by_line():

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from tfrecord_files import INT64_LIST, field, varint
 
-from mlpack.formats.containers.features import VARINT, BadRecord, FeatureDecoder
+from mlpack.formats.containers.records.features import VARINT, BadRecord, FeatureDecoder
 
 
 def entry(name, content):

@@ -14,8 +14,9 @@ from helpers import bert_rows, contents, documents, failed, padded, read_rows, w
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.formats import reading, text
-from mlpack.formats.containers import arrow_ipc
+from mlpack.formats import reading
+from mlpack.formats.containers.arrow import arrow_ipc
+from mlpack.formats.text_files import lines
 from mlpack.jobs.engine import parts as tasks
 from mlpack.jobs.engine.stage import Task
 from mlpack.jobs.pack import row_cache
@@ -68,7 +69,7 @@ STAYS_WHOLE = {
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", 3001)
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", 3001)
 
 
 @pytest.fixture

@@ -9,15 +9,15 @@ import scipy.optimize
 from hypothesis import given, strategies as st
 
 import mlpack
-from mlpack.choices import AlgorithmName
-from mlpack.packing import levelling
+from mlpack.common.choices import AlgorithmName
+from mlpack.common.seeds import packing_generator
 from mlpack.packing.algorithms.nnlshp import all_recipes, least_squares_problem
-from mlpack.packing.fair_share import fair_share
-from mlpack.packing.nnls import solve_nnls
 from mlpack.packing.planner import algorithm_named, choose_algorithm, count_packs
 from mlpack.packing.problem import Histogram, Problem
+from mlpack.packing.solvers import levelling
+from mlpack.packing.solvers.fair_share import fair_share
+from mlpack.packing.solvers.nnls import solve_nnls
 from mlpack.packing.window import pack_as_they_come
-from mlpack.seeds import packing_generator
 
 
 class Case(NamedTuple):

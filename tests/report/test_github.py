@@ -19,7 +19,7 @@ from markdown_it import MarkdownIt
 
 import mlpack
 from mlpack import Finding, Report
-from mlpack.results import ResultSetVerdict
+from mlpack.common.results import ResultSetVerdict
 
 RESULTS_KEPT = 5_000
 SARIF_GZIP_BYTES = 10_000_000

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import mlpack
-from mlpack.report.github import annotation_lines
-from mlpack.results import Finding, Report, ResultSetVerdict, with_verdicts
+from mlpack.common.results import Finding, Report, ResultSetVerdict, with_verdicts
+from mlpack.report.ci.github import annotation_lines
 
 
 @pytest.fixture

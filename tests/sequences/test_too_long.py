@@ -5,9 +5,9 @@ from hypothesis import given, strategies as st
 
 import mlpack
 from mlpack import MlpackError
-from mlpack.choices import TooLong
+from mlpack.common.choices import TooLong
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import Layout
+from mlpack.sequences.columns.layout import Layout
 from mlpack.sequences.too_long import TooLongPolicy
 
 

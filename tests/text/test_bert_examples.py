@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from mlpack.arrays import offsets_from
-from mlpack.text.bert_examples import (
+from mlpack.common.arrays import offsets_from
+from mlpack.text.bert.examples import (
     Corpus,
     Vocabulary,
     draw_pairs,

@@ -11,9 +11,9 @@ from small_tokenizers import CHATML, byte_tokenizer, saved, trl_template, withou
 
 from mlpack import MlpackError
 from mlpack.jobs.prepare.loading import load_tokenizer
-from mlpack.text.chat_template import ChatTemplate, with_stopped_clock
-from mlpack.text.chats import ChatPreparer
-from mlpack.text.conversations import read_conversation
+from mlpack.text.chat.conversations import read_conversation
+from mlpack.text.chat.preparer import ChatPreparer
+from mlpack.text.chat.template import ChatTemplate, with_stopped_clock
 from mlpack.text.preparer import Remark
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mlpack.checks.engine.outcome import Outcomes, broken, passed
-from mlpack.choices import AlgorithmName
+from mlpack.common.choices import AlgorithmName
 
 # What the committee agreed on. Rule files choose how near a claim must be, and its severity.
 COMMITTEE_FACTOR = 2

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import Array, run_offsets
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, run_offsets
+from mlpack.order.traces.trace import Trace
 
 _MAX_SHORT_BATCHES = 32  # at the end of a rank's epoch: one for each of its workers
 _MIN_STEPS = 2  # in the first half of an epoch, which shows what a full step is

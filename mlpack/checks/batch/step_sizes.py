@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mlpack.arrays import Array
-from mlpack.checks.runs.run import Run
+from mlpack.checks.runs.run import TracedRun
+from mlpack.common.arrays import Array
 
 # A few packed steps can be equal by luck, so their deviation is taken as at least half a sample.
 _MIN_STEPS_FOR_DEVIATION = 10
@@ -43,7 +43,7 @@ class StepSizes:
         return error <= standard_errors * math.sqrt(max(declared, self.mean) / self.steps)
 
 
-def measure_step_sizes(runs: Sequence[Run], data_size: int | None) -> list[StepSizes]:
+def measure_step_sizes(runs: Sequence[TracedRun], data_size: int | None) -> list[StepSizes]:
     """Over all these runs together. Empty if they have no full step.
 
     Where an epoch seems to have a ragged end, there are two measures: without it, and with it.
@@ -55,11 +55,13 @@ def measure_step_sizes(runs: Sequence[Run], data_size: int | None) -> list[StepS
     return [sizes for sizes in measures if sizes is not None]
 
 
-def _steady_steps(run: Run) -> Array:
+def _steady_steps(run: TracedRun) -> Array:
     return run.full_steps if run.tally.steady_steps is None else run.tally.steady_steps
 
 
-def _measure(by_run: list[Array], runs: Sequence[Run], data_size: int | None) -> StepSizes | None:
+def _measure(
+    by_run: list[Array], runs: Sequence[TracedRun], data_size: int | None
+) -> StepSizes | None:
     by_run = [sizes for sizes in by_run if len(sizes)]
     if not by_run:
         return None

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, run_offsets
 from mlpack.checks.coverage.epochs import UNKNOWN, EpochLabels, infer_epochs
+from mlpack.checks.coverage.occurrences import MAX_EXAMPLES
 from mlpack.checks.coverage.padding import only_pads_a_batch
 from mlpack.checks.coverage.repeats import Repeats, find_repeats
-from mlpack.checks.coverage.sightings import MAX_EXAMPLES
 from mlpack.checks.runs.population import Population
-from mlpack.traces.trace import SampleId, Trace
+from mlpack.common.arrays import Array, run_offsets
+from mlpack.order.traces.trace import SampleId, Trace
 
 _ENOUGH_FAULTS = 6  # later epochs are not tallied, since no report would show them
 # With neither a size nor an epoch column, a second epoch this short may be just repeats.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, run_offsets
+from mlpack.common.arrays import Array, run_offsets
 
 UNKNOWN = -1  # after a faulty epoch, later boundaries cannot be trusted
 

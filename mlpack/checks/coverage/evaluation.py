@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import run_offsets
-from mlpack.checks.coverage.tally import Tally, tally_run
+from mlpack.checks.coverage.tally import CoverageTally, tally_run
 from mlpack.checks.runs.population import Population
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import run_offsets
+from mlpack.order.traces.trace import Trace
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    tally: Tally
+    tally: CoverageTally
     size: int | None  # of the evaluation set
     seen_in_last: int  # the distinct samples of the last evaluation
     first_descent: int | None  # the step at which the ids first go back
@@ -35,7 +35,7 @@ def measure_evaluation(trace: Trace, size: int | None) -> Evaluation:
     )
 
 
-def _seen_in_last(evaluations: list[Trace], tally: Tally) -> int:
+def _seen_in_last(evaluations: list[Trace], tally: CoverageTally) -> int:
     if not evaluations:
         return 0
     last = evaluations[-1]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array, distinct, run_offsets
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, distinct, run_offsets
+from mlpack.order.traces.trace import Trace
 
 _MAX_WORKERS = 16
 _MAX_SHARE_AT_END = 0.05  # of an epoch's steps

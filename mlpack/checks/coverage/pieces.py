@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlpack.arrays import Array, distinct, run_offsets, scramble
 from mlpack.checks.coverage.epoch_walk import Coverage, Expected, walk_epochs
 from mlpack.checks.coverage.repeats import find_repeats
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, distinct, run_offsets, scramble
+from mlpack.order.traces.trace import Trace
 
 _MAX_PIECES_PER_DOCUMENT = 1000  # on average; books in short rows have a few hundred
 # A running count rises in nearly every step, and starts from 0 in few of the samples.

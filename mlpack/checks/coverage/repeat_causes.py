@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, row_of_value, run_offsets
+from mlpack.common.arrays import Array, row_of_value, run_offsets
 
 _MIN_SHARE_EXPLAINED = 0.9  # of the repeats, by the cause that is given
 _MIN_REPEATS_FOR_PATTERN = 8  # fewer fit any pattern by chance

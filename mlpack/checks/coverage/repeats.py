@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, run_offsets
+from mlpack.checks.coverage.occurrences import MAX_EXAMPLES, Occurrence
 from mlpack.checks.coverage.repeat_causes import Cause, RepeatedRows, diagnose
-from mlpack.checks.coverage.sightings import MAX_EXAMPLES, Sighting
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, run_offsets
+from mlpack.order.traces.trace import Trace
 
 
 class Repeat(NamedTuple):
-    before: Sighting
-    again: Sighting
+    before: Occurrence
+    again: Occurrence
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def find_repeats(trace: Trace, keys: Array, rows: Array, epoch: int, size: int |
     again = again[in_time]
 
     examples = tuple(
-        Repeat(Sighting.at(trace, rows[first]), Sighting.at(trace, rows[second]))
+        Repeat(Occurrence.at(trace, rows[first]), Occurrence.at(trace, rows[second]))
         for first, second in zip(before[:MAX_EXAMPLES], again[:MAX_EXAMPLES], strict=True)
     )
     repeated = RepeatedRows(

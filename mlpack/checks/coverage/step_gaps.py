@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, distinct
-from mlpack.checks.coverage.sightings import MAX_EXAMPLES
+from mlpack.checks.coverage.occurrences import MAX_EXAMPLES
+from mlpack.common.arrays import Array, distinct
 
 
 class StepGap(NamedTuple):

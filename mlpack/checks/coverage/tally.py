@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, distinct, scramble
 from mlpack.checks.batch.ragged_ends import steady_steps
 from mlpack.checks.coverage.epoch_walk import Coverage, Expected, Missing, walk_epochs
+from mlpack.checks.coverage.occurrences import Occurrences
 from mlpack.checks.coverage.pieces import could_be_pieces, walk_pieces
 from mlpack.checks.coverage.repeat_causes import Replay
 from mlpack.checks.coverage.repeats import Repeats
-from mlpack.checks.coverage.sightings import Sightings
 from mlpack.checks.runs.population import Population
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, distinct, scramble
+from mlpack.order.traces.trace import Trace
 
 # Of an epoch. Less than this after a whole epoch is taken for repeats, whatever its order.
 _MIN_UNLABELLED_EPOCH = 0.1
@@ -27,7 +27,7 @@ class Strangers(NamedTuple):
     """Ids that are not in the data set."""
 
     ids: int
-    rows: Sightings
+    rows: Occurrences
 
 
 class Declared(NamedTuple):
@@ -39,7 +39,7 @@ class Declared(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tally:
+class CoverageTally:
     seen: int  # distinct samples, without strangers
     strangers: Strangers | None
     ids_checked: bool  # whether a stranger would have been noticed
@@ -58,7 +58,7 @@ class Tally:
 
 
 class TalliedRun(NamedTuple):
-    tally: Tally
+    tally: CoverageTally
     trace: Trace  # without strangers
     epochs: list[Array | slice]  # the rows of each; of a cut document, only the piece at offset 0
 
@@ -78,11 +78,11 @@ def tally_run(
     is_stranger = population.strangers(trace.sample, first_id)
     if is_stranger is not None and is_stranger.any():
         rows = np.flatnonzero(is_stranger)
-        strangers = Strangers(len(distinct(trace.sample[rows])), Sightings.at(trace, rows))
+        strangers = Strangers(len(distinct(trace.sample[rows])), Occurrences.at(trace, rows))
         trace = trace.take(~is_stranger)
     ids = distinct(trace.sample)
     ids_checked = is_stranger is not None or len(ids) == population.size
-    tally = Tally(seen=len(ids), strangers=strangers, ids_checked=ids_checked)
+    tally = CoverageTally(seen=len(ids), strangers=strangers, ids_checked=ids_checked)
     if len(ids) == 0:
         if finished_epochs is not None:
             tally = replace(tally, declared=Declared(finished_epochs, traced=0, fingerprint=0))

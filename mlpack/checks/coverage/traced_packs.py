@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, run_offsets, scramble
-from mlpack.checks.coverage.sightings import Sightings
+from mlpack.checks.coverage.occurrences import Occurrences
 from mlpack.checks.runs.real_packs import RealPacks
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, run_offsets, scramble
+from mlpack.order.traces.trace import Trace
 
 
 class PackMismatches(NamedTuple):
-    not_whole: Sightings  # samples that came apart from their pack, or in a pack that is not real
-    other_length: Sightings
+    not_whole: Occurrences  # samples that came apart from their pack, or in a pack that is not real
+    other_length: Occurrences
 
 
 def compare_packs(trace: Trace, packs: RealPacks) -> PackMismatches:
@@ -23,7 +23,7 @@ def compare_packs(trace: Trace, packs: RealPacks) -> PackMismatches:
     other_length = np.zeros(0, np.int64)
     if trace.length is not None:
         other_length = np.flatnonzero(trace.length != packs.length_of(trace.sample))
-    return PackMismatches(Sightings.at(trace, not_whole), Sightings.at(trace, other_length))
+    return PackMismatches(Occurrences.at(trace, not_whole), Occurrences.at(trace, other_length))
 
 
 def _not_in_whole_pack(trace: Trace, packs: RealPacks) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from mlpack.checks.engine.outcome import few
-from mlpack.results import Finding
+from mlpack.common.results import Finding
 
 _GRAVITY = {"warn": 1, "fail": 2}
 _OF_ALL_RUNS = "order"  # this family judges the loader, which all runs share

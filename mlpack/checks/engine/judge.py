@@ -12,11 +12,12 @@ from typing import NamedTuple
 from mlpack.checks.engine.catalogue import CHECKS, Evidence
 from mlpack.checks.engine.causes import with_each_cause_once
 from mlpack.checks.engine.outcome import Outcome
+from mlpack.checks.engine.registry import Aspect
 from mlpack.checks.engine.rule_files import FAMILIES, Rule, RuleSet, Scope
 from mlpack.checks.engine.scope import is_among
 from mlpack.checks.engine.waivers import Waiver, load_waivers
-from mlpack.errors import MlpackError, require_choice
-from mlpack.results import Finding
+from mlpack.common.errors import MlpackError, require_choice
+from mlpack.common.results import Finding
 from mlpack.storage import PathLike, local_path
 
 _MAX_REASONS_SHOWN = 3
@@ -54,16 +55,13 @@ def apply_rules(
     evidence: Evidence,
     subject: Subject,
     *,
-    of_steps: bool | None = None,
+    aspect: Aspect = Aspect.BOTH,
 ) -> Judgement:
-    """Run each rule whose check takes this class of evidence.
-
-    `of_steps` picks only the checks on steps, or only the others.
-    """
+    """Run each rule whose check takes this class of evidence, and judges this `aspect`."""
     judgement = Judgement([], {})
     for rule in rules.rules:
         check = CHECKS[rule.check]
-        if of_steps not in (None, check.is_of_steps):
+        if check.aspect not in aspect:
             continue
         if isinstance(evidence, check.evidence_class) and rule.applies_to(scope):
             tables = {name: rule.table(name) for name in check.tables}

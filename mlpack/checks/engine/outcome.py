@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from mlpack.results import Status
+from mlpack.common.results import Status
 from mlpack.storage import PathLike
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Flag, auto
 from typing import TypeVar, get_type_hints
 
 from mlpack.checks.engine.figures import Figure
@@ -17,6 +18,14 @@ CheckFunction = TypeVar("CheckFunction", bound=Callable[..., Outcomes])
 TABLES = {"schedules": Schedule, "figures": Figure}
 
 
+class Aspect(Flag):
+    """What a check judges of a run. A blend's steps are taken whole, and its samples set by set."""
+
+    STEPS = auto()
+    SAMPLES = auto()
+    BOTH = STEPS | SAMPLES
+
+
 @dataclass(frozen=True)
 class Check:
     function: Callable[..., Outcomes]
@@ -24,7 +33,7 @@ class Check:
     thresholds: frozenset[str]
     tables: frozenset[str]
     is_official: bool
-    is_of_steps: bool
+    aspect: Aspect
     rests_on: tuple[str, ...]
 
 
@@ -33,7 +42,11 @@ REGISTERED: dict[str, Check] = {}
 
 
 def check(
-    name: str, *, official: bool = False, of_steps: bool = False, rests_on: tuple[str, ...] = ()
+    name: str,
+    *,
+    official: bool = False,
+    aspect: Aspect = Aspect.SAMPLES,
+    rests_on: tuple[str, ...] = (),
 ) -> Callable[[CheckFunction], CheckFunction]:
     """Register a check. Users' rule files hold `name`, so it never changes once released.
 
@@ -44,8 +57,7 @@ def check(
     keyword-only parameters are its thresholds, whose values come from the rule file. One that is
     named for one of the `TABLES` gets that instead.
 
-    An `official` check is part of what the official checkers decide. One `of_steps` judges a
-    run's steps and not its samples, so it takes a blend whole, and not set by set.
+    An `official` check is part of what the official checkers decide.
 
     `rests_on` names the checks whose fault would make this one fail too. The engine then reports
     only theirs.
@@ -61,7 +73,7 @@ def check(
             thresholds=frozenset(thresholds).difference(TABLES),
             tables=frozenset(thresholds).intersection(TABLES),
             is_official=official,
-            is_of_steps=of_steps,
+            aspect=aspect,
             rests_on=rests_on,
         )
         return function

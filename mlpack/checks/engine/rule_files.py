@@ -13,10 +13,10 @@ from mlpack.checks.engine.catalogue import CHECKS
 from mlpack.checks.engine.figures import Figure
 from mlpack.checks.engine.registry import TABLES
 from mlpack.checks.engine.scope import is_among, spans_round
-from mlpack.checks.engine.yaml_files import SHIPPED, Document, load_document, load_shipped
-from mlpack.choices import Division
-from mlpack.errors import brief
-from mlpack.results import Status
+from mlpack.checks.engine.yaml_files import SHIPPED, YamlFile, load_document, load_shipped
+from mlpack.common.choices import Division
+from mlpack.common.errors import brief
+from mlpack.common.results import Status
 from mlpack.storage import PathLike, explaining_os_errors, local_path
 
 GENERAL = "general"
@@ -182,7 +182,7 @@ def _parse_rules(path: Path, chain: list[Path]) -> dict[str, _Fields]:
     return rules
 
 
-def _inherited_rules(document: Document, chain: list[Path]) -> dict[str, _Fields]:
+def _inherited_rules(document: YamlFile, chain: list[Path]) -> dict[str, _Fields]:
     name = document.content.get("extends")
     if name is None:
         return {}
@@ -225,7 +225,7 @@ def _shipped_thresholds() -> dict[str, dict[str, float]]:
     return defaults
 
 
-def _require_whole_rule(rule: _Fields, document: Document, index: int) -> None:
+def _require_whole_rule(rule: _Fields, document: YamlFile, index: int) -> None:
     if "check" in rule and rule["check"] not in CHECKS:
         cause = f"there is no check {brief(rule['check'])!r}"
         remedy = "`mlpack rules --json` shows the check that each rule calls."
@@ -237,7 +237,7 @@ def _require_whole_rule(rule: _Fields, document: Document, index: int) -> None:
         raise document.error(["rules", index, "id"], cause, remedy)
 
 
-def _require_thresholds(rule: _Fields, document: Document, index: int) -> None:
+def _require_thresholds(rule: _Fields, document: YamlFile, index: int) -> None:
     wanted = CHECKS[rule["check"]].thresholds
     given = rule["thresholds"]
     for name in [*given, *sorted(wanted)]:
@@ -254,7 +254,7 @@ def _require_thresholds(rule: _Fields, document: Document, index: int) -> None:
         raise document.error(["rules", index, "thresholds", name], cause, remedy)
 
 
-def _require_tables(stated: _Fields, check: str, document: Document, index: int) -> None:
+def _require_tables(stated: _Fields, check: str, document: YamlFile, index: int) -> None:
     for table in TABLES:
         for place, row in enumerate(stated.get(table, [])):
             keys: list[str | int] = ["rules", index, table, place]

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 from mlpack.checks.engine.yaml_files import load_document
-from mlpack.results import Finding
+from mlpack.common.results import Finding
 
 _EVERYWHERE = ("*", "**", ".")
 

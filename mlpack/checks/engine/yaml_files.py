@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from mlpack.errors import MlpackError, brief
+from mlpack.common.errors import MlpackError, brief
 from mlpack.storage import read_small
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ _Loader.add_implicit_resolver(
 
 
 @dataclass(frozen=True)
-class Document:
+class YamlFile:
     path: Path
     content: Any
     root: yaml.Node | None
@@ -64,12 +64,12 @@ class Document:
         return MlpackError(cause, remedy, self.path, place)
 
 
-def load_shipped(path: Path) -> Document:
+def load_shipped(path: Path) -> YamlFile:
     """Tests hold these files to their schema, which spares every command a tenth of a second."""
-    return Document(path, yaml.load(path.read_bytes(), _FAST_LOADER), root=None)
+    return YamlFile(path, yaml.load(path.read_bytes(), _FAST_LOADER), root=None)
 
 
-def load_document(path: Path, schema_name: str) -> Document:
+def load_document(path: Path, schema_name: str) -> YamlFile:
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
 
@@ -81,7 +81,7 @@ def load_document(path: Path, schema_name: str) -> Document:
     return document
 
 
-def _explain(fault: ValidationError, document: Document, schema_name: str) -> MlpackError:
+def _explain(fault: ValidationError, document: YamlFile, schema_name: str) -> MlpackError:
     keys = list(fault.absolute_path)
     if (
         fault.validator == "additionalProperties"
@@ -98,15 +98,15 @@ def _explain(fault: ValidationError, document: Document, schema_name: str) -> Ml
     return document.error(keys, cause, f"See {schema_name} for what is allowed.")
 
 
-def _parse(path: Path) -> Document:
+def _parse(path: Path) -> YamlFile:
     content = read_small(path, MAX_BYTES)
     try:
         loader = _Loader(content)
         root = loader.get_single_node()
         if root is None:
-            return Document(path, content=None, root=None)
+            return YamlFile(path, content=None, root=None)
         _require_within_limits(root, path)
-        return Document(path, loader.construct_document(root), root)
+        return YamlFile(path, loader.construct_document(root), root)
     except MlpackError:
         raise
     except RecursionError:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import Array
 from mlpack.checks.packs.inspection import Inspection
-from mlpack.checks.packs.stored_order import StoredOrder
-from mlpack.results import Chart, efficiency
+from mlpack.checks.packs.stored_order import SampledLengths
+from mlpack.common.arrays import Array
+from mlpack.common.results import Chart, efficiency
 
 _MAX_BARS = 64
 _MAX_DOTS = 2000
@@ -71,7 +71,7 @@ def _bars(counts: Array, *, title: str, caption: str, x_label: str, y_label: str
     )
 
 
-def _length_against_position(order: StoredOrder) -> Chart:
+def _length_against_position(order: SampledLengths) -> Chart:
     chosen = np.random.default_rng(0).permutation(len(order.lengths))[:_MAX_DOTS]
     return Chart(
         kind="scatter",

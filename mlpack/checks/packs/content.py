@@ -11,18 +11,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, distinct
 from mlpack.checks.packs.hashes import Hashed, PackHashes, drain_sorted, hashes_of_whole
 from mlpack.checks.packs.located import MAX_PLACES, Located
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import Array, distinct
+from mlpack.common.errors import MlpackError
 from mlpack.formats import reading
 from mlpack.formats.packed import nemo
 from mlpack.formats.part import Part
 from mlpack.sequences import ragged
-from mlpack.sequences.column_facts import ColumnFacts
-from mlpack.sequences.column_types import widened
-from mlpack.sequences.hashing import digest_of, hash_sequences
-from mlpack.sequences.layout import (
+from mlpack.sequences.columns.facts import ColumnFacts
+from mlpack.sequences.columns.layout import (
     LENGTH,
     MASKED_WEIGHTS,
     TOKENS,
@@ -30,11 +28,13 @@ from mlpack.sequences.layout import (
     Role,
     has_masked_lm,
 )
+from mlpack.sequences.columns.targets import target_columns, target_mask
+from mlpack.sequences.columns.types import widened
+from mlpack.sequences.hashing import digest_of, hash_sequences
 from mlpack.sequences.ragged import Batch
-from mlpack.sequences.targets import target_columns, target_mask
+from mlpack.sequences.stored_rows import StoredRows
 from mlpack.sequences.too_long import TooLongPolicy
-from mlpack.sequences.unpad import StoredRows
-from mlpack.sources.packed import PackedData
+from mlpack.sources.packed.data import PackedData
 from mlpack.sources.source import Source, copies_among, read_unpacked
 from mlpack.storage import locate
 
@@ -43,7 +43,7 @@ _NEED_NOT_BE_STORED = (MASKED_WEIGHTS, *Role.PADDING_MASK.value)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class ContentComparison:
     intact: int
     missing: Located  # in the source
     repeated: Located  # in the packs
@@ -94,7 +94,7 @@ class SourceComparer:
         self._packed_types = {field.name: field.type for field in sequences.schema}
         self._packed.observe(sequences, hashes)
 
-    def finish(self) -> Comparison:
+    def finish(self) -> ContentComparison:
         packed = self._packed.take_sorted()
         batches = []
         digests: Counter[Path] = Counter()
@@ -109,7 +109,7 @@ class SourceComparer:
         missing, _ = _surplus(source, packed)
         intact = len(packed) - len(surplus)
         del packed, source  # before the files are read again
-        return Comparison(
+        return ContentComparison(
             intact=intact,
             missing=_locate(self._hash_source(), missing),
             repeated=_locate(self._packed.read_again(), surplus[is_in_source]),

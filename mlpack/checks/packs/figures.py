@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from mlpack.checks.packs.audit import Audit
-from mlpack.checks.packs.content import Comparison
-from mlpack.errors import MlpackError
-from mlpack.results import efficiency
+from mlpack.checks.packs.audit_evidence import Audit
+from mlpack.checks.packs.content import ContentComparison
+from mlpack.common.errors import MlpackError
+from mlpack.common.results import efficiency
 
 _OPERATIONS_PER_PARAMETER = 6  # for each token, forward and backward
 
@@ -73,7 +73,7 @@ def audit_figures(
     return figures
 
 
-def _content_figures(comparison: Comparison) -> dict[str, int]:
+def _content_figures(comparison: ContentComparison) -> dict[str, int]:
     return {
         "intact": comparison.intact,
         "missing": comparison.missing.count,

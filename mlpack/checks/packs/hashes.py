@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, run_offsets, scramble
+from mlpack.common.arrays import Array, run_offsets, scramble
 from mlpack.sequences import ragged
+from mlpack.sequences.columns.layout import LENGTH, SEQ_LENGTHS, Layout
 from mlpack.sequences.hashing import hash_sequences
-from mlpack.sequences.layout import LENGTH, SEQ_LENGTHS, Layout
 from mlpack.sequences.packs import split_packs
 from mlpack.sequences.ragged import Batch
-from mlpack.sources.packed import PackedData
+from mlpack.sources.packed.data import PackedData
 
 
 class Hashed(NamedTuple):

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpack.arrays import Array, row_of_value
 from mlpack.checks.packs.located import Located
+from mlpack.common.arrays import Array, row_of_value
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import PIECE_OFFSETS, SAMPLE_IDS
+from mlpack.sequences.columns.layout import PIECE_OFFSETS, SAMPLE_IDS
 from mlpack.sequences.ragged import Batch
-from mlpack.sources.packed import MAX_SAMPLE_ID
+from mlpack.sources.packed.data import MAX_SAMPLE_ID
 
 _GAPS_KEPT = 5
 _GROWTH = 1.125  # of the table, so that it is not copied for every batch
@@ -65,7 +65,7 @@ class IdCounter:
 
     def _mark(self, ids: Array) -> Array:
         """Returns which of them are repeated, or out of range."""
-        from mlpack.compiled import interpreted_if_small  # numba takes time to load
+        from mlpack.common.compiled import interpreted_if_small  # numba takes time to load
         from mlpack.sequences.kernels import set_bits
 
         wrong = (ids < 0) | (ids > MAX_SAMPLE_ID)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mlpack.checks.packs.opened import OpenedPacks, PackLimits
 from mlpack.checks.packs.recount import Observer, OnRead, Recount, recount
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.formats.packed.format import StatedRatio
 from mlpack.sources.file_faults import FileFault
 from mlpack.sources.manifest import MANIFEST, Manifest, sidecar_folder

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from mlpack.arrays import Array
+from mlpack.common.arrays import Array
 
 MAX_PLACES = 3  # enough for a reviewer to go and look
 
 
-class Place(NamedTuple):
+class FileRow(NamedTuple):
     file: Path
     row: int
 
@@ -19,12 +19,12 @@ class Place(NamedTuple):
 @dataclass(frozen=True)
 class Located:
     count: int = 0
-    places: tuple[Place, ...] = ()
+    places: tuple[FileRow, ...] = ()
 
     def __bool__(self) -> bool:
         return self.count > 0
 
     def plus(self, file: Path, rows: Array) -> Located:
         room = MAX_PLACES - len(self.places)
-        added = tuple(Place(file, int(row)) for row in rows[:room])
+        added = tuple(FileRow(file, int(row)) for row in rows[:room])
         return Located(self.count + len(rows), self.places + added)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.formats.packed.format import ImpliedLimits
 from mlpack.sources.file_faults import FileFault, file_faults
 from mlpack.sources.manifest import Manifest, read_manifest
-from mlpack.sources.packed import PackedData
+from mlpack.sources.packed.data import PackedData
 from mlpack.storage import PathLike, is_folder, locate
 
 

@@ -10,21 +10,21 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpack.arrays import Array, row_sums
 from mlpack.checks.packs.ids import IdCounter, IdCoverage
 from mlpack.checks.packs.located import Located
 from mlpack.checks.packs.opened import PackLimits
-from mlpack.checks.packs.stored_order import StoredOrder, StoredOrderSampler
+from mlpack.checks.packs.stored_order import SampledLengths, StoredOrderSampler
+from mlpack.common.arrays import Array, row_sums
+from mlpack.common.threads import read_ahead
 from mlpack.packing.problem import MAX_LENGTH
 from mlpack.sequences import ragged
+from mlpack.sequences.columns.layout import SAMPLE_IDS, SEQ_LENGTHS
+from mlpack.sequences.columns.targets import count_targets, target_columns
 from mlpack.sequences.faults import PackFault, boundary_faults, structural_faults
 from mlpack.sequences.hashing import digest_of, hash_sequences
-from mlpack.sequences.layout import SAMPLE_IDS, SEQ_LENGTHS
 from mlpack.sequences.packs import split_packs
 from mlpack.sequences.ragged import Batch
-from mlpack.sequences.targets import count_targets, target_columns
-from mlpack.sources.packed import PackedData
-from mlpack.threads import read_ahead
+from mlpack.sources.packed.data import PackedData
 
 _BATCHES_AHEAD = 2
 # For the report's picture of the first packs.
@@ -54,7 +54,7 @@ class Recount:
     size_counts: Array  # by sequences per pack
     file_packs: Mapping[Path, int]
     file_digests: Mapping[Path, int]
-    order: StoredOrder
+    order: SampledLengths
     first_packs: tuple[list[int], ...]  # their lengths
 
     @property

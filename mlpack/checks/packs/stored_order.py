@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, ranges
+from mlpack.common.arrays import Array, offsets_from, ranges
 
 _MAX_SEQUENCES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoredOrder:
+class SampledLengths:
     """Every `stride`-th pack."""
 
     stride: int
@@ -24,10 +24,10 @@ class StoredOrder:
     def pack_of_sequence(self) -> Array:
         return np.repeat(self.pack_numbers, self.pack_sizes)
 
-    def thinned(self, stride: int) -> StoredOrder:
+    def thinned(self, stride: int) -> SampledLengths:
         kept = (self.pack_numbers % stride == 0) & (self.pack_sizes > 0)
         starts = offsets_from(self.pack_sizes)[:-1]
-        return StoredOrder(
+        return SampledLengths(
             stride=stride,
             pack_numbers=self.pack_numbers[kept],
             pack_sizes=self.pack_sizes[kept],
@@ -41,7 +41,7 @@ class StoredOrderSampler:
     def __init__(self) -> None:
         self._stride = 1
         self._sequences = 0
-        self._pieces: list[StoredOrder] = []
+        self._pieces: list[SampledLengths] = []
 
     def add(self, first_pack: int, lengths: Array, offsets: Array) -> None:
         """`offsets` are those of the packs in `lengths`."""
@@ -49,7 +49,7 @@ class StoredOrderSampler:
         kept = kept[offsets[kept + 1] > offsets[kept]]
         sizes = offsets[kept + 1] - offsets[kept]
         self._pieces.append(
-            StoredOrder(
+            SampledLengths(
                 stride=self._stride,
                 pack_numbers=first_pack + kept,
                 pack_sizes=sizes,
@@ -62,8 +62,8 @@ class StoredOrderSampler:
             self._pieces = [piece.thinned(self._stride) for piece in self._pieces]
             self._sequences = sum(len(piece.lengths) for piece in self._pieces)
 
-    def finish(self) -> StoredOrder:
-        return StoredOrder(
+    def finish(self) -> SampledLengths:
+        return SampledLengths(
             stride=self._stride,
             pack_numbers=np.concatenate([piece.pack_numbers for piece in self._pieces]),
             pack_sizes=np.concatenate([piece.pack_sizes for piece in self._pieces]),

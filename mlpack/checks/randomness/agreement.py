@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
 from mlpack.checks.randomness import honest
 from mlpack.checks.randomness.chance import median_power, power_limit
 from mlpack.checks.randomness.passes import WHOLE, Pass
 from mlpack.checks.randomness.units import Unit, Units
 from mlpack.checks.randomness.verdict import GIVE_FILES, Effect
+from mlpack.common.arrays import Array
 
 STRETCH = 0.1  # of an epoch, in which `together` is measured
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mlpack.arrays import Array
 from mlpack.checks.randomness import honest
 from mlpack.checks.randomness.agreement import STRETCH, Pair
 from mlpack.checks.randomness.passes import WHOLE, Pass
 from mlpack.checks.randomness.units import Unit, Units
 from mlpack.checks.randomness.verdict import GIVE_FILES, Effect
+from mlpack.common.arrays import Array
 
 _BY_LUCK = 2  # so many of the largest honest blocks may come together
 _COPY = 0.75  # runs that agree more keep all together, which says nothing of blocks

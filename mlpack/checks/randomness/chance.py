@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.common.arrays import Array
 
 # On a variance. Packs differ in size, and sums over them are only close to their limit law.
 MARGIN = 1.3

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
 from mlpack.checks.randomness import honest
 from mlpack.checks.randomness.chance import MARGIN, chi_squared_limit
 from mlpack.checks.randomness.scores import codes_of, scores_of
 from mlpack.checks.randomness.verdict import GIVE_FILES, GIVE_PACKS, Effect
 from mlpack.checks.runs.pack_sample import ASSUMED_PACK_SIZE, PackSample, sample_packs
+from mlpack.common.arrays import Array
 
 LENGTH = "length"
 MIN_ROWS = 64

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.common.arrays import Array
 
 # With fewer steps than this, a loader is not believed to be steadier than one that draws packs.
 _MIN_STEPS_FOR_STEADINESS = 20

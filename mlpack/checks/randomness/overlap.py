@@ -39,7 +39,7 @@ def overlap_effects(
 ) -> Iterator[Effect]:
     """Given one run, the others are independent of each other. So their draws add up."""
     runs = [one for one in passes if one.epoch == 0]
-    limits = _Limits(units, _files_together(runs, units), least)
+    limits = _OverlapLimits(units, _files_together(runs, units), least)
     for place, one in enumerate(runs):
         others = [*runs[place + 1 :], *runs[:place]][:_MAX_OTHERS]
         by_other = [_openings(one, other, units, size) for other in others]
@@ -100,7 +100,7 @@ def _files_together(runs: list[Pass], units: Units) -> float:
     return max(1.0, float(np.mean(ratios))) if ratios else 1.0
 
 
-class _Limits(NamedTuple):
+class _OverlapLimits(NamedTuple):
     units: Units
     files_together: float
     least: float

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
 from mlpack.checks.randomness import honest
+from mlpack.checks.randomness.file_reads import may_hide_packs
 from mlpack.checks.randomness.lengths import (
     LENGTH,
     MIN_ROWS,
@@ -20,13 +20,13 @@ from mlpack.checks.randomness.lengths import (
     inflation_by_packs,
 )
 from mlpack.checks.randomness.passes import Pass
-from mlpack.checks.randomness.reading import may_hide_packs
 from mlpack.checks.randomness.scores import codes_of, scores_of
 from mlpack.checks.randomness.storage import Storage
 from mlpack.checks.runs.cut_off import CutOff
 from mlpack.checks.runs.pack_sample import sample_packs, sample_stored_packs
-from mlpack.errors import brief
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array
+from mlpack.common.errors import brief
+from mlpack.order.traces.trace import Trace
 
 # If fewer rows than this start at offset 0, the column means something other than pieces.
 _MIN_SHARE_FIRST_PIECES = 0.05

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array, scramble
-from mlpack.checks.randomness.reading import Reading, measure_reading
+from mlpack.checks.randomness.file_reads import FileReads, measure_reading
 from mlpack.checks.randomness.storage import Storage
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, scramble
+from mlpack.order.traces.trace import Trace
 
 WHOLE = 0.9  # a pass that saw this share of the data counts as having seen all of it
 
@@ -33,7 +33,7 @@ class Pass:
     key_limit: int  # every sample with a hash up to this is kept
     seen: int  # distinct samples, estimated from the kept ones
     pack_size: float  # the sequences that come together, or may if the trace does not show packs
-    reading: Reading
+    reading: FileReads
 
     @property
     def rows(self) -> int:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
 from mlpack.checks.randomness import honest
 from mlpack.checks.randomness.chance import effective_count, median_power, power_limit
+from mlpack.checks.randomness.file_reads import WAVES, Waves
 from mlpack.checks.randomness.passes import WHOLE, Pass
-from mlpack.checks.randomness.reading import WAVES, Waves
 from mlpack.checks.randomness.units import Unit, Units
 from mlpack.checks.randomness.verdict import Effect
+from mlpack.common.arrays import Array
 
 _MAX_NUMBER_OVER_COUNT = 1.25  # numbers that go further have gaps, and show no place
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.common.arrays import Array
 
 _MAX_COUNTED_VALUE = 1 << 22  # other values are ranked by sorting
 

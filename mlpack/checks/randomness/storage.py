@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mlpack.arrays import Array, distinct
 from mlpack.checks.runs.population import Population
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, distinct
+from mlpack.order.traces.trace import Trace
 
 _MAX_PLACE = 2**40  # a larger id is a hash or a key, and not a place in the data set
 _MAX_FILES_PER_SAMPLE = 0.9  # with more, the `file` column names samples and not shards

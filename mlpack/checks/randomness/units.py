@@ -12,10 +12,10 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from mlpack.arrays import Array
 from mlpack.checks.randomness.chance import dispersion, median_power
+from mlpack.checks.randomness.file_reads import Waves
 from mlpack.checks.randomness.passes import Pass
-from mlpack.checks.randomness.reading import Waves
+from mlpack.common.arrays import Array
 
 _NUMBER = re.compile(r"[0-9]{1,9}")
 _OF_TOTAL = re.compile(r"[0-9]-of-([0-9]{1,9})")

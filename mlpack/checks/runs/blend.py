@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, row_of_value, run_offsets
 from mlpack.checks.randomness.mix import Mix, measure_mix
 from mlpack.checks.runs.experiment import Experiment, PackedFacts, with_short_labels
 from mlpack.checks.runs.population import Population
-from mlpack.checks.runs.run import Run, measure_run
+from mlpack.checks.runs.run import TracedRun, measure_run
 from mlpack.checks.runs.set_passes import with_passes_as_epochs
-from mlpack.errors import MlpackError
-from mlpack.sources.packed import PackedData
-from mlpack.traces.piece_numbers import with_piece_numbers
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, row_of_value, run_offsets
+from mlpack.common.errors import MlpackError
+from mlpack.order.traces.piece_numbers import with_piece_numbers
+from mlpack.order.traces.trace import Trace
+from mlpack.sources.packed.data import PackedData
 
 
 class BlendedSet(NamedTuple):
@@ -55,8 +55,8 @@ def measure_blend(
 ) -> BlendedRuns:
     mixes = []
     token_shares = []
-    whole_runs: list[Run] = []
-    set_runs: list[list[Run]] = [[] for _ in sets]
+    whole_runs: list[TracedRun] = []
+    set_runs: list[list[TracedRun]] = [[] for _ in sets]
     for trace in traces:
         rows = _rows_by_set(trace, len(sets))
         parts = [
@@ -144,7 +144,9 @@ def _as_steps(trace: Trace, packs: Array) -> Trace:
     )
 
 
-def _measure_set(part: Trace, number: int, each: BlendedSet, finished_epochs: int | None) -> Run:
+def _measure_set(
+    part: Trace, number: int, each: BlendedSet, finished_epochs: int | None
+) -> TracedRun:
     # In a set that was not split, the column of offsets holds only zeros.
     passes = with_passes_as_epochs(replace(part, offset=None), each.sequences)
     return measure_run(passes, number, each.population, finished_epochs)

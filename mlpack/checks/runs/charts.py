@@ -9,8 +9,8 @@ import numpy as np
 from mlpack.checks.randomness.agreement import Pair, shared_times
 from mlpack.checks.randomness.pass_lengths import StepTokens
 from mlpack.checks.runs.experiment import Experiment
-from mlpack.checks.runs.run import Run
-from mlpack.results import Chart
+from mlpack.checks.runs.run import TracedRun
+from mlpack.common.results import Chart
 
 _MAX_LINE_POINTS = 200
 _MAX_DOTS = 2000
@@ -36,7 +36,7 @@ def charts_of_experiment(experiment: Experiment) -> list[Chart]:
     return [chart for chart in charts if chart.y]
 
 
-def _length_by_step(run: Run, tokens: StepTokens) -> Chart:
+def _length_by_step(run: TracedRun, tokens: StepTokens) -> Chart:
     step_count = len(tokens.totals)
     starts = np.arange(0, step_count, 1 + step_count // _MAX_LINE_POINTS)
     rows = np.add.reduceat(np.diff(run.passes[0].steps), starts)
@@ -74,7 +74,7 @@ def _place_against_place(pair: Pair) -> Chart:
     )
 
 
-def _samples_per_step(run: Run, batch_size: float | None) -> Chart:
+def _samples_per_step(run: TracedRun, batch_size: float | None) -> Chart:
     step_count = len(run.full_steps)
     steps = np.arange(0, step_count, 1 + step_count // _MAX_LINE_POINTS)
     caption = f"{Path(run.path).name}, full steps only."

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
 from mlpack.checks.randomness.storage import stretch_of_row
 from mlpack.checks.runs.pack_sample import ASSUMED_PACK_SIZE
 from mlpack.checks.runs.population import Population
+from mlpack.common.arrays import Array
+from mlpack.order.traces.trace import Trace
 from mlpack.packing.problem import Histogram
-from mlpack.traces.trace import Trace
 
 _MAX_CHANCE = 1e-6  # that a run meets no longer sequence by luck
 _MAX_CHANCE_IN_WHOLE_EPOCH = 1e-3  # where it met all the others, which is evidence in itself

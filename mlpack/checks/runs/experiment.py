@@ -12,8 +12,8 @@ from mlpack.checks.randomness.passes import Pass
 from mlpack.checks.randomness.units import Units, find_units
 from mlpack.checks.runs.logged import LoggedSize, Pairing
 from mlpack.checks.runs.population import Population
-from mlpack.checks.runs.run import Run, measure_run
-from mlpack.traces.trace import Trace
+from mlpack.checks.runs.run import TracedRun, measure_run
+from mlpack.order.traces.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class PackedFacts:
 
 @dataclass(frozen=True)
 class Experiment:
-    runs: tuple[Run, ...]
+    runs: tuple[TracedRun, ...]
     population: Population
     batch_size: float | None  # as declared
     packing: PackedFacts
@@ -71,7 +71,7 @@ def measure_experiment(
     logged_size: LoggedSize | None = None,
 ) -> Experiment:
     """Each trace is one run. Given a generator, only one trace is in memory at a time."""
-    runs: list[Run] = []
+    runs: list[TracedRun] = []
     for trace in traces:
         if not (runs or population.size) and logged_size is not None:
             population = Population(logged_size.size_for(trace))
@@ -80,7 +80,7 @@ def measure_experiment(
     return Experiment(with_short_labels(runs), population, batch_size, packing or PackedFacts())
 
 
-def with_short_labels(runs: list[Run]) -> tuple[Run, ...]:
+def with_short_labels(runs: list[TracedRun]) -> tuple[TracedRun, ...]:
     """Label each run by the part of its path that tells it from the others."""
     if not runs:
         return ()

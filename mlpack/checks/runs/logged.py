@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mlpack.order.traces.trace import Trace
 from mlpack.storage import natural_key
-from mlpack.traces.trace import Trace
 
 _NUMBER = re.compile(r"[0-9]{1,20}")
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from mlpack.checks.engine.outcome import Outcome, Outcomes, skipped
 from mlpack.checks.runs.experiment import Experiment
-from mlpack.checks.runs.run import Run
+from mlpack.checks.runs.run import TracedRun
 
 NO_TRACES = "no traces: give one trace per run"
 GIVE_SIZE = "the size of the data set is unknown: give --samples, --source or --packed"
 
 
-def each_run(experiment: Experiment, judge: Callable[[Run], Outcome]) -> Outcomes:
+def each_run(experiment: Experiment, judge: Callable[[TracedRun], Outcome]) -> Outcomes:
     """One outcome per run, at its trace."""
     if not experiment.runs:
         yield skipped(NO_TRACES)

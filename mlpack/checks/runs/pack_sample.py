@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, ranges, run_offsets, scramble
+from mlpack.common.arrays import Array, offsets_from, ranges, run_offsets, scramble
 
 ASSUMED_PACK_SIZE = 3  # BERT's usual cap, for steps that vary in size in a trace without packs
 SAMPLED_ROWS = 200_000  # enough for a mean over packs to be within a percent

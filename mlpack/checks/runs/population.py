@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
 from mlpack.checks.runs.real_packs import RealPacks
+from mlpack.common.arrays import Array, offsets_from
 from mlpack.formats.containers.lengths import LengthTable
 from mlpack.packing.problem import Histogram
 from mlpack.sources.lengths import StoredLengths

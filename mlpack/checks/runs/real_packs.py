@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
-from mlpack.errors import MlpackError
-from mlpack.sources.pack_index import IndexBlock
-from mlpack.sources.packed import REPACK, PackedData
+from mlpack.common.arrays import Array, offsets_from
+from mlpack.common.errors import MlpackError
+from mlpack.sources.packed.data import REPACK, PackedData
+from mlpack.sources.packed.pack_index import IndexBlock
 
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
 _ONES_UP_TO = _BITS.cumsum(axis=1, dtype=np.uint8)  # by a byte, and a bit of it

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, run_offsets, scramble
 from mlpack.checks.coverage.step_gaps import Ranks, StepGap, count_ranks, first_gap
-from mlpack.checks.coverage.tally import Tally, tally_run
+from mlpack.checks.coverage.tally import CoverageTally, tally_run
 from mlpack.checks.coverage.traced_packs import PackMismatches, compare_packs
 from mlpack.checks.randomness.pass_lengths import EpochLengths, PassLengths
 from mlpack.checks.randomness.passes import Pass, measure_pass
@@ -17,19 +16,20 @@ from mlpack.checks.randomness.storage import Storage
 from mlpack.checks.runs.cut_off import CutOff, as_named_by, find_cut_off, without_longer
 from mlpack.checks.runs.pack_sample import SAMPLED_ROWS, sample_packs
 from mlpack.checks.runs.population import Population
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, run_offsets, scramble
+from mlpack.order.traces.trace import Trace
 
 _MIN_SHARE_UNEVEN = 0.2  # of the steps differ in size from the last, where they are made of packs
 _MAX_EPOCHS_MEASURED = 256  # for order; coverage is exact in all of them
 
 
 @dataclass(frozen=True)
-class Run:
+class TracedRun:
     path: str
     planned: bool
     rows: int
     steps: int
-    tally: Tally
+    tally: CoverageTally
     pack_mismatches: PackMismatches | None  # None without packed data to compare with
     step_gap: StepGap | None
     ranks: Ranks
@@ -48,7 +48,7 @@ class _PackSizes(NamedTuple):
 
 def measure_run(
     trace: Trace, number: int, population: Population, finished_epochs: int | None = None
-) -> Run:
+) -> TracedRun:
     """`number` is the run's place in its experiment."""
     rows = len(trace.step)
     ranks = count_ranks(trace.rank)
@@ -86,7 +86,7 @@ def measure_run(
         for epoch in range(0, len(epochs), 1 + len(epochs) // _MAX_EPOCHS_MEASURED)
     ]
 
-    return Run(
+    return TracedRun(
         path=trace.path,
         planned=trace.planned,
         rows=rows,
@@ -104,7 +104,7 @@ def measure_run(
     )
 
 
-def _without_repeats(trace: Trace, tally: Tally) -> Trace:
+def _without_repeats(trace: Trace, tally: CoverageTally) -> Trace:
     """Copies of a sample would pass for samples that are alike in length."""
     if not tally.repeats:
         return trace

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, place_in_row, run_offsets
-from mlpack.traces.trace import Trace
+from mlpack.common.arrays import Array, place_in_row, run_offsets
+from mlpack.order.traces.trace import Trace
 
 
 class _Passes(NamedTuple):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from mlpack.checks.submission.events import Event, as_number
-from mlpack.checks.submission.progress import POSITION_FIELDS, fields_of, position_in, unit_of
+from mlpack.checks.submission.logs.events import Event, as_number
+from mlpack.checks.submission.logs.progress import POSITION_FIELDS, fields_of, position_in, unit_of
+from mlpack.checks.submission.logs.run import LogRun
 from mlpack.checks.submission.result_set import ResultSet
-from mlpack.checks.submission.run import Run
-from mlpack.choices import Division
-from mlpack.results import Chart
+from mlpack.common.choices import Division
+from mlpack.common.results import Chart
 
 _MAX_POINTS = 300  # in one chart, shared among its runs
 _MAX_CURVES = 50
@@ -21,7 +21,9 @@ def charts_of_result_set(results: ResultSet) -> list[Chart]:
     return [chart for chart in charts if chart is not None]
 
 
-def _curves(results: ResultSet, runs: list[Run], metric: str, level: float | None) -> Chart | None:
+def _curves(
+    results: ResultSet, runs: list[LogRun], metric: str, level: float | None
+) -> Chart | None:
     evaluations = [run.target.evaluations for run in runs if run.target]
     if not evaluations:
         return None

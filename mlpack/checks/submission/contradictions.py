@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mlpack.checks.submission.events import Log
+from mlpack.checks.submission.logs.events import Log
 from mlpack.checks.submission.system import PLACEHOLDER, System
 
 _NODES = re.compile(r"([0-9]{1,6})x")

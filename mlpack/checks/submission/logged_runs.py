@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from mlpack.checks.engine.figures import Figure, figures_for
 from mlpack.checks.runs.logged import LoggedRun, LoggedSize
-from mlpack.checks.submission.events import EVALUATION_KEYS
-from mlpack.checks.submission.progress import position_in, unit_of
+from mlpack.checks.submission.logs.events import EVALUATION_KEYS
+from mlpack.checks.submission.logs.progress import position_in, unit_of
+from mlpack.checks.submission.logs.run import LogRun
 from mlpack.checks.submission.result_set import ResultSet
-from mlpack.checks.submission.run import Run
 
 _SIZE_KEY = "train_samples"
 _MAX_SIZE = 2**40  # as for the numbers in a trace
@@ -29,7 +29,7 @@ def logged_runs(results: ResultSet) -> tuple[LoggedRun, ...]:
     return tuple(_logged_run(run, results.benchmark) for run in results.runs)
 
 
-def _logged_run(run: Run, benchmark: str | None) -> LoggedRun:
+def _logged_run(run: LogRun, benchmark: str | None) -> LoggedRun:
     counts = run.is_measured and not run.gave_up
     evaluations = run.log.among(EVALUATION_KEYS) if counts else []
     marks = {}  # by their unit

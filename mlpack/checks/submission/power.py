@@ -10,9 +10,9 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from mlpack.checks.submission.events import Event, Log, as_number
-from mlpack.checks.submission.log_files import read_log
-from mlpack.checks.submission.requirements import show
+from mlpack.checks.submission.logs.events import Event, Log, as_number
+from mlpack.checks.submission.logs.reading import read_log
+from mlpack.checks.submission.official.requirements import show
 from mlpack.checks.submission.tree import POWER_FOLDER, Location
 from mlpack.storage import natural_key
 

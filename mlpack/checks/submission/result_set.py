@@ -12,21 +12,22 @@ from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
 
-from mlpack.checks.submission import official, side_files
-from mlpack.checks.submission.convergence import Convergence, judge_convergence
-from mlpack.checks.submission.custom_points import CustomPoints
-from mlpack.checks.submission.events import Log
-from mlpack.checks.submission.log_files import looks_like_log
+from mlpack.checks.submission import side_files
+from mlpack.checks.submission.logs.events import Log
+from mlpack.checks.submission.logs.reading import looks_like_log
+from mlpack.checks.submission.logs.run import LogRun, read_run
+from mlpack.checks.submission.official import mlperf
+from mlpack.checks.submission.official.convergence import Convergence, judge_convergence
+from mlpack.checks.submission.official.custom_points import CustomPoints
+from mlpack.checks.submission.official.reference_points import Reference, official_reference
+from mlpack.checks.submission.official.seeds import Seeds, judge_seeds
 from mlpack.checks.submission.power import Power, read_power
-from mlpack.checks.submission.reference_points import Reference, official_reference
-from mlpack.checks.submission.run import Run, read_run
-from mlpack.checks.submission.seeds import Seeds, judge_seeds
 from mlpack.checks.submission.side_files import Scaling, Switch
 from mlpack.checks.submission.system import System, read_system
 from mlpack.checks.submission.tree import WEAK_SCALING, Location, is_result_name
-from mlpack.choices import Division
-from mlpack.errors import brief
-from mlpack.results import LogVerdict, ResultSetVerdict
+from mlpack.common.choices import Division
+from mlpack.common.errors import brief
+from mlpack.common.results import LogVerdict, ResultSetVerdict
 
 _Value = TypeVar("_Value")
 
@@ -40,7 +41,7 @@ class ResultSet:
     location: Location
     folder_name: str  # also where the folder was given as "."
     ruleset: str
-    runs: tuple[Run, ...]
+    runs: tuple[LogRun, ...]
     misnamed_logs: tuple[Path, ...]
     system: System  # see `System.path` for a set that lies in no organisation's folder
     switches: tuple[Switch, ...]
@@ -53,7 +54,7 @@ class ResultSet:
         return tuple(run.log for run in self.runs)
 
     @property
-    def measured_runs(self) -> list[Run]:
+    def measured_runs(self) -> list[LogRun]:
         return [run for run in self.runs if run.is_measured]
 
     @cached_property
@@ -84,7 +85,7 @@ class ResultSet:
     @property
     def allowance(self) -> int:
         """How many runs the olympic mean leaves out at each end, and so how many may fail."""
-        return official.dropped_runs(self.benchmark)
+        return mlperf.dropped_runs(self.benchmark)
 
     @property
     def failed_runs(self) -> int:
@@ -145,7 +146,7 @@ class ResultSet:
     @property
     def has_set_checks(self) -> bool:
         """Seeds and convergence are checked from round 1.0, and need every run."""
-        return self.official_convergence is not None and official.version(self.ruleset) >= (1,)
+        return self.official_convergence is not None and mlperf.version(self.ruleset) >= (1,)
 
     @property
     def rcp_scaling(self) -> float | None:
@@ -157,7 +158,7 @@ class ResultSet:
     @property
     def required_scaling(self) -> float | None:
         is_scaled = self.division != Division.OPEN and not self.is_weak_scaling
-        has_all_runs = len(self.runs) == official.required_runs(self.benchmark)
+        has_all_runs = len(self.runs) == mlperf.required_runs(self.benchmark)
         return self.rcp_scaling if is_scaled and has_all_runs else None
 
     @property
@@ -175,13 +176,13 @@ class ResultSet:
         return self.required_scaling if is_stale else self.stored_scaling.factor
 
     @cached_property
-    def scored_runs(self) -> list[Run]:
+    def scored_runs(self) -> list[LogRun]:
         """Those that the score is made of. A run that failed stands for one of the slowest."""
         timed = [run for run in self.runs if run.ticks is not None]
         if not self.location.whole:
             return []
         if self.is_weak_scaling:
-            return timed if len(timed) >= (official.required_runs(self.benchmark) or 1) else []
+            return timed if len(timed) >= (mlperf.required_runs(self.benchmark) or 1) else []
         if len(self.runs) - len(timed) > self.allowance:
             return []
         timed.sort(key=lambda run: run.ticks or 0)
@@ -193,7 +194,7 @@ class ResultSet:
         spans = [run.span for run in self.scored_runs if run.span is not None]
         if not spans or self.scaling is None:
             return None
-        ticks_per_minute = 60 * official.ticks_per_second(self.ruleset)
+        ticks_per_minute = 60 * mlperf.ticks_per_second(self.ruleset)
         if self.is_weak_scaling:
             starts, stops = zip(*spans, strict=True)
             return (max(stops) - min(starts)) / ticks_per_minute
@@ -209,7 +210,7 @@ class ResultSet:
             readings = self.power.runs[run.path.stem]
             if readings is None or readings.watts is None:
                 return None
-            seconds = (run.ticks or 0) / official.ticks_per_second(self.ruleset)
+            seconds = (run.ticks or 0) / mlperf.ticks_per_second(self.ruleset)
             energies.append(readings.watts * seconds)
         return fmean(energies) * (self.scaling or 1)
 

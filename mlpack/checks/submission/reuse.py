@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mlpack.checks.submission.logs.run import LogRun
 from mlpack.checks.submission.result_set import ResultSet
-from mlpack.checks.submission.run import Run
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +72,6 @@ class RunIndex:
         return next(iter(by_round.values())) if first_in_round is entry else first_in_round
 
 
-def _identity(run: Run) -> bytes | None:
+def _identity(run: LogRun) -> bytes | None:
     """Runs that diverge can share a curve, since they all end up guessing."""
     return (run.loss is None and run.curve) or run.fingerprint

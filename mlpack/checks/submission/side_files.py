@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from mlpack.checks.submission.events import as_number
+from mlpack.checks.submission.logs.events import as_number
 from mlpack.checks.submission.tree import Location
 from mlpack.storage import read_small
 

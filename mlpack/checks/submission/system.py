@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mlpack.choices import Division
-from mlpack.errors import MlpackError, brief
+from mlpack.common.choices import Division
+from mlpack.common.errors import MlpackError, brief
 from mlpack.storage import read_small
 
 _MAX_BYTES = 1 << 20

@@ -15,9 +15,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from mlpack.checks.submission import official
-from mlpack.checks.submission.log_files import looks_like_log
-from mlpack.errors import MlpackError
+from mlpack.checks.submission.logs.reading import looks_like_log
+from mlpack.checks.submission.official import mlperf
+from mlpack.common.errors import MlpackError
 from mlpack.storage import is_within, walk
 
 TRACES_FOLDER = "traces"
@@ -133,14 +133,14 @@ def ruleset_for(path: Path, given: str | None, *, hpc: bool = False) -> str:
     """The round as "5.0.0" or "hpc_3.0.0": the one that was given, or that the path names."""
     named = round_in(path)
     wanted = given or named
-    known = f"Known are {', '.join(official.rulesets() + official.rulesets(hpc=True))}."
+    known = f"Known are {', '.join(mlperf.rulesets() + mlperf.rulesets(hpc=True))}."
     if wanted is None:
         cause = "the round is unknown: no folder in the path is named like v5.0"
         raise MlpackError(cause, f"Give `ruleset`. {known}", path)
-    hpc = hpc or official.is_hpc(wanted) or official.is_hpc(named or "")
-    number = wanted.removeprefix(official.HPC_PREFIX).removeprefix("v")
-    for ruleset in official.rulesets(hpc=hpc):
-        full_number = ruleset.removeprefix(official.HPC_PREFIX)
+    hpc = hpc or mlperf.is_hpc(wanted) or mlperf.is_hpc(named or "")
+    number = wanted.removeprefix(mlperf.HPC_PREFIX).removeprefix("v")
+    for ruleset in mlperf.rulesets(hpc=hpc):
+        full_number = ruleset.removeprefix(mlperf.HPC_PREFIX)
         if number in (full_number, full_number.rpartition(".")[0]):
             return ruleset
     suite = "MLPerf HPC " if hpc else ""
@@ -166,7 +166,7 @@ def _should_hold_results(location: Location) -> bool:
     system_path = location.system_path
     if system_path is None or location.folder.name in (POWER_FOLDER, *_SCALINGS):
         return False
-    return os.path.isdir(system_path.parent) or location.folder.name in official.benchmarks()
+    return os.path.isdir(system_path.parent) or location.folder.name in mlperf.benchmarks()
 
 
 def _is_beside_results(folder: Path, root: Path) -> bool:

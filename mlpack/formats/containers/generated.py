@@ -9,11 +9,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, place_in_row, row_of_value
+from mlpack.common.arrays import Array, offsets_from, place_in_row, row_of_value
 from mlpack.formats.containers.container import Container
 from mlpack.formats.part import Part
 from mlpack.sequences import bert, ragged
-from mlpack.sequences.layout import MASKED_IDS, MASKED_POSITIONS, NEXT_SENTENCE, SEGMENTS, TOKENS
+from mlpack.sequences.columns.layout import (
+    MASKED_IDS,
+    MASKED_POSITIONS,
+    NEXT_SENTENCE,
+    SEGMENTS,
+    TOKENS,
+)
 from mlpack.sequences.ragged import Batch
 
 NAME = "wiki_512"

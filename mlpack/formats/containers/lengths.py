@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
-from mlpack.errors import MlpackError, brief
-from mlpack.formats import csv_columns, csv_table
+from mlpack.common.arrays import Array
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats.compression import is_compressed, read_head
 from mlpack.formats.containers import npy
 from mlpack.formats.containers.container import Container
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part
-from mlpack.formats.text import decode_head
+from mlpack.formats.text_files import csv_columns, csv_table
+from mlpack.formats.text_files.lines import decode_head
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import LENGTH
+from mlpack.sequences.columns.layout import LENGTH
 from mlpack.sequences.ragged import BATCH_VALUES, Batch
 
 _COUNT = "count"
@@ -86,7 +86,7 @@ def _whole_column(batches: list[Batch], name: str) -> Array:
     return np.concatenate([np.zeros(0, np.int64), *pieces])
 
 
-def _header(head: bytes) -> csv_table.Header | None:
+def _header(head: bytes) -> csv_table.CsvHeader | None:
     return csv_table.find_header(decode_head(head), (LENGTH, _COUNT), _singular)
 
 

@@ -12,14 +12,14 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array
-from mlpack.errors import MlpackError, brief
+from mlpack.common.arrays import Array
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats.containers.container import RESTORE, Container
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, parts_by_rows
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import TOKENS
+from mlpack.sequences.columns.layout import TOKENS
 from mlpack.sequences.ragged import BATCH_VALUES, Batch
 from mlpack.storage import PathLike, locate
 
@@ -36,7 +36,7 @@ _HIGH_ID = 10_000
 _SHARE_OF_HIGH_IDS = 0.05
 
 
-class Header(NamedTuple):
+class NpyHeader(NamedTuple):
     shape: tuple[int, ...]
     by_column: bool  # Fortran's order
     dtype: np.dtype
@@ -47,7 +47,7 @@ class Header(NamedTuple):
         return math.prod(self.shape)
 
 
-def read_header(file: InputFile) -> Header:
+def read_header(file: InputFile) -> NpyHeader:
     """Of a file that holds one whole array of numbers, and nothing else. It never unpickles."""
     header = _parse_header(file)
     if header.dtype.hasobject:
@@ -139,7 +139,7 @@ def _seems_tokens(path: Path, values: Array) -> bool:
     return is_named or is_bytes or is_nanogpts or bool(is_wide)
 
 
-def _parse_header(file: IO[bytes] | InputFile) -> Header:
+def _parse_header(file: IO[bytes] | InputFile) -> NpyHeader:
     major, _ = np.lib.format.read_magic(file)
     # Version 3 differs from 2 only in the encoding of field names, which numbers do not have.
     parse = (
@@ -149,10 +149,10 @@ def _parse_header(file: IO[bytes] | InputFile) -> Header:
         shape, by_column, dtype = parse(file)
     except (SyntaxError, TokenError, TypeError) as error:
         raise ValueError(f"its header is not valid: {error}") from None
-    return Header(shape, by_column, dtype, first_byte=file.tell())
+    return NpyHeader(shape, by_column, dtype, first_byte=file.tell())
 
 
-def _read_rows(file: InputFile, header: Header, start: int, count: int) -> Array:
+def _read_rows(file: InputFile, header: NpyHeader, start: int, count: int) -> Array:
     rows, width = header.shape
     itemsize = header.dtype.itemsize
     if not header.by_column:

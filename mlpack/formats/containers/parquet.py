@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlpack.arrays import offsets_from
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import offsets_from
+from mlpack.common.errors import MlpackError
 from mlpack.formats.batches import BATCH_BYTES, bounded
 from mlpack.formats.containers.container import RESTORE, Container
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile
 from mlpack.formats.part import Part, even_ranges
 from mlpack.sequences.casting import cast
-from mlpack.sequences.layout import PACK, SAMPLE_IDS
+from mlpack.sequences.columns.layout import PACK, SAMPLE_IDS
 from mlpack.sequences.ragged import BATCH_VALUES, Batch
 from mlpack.storage import PathLike
 

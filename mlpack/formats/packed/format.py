@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from mlpack.arrays import Array, ceil_div
+from mlpack.common.arrays import Array, ceil_div
+from mlpack.sequences.columns.layout import Layout
 from mlpack.sequences.faults import PackFault
-from mlpack.sequences.layout import Layout
 from mlpack.sequences.ragged import Batch
 
 _SLOTS_PER_SHARD = 1 << 26

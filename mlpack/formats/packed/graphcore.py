@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpack.arrays import Array
-from mlpack.formats.containers import tfrecord
+from mlpack.common.arrays import Array
+from mlpack.formats.containers.records import tfrecord
 from mlpack.formats.packed import numbered
 from mlpack.formats.packed.format import ImpliedLimits, ShardShape
 from mlpack.formats.packed.numbered import MAX_INT32, NumberedRows, stored_matrix, stored_width

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpack.arrays import Array
-from mlpack.errors import MlpackError
-from mlpack.formats.containers import tfrecord
+from mlpack.common.arrays import Array
+from mlpack.common.errors import MlpackError
+from mlpack.common.results import efficiency
+from mlpack.formats.containers.records import tfrecord
 from mlpack.formats.packed import numbered
 from mlpack.formats.packed.format import ImpliedLimits, ShardShape, StatedRatio, Totals
 from mlpack.formats.packed.numbered import MAX_INT32, NumberedRows, stored_matrix, stored_width
 from mlpack.formats.packed.vendor import VendorFormat, bert_value_limits
-from mlpack.results import efficiency
 from mlpack.sequences.ragged import Batch
 from mlpack.storage import beside, is_file, read_small, write_whole
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpack.arrays import row_sums
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import row_sums
+from mlpack.common.errors import MlpackError
 from mlpack.formats.packed import nemo
 from mlpack.formats.packed.format import Format, ImpliedLimits, ShardShape
 from mlpack.sequences import ragged
-from mlpack.sequences.boundaries import (
+from mlpack.sequences.columns.boundaries import (
     NEMO_STARTS,
     Mark,
     Votes,
@@ -21,9 +21,9 @@ from mlpack.sequences.boundaries import (
     possible_marks,
     winning_mark,
 )
-from mlpack.sequences.layout import MISPLACED, SAMPLE_IDS, SEQ_LENGTHS, Role
+from mlpack.sequences.columns.layout import MISPLACED, SAMPLE_IDS, SEQ_LENGTHS, Role
 from mlpack.sequences.ragged import Batch, Column
-from mlpack.sequences.unpad import Origin, StoredRows, find_padding
+from mlpack.sequences.stored_rows import BatchOrigin, StoredRows, find_padding
 
 _NEMO_NOTE = f"{nemo.LOSS_MASK} was moved back from the token before each target to the target."
 
@@ -115,7 +115,7 @@ def _is_mask(column: Column | None) -> bool:
 
 def _rows_of(stored: Batch, tokens: str) -> StoredRows:
     try:
-        return find_padding(stored, tokens, Origin("", first_row=0, is_records=False))
+        return find_padding(stored, tokens, BatchOrigin("", first_row=0, is_records=False))
     except MlpackError as error:  # the caller knows the file, and where the batch begins
         raise ValueError(error.cause) from None
 

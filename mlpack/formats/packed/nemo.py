@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from mlpack.arrays import (
+from mlpack.common.arrays import (
     Array,
     offsets_from,
     place_in_row,
@@ -23,13 +23,12 @@ from mlpack.arrays import (
     row_sums,
     starts_in_row,
 )
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Contents, Format, ShardShape
 from mlpack.sequences import ragged
-from mlpack.sequences.boundaries import NEMO_STARTS
-from mlpack.sequences.faults import PackFault
-from mlpack.sequences.layout import (
+from mlpack.sequences.columns.boundaries import NEMO_STARTS
+from mlpack.sequences.columns.layout import (
     MASKED_IDS,
     MISPLACED,
     SAMPLE_IDS,
@@ -39,8 +38,9 @@ from mlpack.sequences.layout import (
     Role,
     changes_training,
 )
+from mlpack.sequences.columns.targets import target_columns, target_mask
+from mlpack.sequences.faults import PackFault
 from mlpack.sequences.ragged import Batch, Column
-from mlpack.sequences.targets import target_columns, target_mask
 
 LOSS_MASK = "loss_mask"  # it marks the token before each target
 _SOURCE_LOSS_MASK = "unmoved_loss_mask"  # where the source has a column of that name too

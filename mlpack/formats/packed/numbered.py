@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, place_in_row
+from mlpack.common.arrays import Array, offsets_from, place_in_row
 from mlpack.formats.packed.format import ImpliedLimits
-from mlpack.sequences import layout, ragged
+from mlpack.sequences import ragged
+from mlpack.sequences.columns import layout
 from mlpack.sequences.ragged import Batch, Column
 
 MAX_INT32 = 2**31 - 1  # the largest value that these formats are written with

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpack.formats.containers import hdf5
+from mlpack.formats.containers.hdf5 import hdf5
 from mlpack.formats.packed.format import ImpliedLimits, ShardShape
 from mlpack.formats.packed.vendor import VendorFormat, bert_value_limits
-from mlpack.sequences import layout, ragged
+from mlpack.sequences import ragged
+from mlpack.sequences.columns import layout
 from mlpack.sequences.ragged import Batch, Column
 
 # For each data set in a file: our name for it, and its type.

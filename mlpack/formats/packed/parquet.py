@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mlpack.formats.containers import parquet
 from mlpack.formats.packed.format import Format, ShardShape
-from mlpack.sequences.layout import SEQ_LENGTHS
+from mlpack.sequences.columns.layout import SEQ_LENGTHS
 from mlpack.sequences.ragged import Batch
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from importlib import import_module
 
-from mlpack.choices import FormatName
-from mlpack.errors import require_choice
+from mlpack.common.choices import FormatName
+from mlpack.common.errors import require_choice
 from mlpack.formats.packed.format import Format
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.formats.packed.format import Format, ShardShape
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import (
+from mlpack.sequences.columns.layout import (
     MASKED_IDS,
     MASKED_LENGTHS,
     MASKED_LM_COLUMNS,
@@ -20,7 +20,7 @@ from mlpack.sequences.layout import (
     has_masked_lm,
 )
 from mlpack.sequences.ragged import Batch
-from mlpack.sequences.unpad import Origin, inspect_rows
+from mlpack.sequences.stored_rows import BatchOrigin, inspect_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,9 @@ class UnpackedFormat(Format):
 
     def decode(self, stored: Batch) -> Batch:
         try:
-            rows = inspect_rows(stored, self.mark, Origin("", 0, is_records=False), pad_token=None)
+            rows = inspect_rows(
+                stored, self.mark, BatchOrigin("", 0, is_records=False), pad_token=None
+            )
         except MlpackError as error:  # the caller knows the file, and where the batch begins
             raise ValueError(error.cause) from None
         one_each = np.arange(len(rows.lengths) + 1)

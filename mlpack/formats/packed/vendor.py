@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NoReturn
 
-from mlpack.errors import MlpackError, brief
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats.packed.format import Contents, Format, Totals
-from mlpack.sequences.layout import (
+from mlpack.sequences.columns.layout import (
     BERT_COLUMNS,
     BERT_LAYOUT,
     MASKED_IDS,

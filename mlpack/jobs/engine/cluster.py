@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mlpack._version import __version__
-from mlpack.errors import Outage, brief
+from mlpack.common.errors import Outage, brief
 from mlpack.jobs.engine.workers import Pool
 from mlpack.storage import is_on_disk
 

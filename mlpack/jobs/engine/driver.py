@@ -11,7 +11,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from mlpack.errors import MlpackError, Outage
+from mlpack.common.errors import MlpackError, Outage
 from mlpack.jobs.engine import resume
 from mlpack.jobs.engine.cluster import connected
 from mlpack.jobs.engine.job import Job

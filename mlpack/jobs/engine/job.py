@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mlpack.common.threads import usable_cores
 from mlpack.jobs.engine.cluster import Cluster, find_fault
 from mlpack.jobs.engine.receipts import DamagedWork, load_receipt, sealed
 from mlpack.jobs.engine.resources import Resources
@@ -21,7 +22,6 @@ from mlpack.jobs.engine.space import require_space
 from mlpack.jobs.engine.stage import RunsOn, Stage, Task, Tick, Work
 from mlpack.jobs.engine.workers import Pool, Stopped, process_pool, run_tasks, thread_pool
 from mlpack.storage import explaining_os_errors
-from mlpack.threads import usable_cores
 
 _SCRATCH_PREFIX = "scratch-"
 

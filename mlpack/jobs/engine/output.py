@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from mlpack import storage
-from mlpack.errors import MlpackError, Outage, brief
+from mlpack.common.errors import MlpackError, Outage, brief
 from mlpack.jobs.engine.receipts import DamagedWork, load_receipt, sealed
 from mlpack.jobs.engine.resources import Resources
 from mlpack.jobs.engine.workers import run_tasks, thread_pool
@@ -48,8 +48,7 @@ class Output:
         self._manifest_name = manifest_name
         self._resources = resources
         self._claim = path / WORK_FOLDER / "job.json"
-        # While there is no manifest, this lists the files that are ours to remove. The name is
-        # that of release 0.2.0, whose unfinished uploads are known by it.
+        # While there is no manifest, this lists the files that are ours to remove.
         self._own_files = path / WORK_FOLDER / "uploading.json"
         self._owner = secrets.token_hex(8)
         self._was_claimed = False

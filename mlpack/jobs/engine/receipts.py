@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from mlpack.errors import Outage
+from mlpack.common.errors import Outage
 from mlpack.storage import is_file, open_input
 
 _CHECKSUM_KEY = "crc32"

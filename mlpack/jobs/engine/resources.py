@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlpack.errors import require_range
-from mlpack.sizes import parse_size
+from mlpack.common.errors import require_range
+from mlpack.common.sizes import parse_size
 from mlpack.storage import PathLike, local_path
 
 Progress = Callable[[str, int, int], None]  # stage, done, total

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from mlpack._version import __version__
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
+from mlpack.common.seeds import require_seed, seed_or_fresh
 from mlpack.jobs.engine.output import Output
 from mlpack.jobs.engine.resources import Resources
 from mlpack.jobs.engine.stage import Work
-from mlpack.seeds import require_seed, seed_or_fresh
 from mlpack.sources.file_faults import file_faults
 from mlpack.sources.manifest import MANIFEST, OWN_PREFIX, Manifest, is_unedited, read_manifest
 from mlpack.sources.prepared import read_prepared

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array
+from mlpack.common.arrays import Array
 from mlpack.formats.part import batch_bounds
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.receipts import DamagedWork

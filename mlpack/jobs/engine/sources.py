@@ -6,7 +6,7 @@ import glob
 from dataclasses import replace
 from pathlib import Path
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.sources.folders.copies import require_no_copies
 from mlpack.sources.folders.discovery import find_source
 from mlpack.sources.folders.file_names import stem_of

@@ -6,7 +6,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-from mlpack.errors import Outage
+from mlpack.common.errors import Outage
 
 _REMEDY = "Free some, or move the spill with `spill_dir`; the same command then goes on."
 

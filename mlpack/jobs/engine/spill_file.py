@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.common.arrays import Array, offsets_from
 from mlpack.jobs.engine.receipts import DamagedWork
 from mlpack.sequences.ragged import Batch
 

@@ -18,7 +18,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.common.arrays import Array
 from mlpack.jobs.engine.resources import BYTES_PER_WORKER
 from mlpack.jobs.engine.spill_file import SpillFile, SpillWriter
 from mlpack.sources.manifest import ListedFile

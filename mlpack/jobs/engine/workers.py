@@ -15,9 +15,9 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from mlpack._version import __version__
-from mlpack.errors import MlpackError, Outage, brief
+from mlpack.common.errors import MlpackError, Outage, brief
+from mlpack.common.own_process import hide_torch
 from mlpack.jobs.engine.resources import Progress
-from mlpack.own_process import hide_torch
 from mlpack.storage import snapshot
 
 Call = Callable[[Callable[[int], None] | None], Any]  # takes the function that it ticks with

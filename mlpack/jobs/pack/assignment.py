@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlpack.arrays import Array
+from mlpack.common.arrays import Array
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import PACK, PIECE_OFFSETS, SAMPLE_IDS, Layout
+from mlpack.sequences.columns.layout import PACK, PIECE_OFFSETS, SAMPLE_IDS, Layout
 from mlpack.sequences.packs import join_packs
 from mlpack.sequences.ragged import Batch
 

@@ -8,12 +8,12 @@ from itertools import groupby
 
 import pyarrow as pa
 
-from mlpack.formats.containers.jsonl import MAX_KEYS
+from mlpack.formats.containers.json.jsonl import MAX_KEYS
 from mlpack.formats.part import Part
 from mlpack.jobs.pack.part_facts import PartFacts
 from mlpack.sequences import ragged
-from mlpack.sequences.column_types import merge_schemas
-from mlpack.sequences.layout import Role
+from mlpack.sequences.columns.layout import Role
+from mlpack.sequences.columns.types import merge_schemas
 
 
 class PartsDisagree(Exception):

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from mlpack.errors import Outage
+from mlpack.common.errors import Outage
+from mlpack.common.results import PackSummary
 from mlpack.formats.packed.registry import format_named
 from mlpack.jobs.engine.driver import run_job
 from mlpack.jobs.engine.job import Job
@@ -14,13 +15,12 @@ from mlpack.jobs.engine.resources import Progress, Resources
 from mlpack.jobs.engine.resume import Request
 from mlpack.jobs.engine.shuffle import Shuffle
 from mlpack.jobs.engine.sources import open_source, output_for
-from mlpack.jobs.pack import record
+from mlpack.jobs.pack import summaries
 from mlpack.jobs.pack.limits import require_valid_options
 from mlpack.jobs.pack.placement import Placement, place
 from mlpack.jobs.pack.scan import Scan, scan
 from mlpack.jobs.pack.scatter import scatter, shuffle_for
 from mlpack.jobs.pack.write import write_shards
-from mlpack.results import PackSummary
 from mlpack.sources import in_memory
 from mlpack.sources.folders.kinds import Tokens
 from mlpack.sources.in_memory import Table
@@ -109,8 +109,10 @@ def pack(
             output_format.require_room_for_sidecars(folder)
             finished = run_job(request, partial(_run_stages, request))
             manifest = from_json(Manifest, finished.manifest)
-            output_format.write_outer_sidecars(folder, record.totals_of(manifest))
-    return record.summarise(manifest, request.source, folder, already_done=finished.was_done_before)
+            output_format.write_outer_sidecars(folder, summaries.totals_of(manifest))
+    return summaries.summarise(
+        manifest, request.source, folder, already_done=finished.was_done_before
+    )
 
 
 def source_of(
@@ -135,22 +137,22 @@ def source_of(
 def _run_stages(request: Request, job: Job) -> str:
     source, options = request.source, request.options
     scanned = scan(job, source, options)
-    placement = place(job, scanned.survey, options)
+    placement = place(job, scanned.statistics, options)
     scanned = scanned.without_lengths()
     shuffle = shuffle_for(job, scanned, placement) if source.has_tokens else None
     _require_space(job, options, scanned, placement, shuffle)
     if shuffle is None:
-        content = record.tally_of_lengths(job.work.array("lengths"))
+        content = summaries.tally_of_lengths(job.work.array("lengths"))
     else:
         content = scatter(job, source, options, scanned, placement, shuffle)
     source.require_unchanged()
     shards, sidecars = write_shards(
-        job, scanned.survey, placement, shuffle, format_named(options.format)
+        job, scanned.statistics, placement, shuffle, format_named(options.format)
     )
-    manifest = record.build_manifest(
+    manifest = summaries.build_manifest(
         request=request,
         seed=job.seed,
-        survey=scanned.survey,
+        statistics=scanned.statistics,
         placement=placement,
         content=content,
         shards=shards,
@@ -162,11 +164,11 @@ def _run_stages(request: Request, job: Job) -> str:
 def _require_space(
     job: Job, options: PackOptions, scanned: Scan, placement: Placement, shuffle: Shuffle | None
 ) -> None:
-    content_bytes = scanned.survey.content_bytes
+    content_bytes = scanned.statistics.content_bytes
     output_bytes = format_named(options.format).estimated_bytes(
         placement.totals,
         content_bytes=content_bytes,
-        source_bytes=sum(part.size for part in scanned.survey.parts),
+        source_bytes=sum(part.size for part in scanned.statistics.parts),
     )
 
     def require() -> None:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, round_up
-from mlpack.choices import FormatName, TooLong
-from mlpack.errors import MlpackError, require_choice, require_range
+from mlpack.common.arrays import Array, round_up
+from mlpack.common.choices import FormatName, TooLong
+from mlpack.common.errors import MlpackError, require_choice, require_range
 from mlpack.packing.planner import require_settings
 from mlpack.packing.problem import MAX_LENGTH
 from mlpack.sequences import bert
-from mlpack.sequences.layout import PIECE_OFFSETS, Layout, place_columns
+from mlpack.sequences.columns.layout import PIECE_OFFSETS, Layout, place_columns
 from mlpack.sequences.too_long import TooLongPolicy
 from mlpack.sources.options import PackOptions
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from mlpack.arrays import Array
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import Array
+from mlpack.common.errors import MlpackError
 from mlpack.formats.part import Part
 from mlpack.jobs.pack.part_facts import PartFacts
-from mlpack.sequences.layout import TOKENS, Layout, Role
-from mlpack.sequences.padding_signs import PaddingSigns
-from mlpack.sequences.source_layout import SourceColumns
-from mlpack.sequences.targets import target_columns
+from mlpack.sequences.columns.layout import TOKENS, Layout, Role
+from mlpack.sequences.columns.padding_signs import PaddingSigns
+from mlpack.sequences.columns.source_layout import SourceColumns
+from mlpack.sequences.columns.targets import target_columns
 
 _AS_IS = "pass `padding_as_is=True`."
 

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array
-from mlpack.errors import MlpackError, brief
+from mlpack.common.arrays import Array
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats import reading
 from mlpack.formats.part import Part
 from mlpack.sequences import ragged
-from mlpack.sequences.boundaries import possible_marks
-from mlpack.sequences.column_facts import ColumnFacts, widened_range
-from mlpack.sequences.column_types import merge_schemas
-from mlpack.sequences.layout import Layout, Role, has_masked_lm
+from mlpack.sequences.columns.boundaries import possible_marks
+from mlpack.sequences.columns.facts import ColumnFacts, widened_range
+from mlpack.sequences.columns.layout import Layout, Role, has_masked_lm
+from mlpack.sequences.columns.padding_signs import PaddingSigns
+from mlpack.sequences.columns.targets import Shift
+from mlpack.sequences.columns.types import merge_schemas
 from mlpack.sequences.narrowing import bits_needed, most_bits, narrowed
-from mlpack.sequences.padding_signs import PaddingSigns
 from mlpack.sequences.ragged import Batch, Column
-from mlpack.sequences.targets import Shift
-from mlpack.sequences.unpad import StoredRows
+from mlpack.sequences.stored_rows import StoredRows
 
 _OFFSET_BYTES = 8
 _NOT_INTEGERS = [-(2**63), 2**63]  # a range that no format can hold

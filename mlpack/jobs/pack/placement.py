@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from mlpack.arrays import Array, round_up
-from mlpack.compiled import compiled, interpreted_if_small
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import Array, round_up
+from mlpack.common.compiled import compiled, interpreted_if_small
+from mlpack.common.errors import MlpackError
+from mlpack.common.seeds import packing_generator
 from mlpack.formats.packed.format import Contents, Totals
 from mlpack.formats.packed.registry import format_named
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.stage import RunsOn, Stage, Task, Work
 from mlpack.jobs.pack.assignment import Assignment
 from mlpack.jobs.pack.limits import LengthChanges, policy_for
-from mlpack.jobs.pack.survey import Survey
+from mlpack.jobs.pack.statistics import Statistics
 from mlpack.packing.planner import choose_algorithm, make_packs
 from mlpack.packing.problem import Histogram, Packs, Problem
 from mlpack.packing.window import repack_over_budget
-from mlpack.seeds import packing_generator
 from mlpack.sequences import bert
 from mlpack.sources.options import PackOptions
 
@@ -91,11 +91,11 @@ def load_assignment(work: Work, placement: Placement) -> Assignment:
     )
 
 
-def place(job: Job, survey: Survey, options: PackOptions) -> Placement:
+def place(job: Job, statistics: Statistics, options: PackOptions) -> Placement:
     """It leaves the arrays of an `Assignment`, and `places`: each id's index in `ids`, or -1."""
 
     def run(_: None, task: Task) -> dict[str, Any]:
-        placement, assignment = _make_placement(survey, options, job.seed)
+        placement, assignment = _make_placement(statistics, options, job.seed)
         is_short = assignment.lengths.max(initial=0) <= np.iinfo(np.int16).max
         arrays = {
             "ids": assignment.ids.astype(np.int32, copy=False),
@@ -104,7 +104,7 @@ def place(job: Job, survey: Survey, options: PackOptions) -> Placement:
         }
         if assignment.first_pieces is not None:
             arrays["first_pieces"] = assignment.first_pieces.astype(np.int32, copy=False)
-        if survey.layout.has_tokens:
+        if statistics.layout.has_tokens:
             places_of = interpreted_if_small(_places_of, steps=len(assignment.ids))
             arrays["places"] = places_of(assignment.ids, len(assignment.lengths))
         task.save_arrays(arrays)
@@ -117,21 +117,21 @@ def place(job: Job, survey: Survey, options: PackOptions) -> Placement:
 
 
 def _make_placement(
-    survey: Survey, options: PackOptions, seed: int
+    statistics: Statistics, options: PackOptions, seed: int
 ) -> tuple[Placement, Assignment]:
-    """This changes `survey.lengths` to what is left of each sequence."""
-    changes = survey.fit_lengths(options)
+    """This changes `statistics.lengths` to what is left of each sequence."""
+    changes = statistics.fit_lengths(options)
     algorithm = choose_algorithm(
         options.algorithm,
-        bert=survey.layout.is_bert,
+        bert=statistics.layout.is_bert,
         max_length=changes.max_length,
         max_per_pack=options.max_per_pack,
     )
-    max_per_pack = algorithm.max_per_pack(options.max_per_pack, bert=survey.layout.is_bert)
-    _require_storable(survey, options, changes, max_per_pack)
+    max_per_pack = algorithm.max_per_pack(options.max_per_pack, bert=statistics.layout.is_bert)
+    _require_storable(statistics, options, changes, max_per_pack)
 
-    pieces = policy_for(options, changes.max_length).pieces(survey.lengths)
-    lengths = survey.lengths if pieces is None else pieces.lengths
+    pieces = policy_for(options, changes.max_length).pieces(statistics.lengths)
+    lengths = statistics.lengths if pieces is None else pieces.lengths
     histogram = Histogram.of(lengths)
     padded = round_up(lengths, options.multiple_of)
     problem = Problem(
@@ -142,23 +142,23 @@ def _make_placement(
     )
     generator = packing_generator(seed)
     packs, lower_bound = make_packs(padded, problem, algorithm.name, generator)
-    masked_slots = _masked_slots(survey, changes.max_length)
+    masked_slots = _masked_slots(statistics, changes.max_length)
     budget = format_named(options.format).masked_budget(masked_slots, max_per_pack)
     if budget is not None:
         packs = repack_over_budget(
             packs,
             lengths=padded,
-            masked=survey.masked_counts,
+            masked=statistics.masked_counts,
             max_length=changes.max_length,
             max_per_pack=max_per_pack,
             budget=budget,
             generator=generator,
         )
-    if survey.layout.has_tokens:
+    if statistics.layout.has_tokens:
         sort = interpreted_if_small(_sort_shortest_first, steps=len(packs.ids))
         sort(packs.ids, packs.offsets, lengths)
 
-    shards, packs_per_block = _shards_and_block_size(survey, options, packs, changes.max_length)
+    shards, packs_per_block = _shards_and_block_size(statistics, options, packs, changes.max_length)
     placement = Placement(
         algorithm=algorithm.name,
         sequences=len(packs.ids),
@@ -175,7 +175,7 @@ def _make_placement(
         dropped_untrained=changes.dropped_untrained,
         truncated=changes.truncated,
         split_sequences=changes.split_sequences,
-        pieces=changes.split_sequences + len(lengths) - len(survey.lengths),
+        pieces=changes.split_sequences + len(lengths) - len(statistics.lengths),
         tokens_lost=changes.tokens_lost,
         multiple_of=options.multiple_of,
     )
@@ -190,38 +190,38 @@ def _make_placement(
 
 
 def _require_storable(
-    survey: Survey, options: PackOptions, changes: LengthChanges, max_per_pack: int
+    statistics: Statistics, options: PackOptions, changes: LengthChanges, max_per_pack: int
 ) -> None:
-    path = survey.parts[0].path
+    path = statistics.parts[0].path
     contents = Contents(
         path=path,
-        layout=survey.layout,
+        layout=statistics.layout,
         max_length=changes.max_length,
         max_per_pack=max_per_pack,
-        value_ranges=survey.value_ranges,
-        schema=survey.schema,
-        labels_are_tokens=survey.labels_are_tokens,
-        inherited_faults=survey.inherited_faults,
+        value_ranges=statistics.value_ranges,
+        schema=statistics.schema,
+        labels_are_tokens=statistics.labels_are_tokens,
+        inherited_faults=statistics.inherited_faults,
     )
     format_named(options.format).require_storable(contents)
 
 
-def _masked_slots(survey: Survey, max_length: int) -> int:
+def _masked_slots(statistics: Statistics, max_length: int) -> int:
     """The source's padded width, else what BERT's scripts use, and never less than is needed."""
-    wanted = survey.masked_slots or bert.usual_masked_slots(max_length)
-    return max(wanted, int(survey.masked_counts.max(initial=0)))
+    wanted = statistics.masked_slots or bert.usual_masked_slots(max_length)
+    return max(wanted, int(statistics.masked_counts.max(initial=0)))
 
 
 def _shards_and_block_size(
-    survey: Survey, options: PackOptions, packs: Packs, max_length: int
+    statistics: Statistics, options: PackOptions, packs: Packs, max_length: int
 ) -> tuple[int, int]:
     count = len(packs.offsets) - 1
     if options.shards is not None and options.shards > count:
         cause = f"{count:,} packs cannot fill {options.shards:,} shards"
         raise MlpackError(cause, "Lower `shards`.")
-    if survey.layout.has_tokens:
+    if statistics.layout.has_tokens:
         # Other columns make a pack heavier than its tokens alone.
-        block_slots = max(survey.content_bytes // _BYTES_PER_SLOT // count, max_length)
+        block_slots = max(statistics.content_bytes // _BYTES_PER_SLOT // count, max_length)
         shard_slots = max_length
     else:
         block_slots = _BLOCK_SLOTS_PER_ID * len(packs.ids) // count

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mlpack.errors import MlpackError, Outage
+from mlpack.common.errors import MlpackError, Outage
 from mlpack.formats.packed.registry import format_named
 from mlpack.formats.part import Part, uncut
 from mlpack.jobs.engine.job import Job
@@ -20,11 +20,11 @@ from mlpack.jobs.engine.stage import Stage, Task
 from mlpack.jobs.pack.cut_files import PartsDisagree
 from mlpack.jobs.pack.part_facts import FactCollector, PartFacts
 from mlpack.jobs.pack.row_cache import RowCache
-from mlpack.jobs.pack.sift import find_untrained
-from mlpack.jobs.pack.survey import ScanResult, Survey, survey_source
+from mlpack.jobs.pack.statistics import ScanResult, Statistics, statistics_of
+from mlpack.jobs.pack.untrained import find_untrained
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import MASKED_POSITIONS, has_masked_lm
-from mlpack.sequences.unpad import StoredRows
+from mlpack.sequences.columns.layout import MASKED_POSITIONS, has_masked_lm
+from mlpack.sequences.stored_rows import StoredRows
 from mlpack.sources.options import PackOptions
 from mlpack.sources.source import Source, read_unpacked
 
@@ -36,14 +36,14 @@ class Scan:
     tasks: list[list[Part]]
     key: str  # of where the tasks were cut
     cache: RowCache
-    survey: Survey
+    statistics: Statistics
 
     def without_lengths(self) -> Scan:
         """Once they are planned, these large arrays are let go."""
-        survey = replace(
-            self.survey, lengths=np.zeros(0), masked_counts=np.zeros(0), untrained=None
+        statistics = replace(
+            self.statistics, lengths=np.zeros(0), masked_counts=np.zeros(0), untrained=None
         )
-        return replace(self, survey=survey)
+        return replace(self, statistics=statistics)
 
 
 def scan(job: Job, source: Source, options: PackOptions, *, keeps_rows: bool = True) -> Scan:
@@ -86,13 +86,13 @@ def _scan_tasks(
         )
         for task, facts in enumerate(scanned)
     ]
-    survey = survey_source(source, options, parts, results)
-    if not survey.is_cache_usable:
+    statistics = statistics_of(source, options, parts, results)
+    if not statistics.is_cache_usable:
         cache.clear()
     if options.drop_untrained:
-        untrained = find_untrained(job, source, options, survey, tasks=tasks, key=key)
-        survey = replace(survey, untrained=untrained)
-    return Scan(tasks, key, cache, survey)
+        untrained = find_untrained(job, source, options, statistics, tasks=tasks, key=key)
+        statistics = replace(statistics, untrained=untrained)
+    return Scan(tasks, key, cache, statistics)
 
 
 def _new_cache(job: Job, parts: list[Part], key: str) -> RowCache:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import offsets_from
-from mlpack.errors import MlpackError, brief
+from mlpack.common.arrays import offsets_from
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats.part import Part
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.parts import runs_on
@@ -25,12 +25,12 @@ from mlpack.jobs.pack.row_cache import RowCache
 from mlpack.jobs.pack.scan import Scan
 from mlpack.sequences import ragged
 from mlpack.sequences.casting import cast_column
+from mlpack.sequences.columns.layout import Layout
+from mlpack.sequences.columns.targets import count_targets
 from mlpack.sequences.hashing import digest_of, hash_sequences
-from mlpack.sequences.layout import Layout
 from mlpack.sequences.ragged import Batch
-from mlpack.sequences.targets import count_targets
+from mlpack.sequences.stored_rows import StoredRows
 from mlpack.sequences.too_long import Fitted, TooLongPolicy
-from mlpack.sequences.unpad import StoredRows
 from mlpack.sources.options import PackOptions
 from mlpack.sources.source import Source, SourceChanged, read_unpacked
 
@@ -73,8 +73,8 @@ def shuffle_for(job: Job, scan: Scan, placement: Placement) -> Shuffle:
         job,
         tasks=len(scan.tasks),
         tasks_key=f"{scan.key} {placement.key}",
-        content_bytes=scan.survey.content_bytes,
-        block_bytes=scan.survey.content_bytes * placement.packs_per_block / placement.packs,
+        content_bytes=scan.statistics.content_bytes,
+        block_bytes=scan.statistics.content_bytes * placement.packs_per_block / placement.packs,
         block_starts=[offsets[[block.start for block in own]].tolist() for own in by_shard],
         rows=placement.sequences,
         held_bytes=scan.cache.bytes_in_memory(),
@@ -90,16 +90,16 @@ def scatter(
     shuffle: Shuffle,
 ) -> ContentTally:
     """It has the same tasks as the scan."""
-    survey = scan.survey
-    first_ids = survey.first_ids[offsets_from(np.array([len(parts) for parts in scan.tasks]))]
+    statistics = scan.statistics
+    first_ids = statistics.first_ids[offsets_from(np.array([len(parts) for parts in scan.tasks]))]
     if placement.split_sequences:
         first_ids = job.work.array("first_pieces")[first_ids]
     ids = [range(start, stop) for start, stop in pairwise(first_ids.tolist())]
     scatterer = _Scatterer(
-        layout=survey.layout,
+        layout=statistics.layout,
         tokens=options.tokens,
         pad_token=options.pad_token,
-        schema=survey.spill_schema,
+        schema=statistics.spill_schema,
         policy=policy_for(options, placement.max_length),
         cache=scan.cache,
         shuffle=shuffle,

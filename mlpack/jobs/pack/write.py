@@ -15,8 +15,8 @@ from mlpack.jobs.engine.resources import BYTES_PER_WORKER
 from mlpack.jobs.engine.shuffle import Reader, Shuffle
 from mlpack.jobs.engine.stage import Stage, Task
 from mlpack.jobs.pack.placement import Placement, load_assignment
-from mlpack.jobs.pack.survey import Survey
-from mlpack.sequences.layout import Layout
+from mlpack.jobs.pack.statistics import Statistics
+from mlpack.sequences.columns.layout import Layout
 from mlpack.sequences.narrowing import widened_to
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.manifest import SAMPLE_INDEX, ListedFile, Shard
@@ -24,10 +24,10 @@ from mlpack.sources.stored_json import from_json, to_json
 
 
 def write_shards(
-    job: Job, survey: Survey, placement: Placement, shuffle: Shuffle | None, format: Format
+    job: Job, statistics: Statistics, placement: Placement, shuffle: Shuffle | None, format: Format
 ) -> tuple[list[Shard], list[ListedFile]]:
     """The shards, and the sidecars. Data without tokens has no `shuffle`."""
-    writer = _ShardWriter(Joiner(survey.layout, survey.schema, placement), format, shuffle)
+    writer = _ShardWriter(Joiner(statistics.layout, statistics.schema, placement), format, shuffle)
     items: list[int | None] = list(range(placement.shards))
     weights = [len(placement.shard_packs(shard)) for shard in range(placement.shards)]
     if not format.stores_ids:

@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import offsets_from
-from mlpack.errors import MlpackError
-from mlpack.formats import raw_rows
+from mlpack.common.arrays import offsets_from
+from mlpack.common.errors import MlpackError
 from mlpack.formats.part import Part
-from mlpack.formats.raw_rows import RawRow
+from mlpack.formats.text_files import raw_rows
+from mlpack.formats.text_files.raw_rows import RawRow
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.parts import group_into_tasks, runs_on
 from mlpack.jobs.engine.spill_file import SpillFile

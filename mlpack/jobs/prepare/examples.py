@@ -14,20 +14,20 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, ceil_div, offsets_from
-from mlpack.choices import Document
-from mlpack.errors import MlpackError
-from mlpack.formats.plain_text import MANY_LINES
+from mlpack.common.arrays import Array, ceil_div, offsets_from
+from mlpack.common.choices import Document
+from mlpack.common.errors import MlpackError
+from mlpack.formats.text_files.plain_text import MANY_LINES
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.spill_file import SpillFile
 from mlpack.jobs.engine.stage import Stage, Task
 from mlpack.jobs.prepare.cutting import FILE, NUMBER
 from mlpack.jobs.prepare.tokenizing import Tokenized
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import TOKENS
+from mlpack.sequences.columns.layout import TOKENS
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.prepared import PrepareOptions
-from mlpack.text.bert_examples import Corpus, Pairs, Vocabulary, draw_pairs, masked_examples
+from mlpack.text.bert.examples import Corpus, Pairs, Vocabulary, draw_pairs, masked_examples
 
 MAX_CORPUS_TOKENS = 1 << 22  # about 20 MB of text; each of MLPerf's 500 files has about 26 MB
 _MAX_LONE_SHARE = 0.5

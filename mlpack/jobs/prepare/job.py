@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from mlpack._version import __version__
-from mlpack.choices import Document, PrepareKind, TrainOn
-from mlpack.errors import MlpackError
+from mlpack.common.choices import Document, PrepareKind, TrainOn
+from mlpack.common.errors import MlpackError
+from mlpack.common.results import PrepareSummary
+from mlpack.common.seeds import require_seed
 from mlpack.jobs.engine.driver import run_job
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.resources import Progress, Resources
@@ -28,9 +30,7 @@ from mlpack.jobs.prepare.options import (
     settle_options,
 )
 from mlpack.jobs.prepare.storing import Unit, store
-from mlpack.jobs.prepare.tokenizing import Tally, tokenize
-from mlpack.results import PrepareSummary
-from mlpack.seeds import require_seed
+from mlpack.jobs.prepare.tokenizing import TokenizingCounts, tokenize
 from mlpack.sources import in_memory
 from mlpack.sources.folders.kinds import Text
 from mlpack.sources.in_memory import Table
@@ -40,8 +40,8 @@ from mlpack.sources.prepared import ExampleText, PreparedManifest, PrepareOption
 from mlpack.sources.source import Source
 from mlpack.sources.stored_json import from_json
 from mlpack.storage import PathLike, explaining_os_errors, is_path, printable_name, snapshot
-from mlpack.text.bert_examples import Vocabulary
-from mlpack.text.chat_template import with_stopped_clock
+from mlpack.text.bert.examples import Vocabulary
+from mlpack.text.chat.template import with_stopped_clock
 from mlpack.text.preparer import Remark
 from mlpack.text.tokenizer import Tokenizer
 
@@ -206,7 +206,7 @@ def _run_stages(
     return manifest.render()
 
 
-def _require_targets(read: Tally, options: PrepareOptions, name: str) -> None:
+def _require_targets(read: TokenizingCounts, options: PrepareOptions, name: str) -> None:
     if not read.tokens:
         raise MlpackError("it holds no text", "Check the path, and `column`.", name)
     unanswered = sum(read.remarks.get(remark, 0) for remark in _UNANSWERED)

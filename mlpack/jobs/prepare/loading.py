@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from mlpack._version import __version__
-from mlpack.errors import MlpackError, Outage, brief
-from mlpack.formats.text import decoded
+from mlpack.common.errors import MlpackError, Outage, brief
+from mlpack.formats.text_files.lines import decoded
 from mlpack.jobs.engine.receipts import load_receipt, sealed
 from mlpack.storage import (
     PathLike,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mlpack.formats import raw_rows
-from mlpack.jobs.prepare.tokenizing import Tally
+from mlpack.formats.text_files import raw_rows
+from mlpack.jobs.prepare.tokenizing import TokenizingCounts
 from mlpack.sources.source import Source
 from mlpack.text.preparer import Remark
 
@@ -25,7 +25,7 @@ _SENTENCES = {
 }
 
 
-def notes_on_rows(tally: Tally, source: Source) -> list[str]:
+def notes_on_rows(tally: TokenizingCounts, source: Source) -> list[str]:
     notes = []
     total = sum(tally.rows.values())
     for remark, sentence in _SENTENCES.items():

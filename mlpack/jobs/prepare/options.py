@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from mlpack.choices import Document, PrepareKind, TrainOn
-from mlpack.errors import MlpackError, require_choice, require_range
-from mlpack.formats import raw_rows
+from mlpack.common.choices import Document, PrepareKind, TrainOn
+from mlpack.common.errors import MlpackError, require_choice, require_range
 from mlpack.formats.containers import memory
+from mlpack.formats.text_files import raw_rows
 from mlpack.sources.prepared import PrepareOptions
 from mlpack.sources.source import Source
-from mlpack.text.bert_examples import MARKERS, Vocabulary
-from mlpack.text.chat_template import no_template
-from mlpack.text.conversations import CHAT_COLUMNS, VARIABLES
+from mlpack.text.bert.examples import MARKERS, Vocabulary
+from mlpack.text.chat.conversations import CHAT_COLUMNS, VARIABLES
+from mlpack.text.chat.other_keys import may_matter
+from mlpack.text.chat.template import no_template
 from mlpack.text.documents import TEXT_COLUMN, end_token
-from mlpack.text.other_keys import may_matter
 from mlpack.text.tokenizer import Tokenizer
 
 # Each kind's own options, with their defaults. BERT's are MLPerf's.

@@ -13,9 +13,9 @@ from mlpack.formats.containers import parquet
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.stage import Stage, Task
 from mlpack.jobs.prepare.examples import even_runs
-from mlpack.jobs.prepare.tokenizing import Tally
+from mlpack.jobs.prepare.tokenizing import TokenizingCounts
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import MASKED_POSITIONS, TOKENS
+from mlpack.sequences.columns.layout import MASKED_POSITIONS, TOKENS
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.prepared import SHARD_MARK, SHARD_PREFIX, PreparedShard
 from mlpack.sources.stored_json import from_json, to_json
@@ -30,7 +30,7 @@ _STORED_BYTES_PER_TOKEN = 3
 
 def store(
     job: Job, kind: str, units: Sequence[Unit], tokens: Sequence[int]
-) -> tuple[list[PreparedShard], Tally]:
+) -> tuple[list[PreparedShard], TokenizingCounts]:
     """`tokens` is each unit's size. The tally's supervised tokens are BERT's masked ones."""
     wanted = min(max(sum(tokens) // _WANTED_SHARDS, _MIN_SHARD_TOKENS), _MAX_SHARD_TOKENS)
     runs = even_runs(np.array(tokens), wanted)
@@ -42,15 +42,15 @@ def store(
         weights=[sum(tokens[run]) for run in runs],
     )
     shards = []
-    total = Tally()
+    total = TokenizingCounts()
     for result in job.run(stage):
         shards.append(from_json(PreparedShard, result["shard"]))
-        total.add(Tally(**result["tally"]))
+        total.add(TokenizingCounts(**result["tally"]))
     return shards, total
 
 
 def _write_shard(kind: str, units: Sequence[Unit], task: Task) -> dict[str, Any]:
-    tally = Tally()
+    tally = TokenizingCounts()
 
     def counted(batch: Batch) -> Batch:
         own = _tally_of(batch)
@@ -66,9 +66,11 @@ def _write_shard(kind: str, units: Sequence[Unit], task: Task) -> dict[str, Any]
     return {"shard": to_json(shard), "tally": asdict(tally)}
 
 
-def _tally_of(batch: Batch) -> Tally:
+def _tally_of(batch: Batch) -> TokenizingCounts:
     lengths = ragged.sizes(batch.column(TOKENS))
-    tally = Tally(sequences=len(lengths), tokens=int(lengths.sum()), longest=int(lengths.max()))
+    tally = TokenizingCounts(
+        sequences=len(lengths), tokens=int(lengths.sum()), longest=int(lengths.max())
+    )
     if MASKED_POSITIONS in batch.schema.names:
         tally.supervised_tokens = int(ragged.sizes(batch.column(MASKED_POSITIONS)).sum())
     return tally

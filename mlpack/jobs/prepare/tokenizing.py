@@ -13,24 +13,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlpack.choices import PrepareKind, TrainOn
-from mlpack.errors import MlpackError
-from mlpack.formats import raw_rows
+from mlpack.common.choices import PrepareKind, TrainOn
+from mlpack.common.errors import MlpackError
+from mlpack.formats.text_files import raw_rows
 from mlpack.jobs.engine.job import Job
 from mlpack.jobs.engine.receipts import DamagedWork
 from mlpack.jobs.engine.spill_file import SpillFile
 from mlpack.jobs.engine.stage import RunsOn, Stage, Task
 from mlpack.jobs.prepare.cutting import CONTENT, FILE, NUMBER, Piece
 from mlpack.sequences import ragged
-from mlpack.sequences.layout import TOKENS
+from mlpack.sequences.columns.layout import TOKENS
 from mlpack.sequences.ragged import Batch
 from mlpack.sources.prepared import PrepareOptions
 from mlpack.sources.source import Source
 from mlpack.sources.stored_json import from_json, to_json
-from mlpack.text.chats import ChatPreparer
+from mlpack.text.bert.sentences import SentencePreparer
+from mlpack.text.chat.preparer import ChatPreparer
 from mlpack.text.documents import DocumentPreparer
 from mlpack.text.preparer import Draft, Drafted, Example, Preparer
-from mlpack.text.sentences import SentencePreparer
 from mlpack.text.tokenizer import Tokenizer
 
 _MIN_BYTES_FOR_PROCESSES = 4 << 20  # less is done before they have started
@@ -39,7 +39,7 @@ _LOADING = threading.Lock()  # so that threads share one tokenizer
 
 
 @dataclass(kw_only=True)
-class Tally:
+class TokenizingCounts:
     """Of some pieces. Files are named by their numbers, as text, which suits JSON's keys."""
 
     sequences: int = 0
@@ -52,7 +52,7 @@ class Tally:
     other_columns: list[str] = field(default_factory=list)
     example: Example | None = None
 
-    def add(self, other: Tally) -> None:
+    def add(self, other: TokenizingCounts) -> None:
         self.sequences += other.sequences
         self.tokens += other.tokens
         self.supervised_tokens += other.supervised_tokens
@@ -86,7 +86,7 @@ class Tokenized(NamedTuple):
 
 def tokenize(
     job: Job, source: Source, options: PrepareOptions, tokenizer: Tokenizer, pieces: list[Piece]
-) -> tuple[list[Tokenized], Tally]:
+) -> tuple[list[Tokenized], TokenizingCounts]:
     # A tokenizer has megabytes, so it reaches each worker once, through a file.
     setup = {
         "tokenizer": vars(tokenizer),
@@ -109,10 +109,10 @@ def tokenize(
         runs_on=RunsOn.PROCESSES if sum(sizes) >= _MIN_BYTES_FOR_PROCESSES else RunsOn.WORKERS,
     )
     tokens = []
-    total = Tally()
+    total = TokenizingCounts()
     for piece, target, result in zip(pieces, targets, job.run(stage), strict=True):
         tokens.append(Tokenized(target, result["tokens"], piece.file))
-        total.add(Tally(**result))
+        total.add(TokenizingCounts(**result))
     return tokens, total
 
 
@@ -131,8 +131,8 @@ class _Worker:
         self._keeps_places = options.kind == PrepareKind.BERT  # they show where documents start
         self._preparer = _preparer(Tokenizer(**setup["tokenizer"]), options)
 
-    def tokenize(self, piece: SpillFile, target: SpillFile, task: Task) -> Tally:
-        tally = Tally()
+    def tokenize(self, piece: SpillFile, target: SpillFile, task: Task) -> TokenizingCounts:
+        tally = TokenizingCounts()
         with task.spilling(target) as writer:
             for rows in piece.batches():
                 if drafts := self._drafts(rows, tally):
@@ -140,7 +140,7 @@ class _Worker:
                 task.tick(rows.nbytes)
         return tally
 
-    def _drafts(self, rows: Batch, tally: Tally) -> list[Draft]:
+    def _drafts(self, rows: Batch, tally: TokenizingCounts) -> list[Draft]:
         drafts = []
         columns = (rows.column(name).to_pylist() for name in (FILE, NUMBER, CONTENT))
         for file, number, content in zip(*columns, strict=True):
@@ -165,11 +165,11 @@ class _Worker:
             raise MlpackError(cause, "Remove them.") from None
         return drafted
 
-    def _encode(self, drafts: list[Draft], rows: Batch, tally: Tally) -> Batch:
+    def _encode(self, drafts: list[Draft], rows: Batch, tally: TokenizingCounts) -> Batch:
         encoded = self._preparer.encode(drafts)
         lengths = ragged.sizes(encoded.batch.column(TOKENS))
         tally.add(
-            Tally(
+            TokenizingCounts(
                 sequences=len(lengths),
                 tokens=int(np.sum(lengths)),
                 supervised_tokens=encoded.supervised_tokens,

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.arrays import Array
-from mlpack.compiled import compiled
-from mlpack.errors import require_range
+from mlpack.common.arrays import Array
+from mlpack.common.compiled import compiled
+from mlpack.common.errors import require_range
+from mlpack.common.seeds import packing_generator
 from mlpack.packing.algorithm import Algorithm, PackCount, Packing
 from mlpack.packing.bounds import quick_bound
 from mlpack.packing.gather import group_by_pack
 from mlpack.packing.problem import MAX_SEQUENCES, Problem
-from mlpack.seeds import packing_generator
 
 _MAX_QUICK_SEQUENCES = 200_000_000  # past this it takes minutes
 

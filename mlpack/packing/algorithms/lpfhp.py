@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mlpack.packing.algorithm import Algorithm, HistogramSolver
-from mlpack.packing.decreasing import best_fit
 from mlpack.packing.problem import Problem, Recipes, Solution
+from mlpack.packing.solvers.decreasing import best_fit
 
 
 def lpfhp(problem: Problem) -> Solution:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, ceil_div, ranges
+from mlpack.common.arrays import Array, ceil_div, ranges
 from mlpack.packing.algorithm import Algorithm, HistogramSolver
-from mlpack.packing.decreasing import best_fit
-from mlpack.packing.nnls import solve_nnls
 from mlpack.packing.problem import Problem, Recipes, Solution
-from mlpack.packing.slots import fill_slots, round_down
+from mlpack.packing.solvers.decreasing import best_fit
+from mlpack.packing.solvers.nnls import solve_nnls
+from mlpack.packing.solvers.slots import fill_slots, round_down
 
 MAX_RECIPES = 500_000  # every step of the solver looks at them all
 MAX_ROW_LENGTH = 4096  # the solver's factor has this many rows and columns

@@ -13,20 +13,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mlpack.arrays import Array, ceil_div
-from mlpack.packing import levelling
+from mlpack.common.arrays import Array, ceil_div
 from mlpack.packing.algorithm import Algorithm, HistogramSolver
 from mlpack.packing.algorithms.lpfhp import lpfhp
 from mlpack.packing.algorithms.nnlshp import nnlshp
 from mlpack.packing.algorithms.spfhp import spfhp
 from mlpack.packing.bounds import quick_bound
-from mlpack.packing.decreasing import best_fit
-from mlpack.packing.fair_share import fair_share
 from mlpack.packing.problem import Histogram, Problem, Recipes, Solution
-from mlpack.packing.slots import SOLVER_TOLERANCE, fill_slots, round_down
+from mlpack.packing.solvers import levelling
+from mlpack.packing.solvers.decreasing import best_fit
+from mlpack.packing.solvers.fair_share import fair_share
+from mlpack.packing.solvers.slots import SOLVER_TOLERANCE, fill_slots, round_down
 
 if TYPE_CHECKING:
-    from mlpack.packing.cutting_stock import Relaxation
+    from mlpack.packing.solvers.cutting_stock import Relaxation
 
 # These keep a solve to seconds. The effort scales each of them.
 _WORK = 60_000_000  # simplex pivots times rows
@@ -77,7 +77,7 @@ def bound_from_packs(problem: Problem, packs: int, lengths: Array, offsets: Arra
     grid = _Grid(problem, _grid_width(problem))
     if not grid.is_exact or packs > _TIGHT_PACKING * bound:
         return max(bound, optimal(problem).lower_bound)
-    from mlpack.packing.cutting_stock import certified_bound
+    from mlpack.packing.solvers.cutting_stock import certified_bound
 
     relaxation = _relaxation(problem, grid, lpfhp(problem).recipes)
     relaxation.add(np.searchsorted(grid.lengths, lengths), offsets)
@@ -140,7 +140,7 @@ class _Grid:
 
 
 def _relaxation(problem: Problem, grid: _Grid, start: Recipes) -> Relaxation:
-    from mlpack.packing.cutting_stock import Relaxation  # HiGHS takes time to load
+    from mlpack.packing.solvers.cutting_stock import Relaxation  # HiGHS takes time to load
 
     relaxation = Relaxation(
         grid.lengths, max_length=grid.width, cap=problem.cap, work=_WORK * problem.effort
@@ -150,7 +150,7 @@ def _relaxation(problem: Problem, grid: _Grid, start: Recipes) -> Relaxation:
 
 
 def _dive(problem: Problem, grid: _Grid, greedy: Solution) -> Solution:
-    from mlpack.packing.cutting_stock import certified_bound
+    from mlpack.packing.solvers.cutting_stock import certified_bound
 
     relaxation = _relaxation(problem, grid, _starting_recipes(problem, grid))
     best, bound = greedy

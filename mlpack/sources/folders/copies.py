@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from io import BufferedReader
 from typing import cast
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.formats.compression import open_decompressed
 from mlpack.formats.damage import explaining_damage
 from mlpack.sources.folders.file_names import family_of, stem_of

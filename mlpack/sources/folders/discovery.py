@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mlpack.errors import MlpackError, brief
-from mlpack.formats import raw_rows
-from mlpack.formats.containers import generated, megatron
+from mlpack.common.errors import MlpackError, brief
+from mlpack.formats.containers import generated
+from mlpack.formats.containers.megatron import megatron
+from mlpack.formats.text_files import raw_rows
 from mlpack.sources import prepared
 from mlpack.sources.folders import partitions, shard_names, tables
 from mlpack.sources.folders.file_names import family_of, suffix_of

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from mlpack.errors import MlpackError
-from mlpack.formats import raw_rows, reading
+from mlpack.common.errors import MlpackError
+from mlpack.formats import reading
 from mlpack.formats.compression import read_head
-from mlpack.formats.containers import jsonl
 from mlpack.formats.containers.container import Container
+from mlpack.formats.containers.json import jsonl
 from mlpack.formats.damage import explaining_damage
-from mlpack.formats.text import decode_head
-from mlpack.sequences.layout import TOKENS
+from mlpack.formats.text_files import raw_rows
+from mlpack.formats.text_files.lines import decode_head
+from mlpack.sequences.columns.layout import TOKENS
 from mlpack.sources.folders.file_names import TABLE_SUFFIXES, TOKEN_SUFFIXES
 from mlpack.sources.source import SourceFile
 from mlpack.storage import size_of

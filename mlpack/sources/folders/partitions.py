@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from mlpack.errors import MlpackError, brief
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats import reading
-from mlpack.sequences.layout import changes_training
+from mlpack.sequences.columns.layout import changes_training
 from mlpack.sources.source import SourceFile
 
 _PARTITION = re.compile(r"(?P<column>[^=]+)=(?P<value>.*)")

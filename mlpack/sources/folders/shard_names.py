@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from mlpack.errors import MlpackError, brief
-from mlpack.formats.containers import megatron, npy
+from mlpack.common.errors import MlpackError, brief
+from mlpack.formats.containers import npy
+from mlpack.formats.containers.megatron import megatron
 from mlpack.sources.folders.file_names import stem_of
 from mlpack.sources.source import AS_IS, SourceFile
 

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mlpack.errors import MlpackError
-from mlpack.formats import raw_rows
+from mlpack.common.errors import MlpackError
 from mlpack.formats.compression import read_head
-from mlpack.formats.containers import jsonl
-from mlpack.formats.containers.record_index import starts_like_index
+from mlpack.formats.containers.json import jsonl
+from mlpack.formats.containers.records.index import starts_like_index
 from mlpack.formats.packed import nemo
-from mlpack.formats.text import decode_head
+from mlpack.formats.text_files import raw_rows
+from mlpack.formats.text_files.lines import decode_head
 from mlpack.sources.folders.file_names import (
     CSV_SUFFIXES,
     DATA_SUFFIXES,

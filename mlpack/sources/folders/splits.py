@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from mlpack.errors import MlpackError, brief
+from mlpack.common.errors import MlpackError, brief
 from mlpack.sources.folders.listings import declared_splits
 from mlpack.sources.source import SourceFile
 

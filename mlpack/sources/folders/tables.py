@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 import pyarrow.parquet as pq
 
-from mlpack.errors import MlpackError, brief
+from mlpack.common.errors import MlpackError, brief
 from mlpack.formats.containers import parquet
 from mlpack.formats.damage import explaining_damage
 from mlpack.formats.input_file import InputFile

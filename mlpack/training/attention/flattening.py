@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from
+from mlpack.common.arrays import Array, offsets_from
 
 # Of a row. With a shared start, attention is dearer, which a few saved tokens do not pay for.
 _LEAST_SHARED = 1 / 16

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 from mlpack.training.attention.kernels import KERNELS, Needs, Pattern, Spans, best_kernel
 from mlpack.training.collators import masks
 

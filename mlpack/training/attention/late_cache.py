@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 
 _TOLERANCE = 1e-3
 _TOLERANCE_IN_HALF = 0.05

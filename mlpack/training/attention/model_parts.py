@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 from transformers import PreTrainedModel
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
 
 _NOISE_RATE = re.compile("drop|jitter")  # in the name of a module's setting
 

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from mlpack.arrays import Array, on_host
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, TOKENS
+from mlpack.common.arrays import Array, on_host
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import IGNORED_LABEL, POSITION_IDS, TOKENS
 from mlpack.training.attention.flattening import Flattening
 from mlpack.training.attention.interface import FlatMask
 from mlpack.training.attention.kernels import Spans

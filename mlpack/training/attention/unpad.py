@@ -14,8 +14,8 @@ from torch import nn
 from transformers import PreTrainedModel
 from transformers.utils import find_labels
 
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import SEQ_LENGTHS, TOKENS
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import SEQ_LENGTHS, TOKENS
 from mlpack.training.attention import trunk
 from mlpack.training.attention.interface import FlatMask
 from mlpack.training.attention.model_parts import hugging_face_model, trunk_of
@@ -23,8 +23,8 @@ from mlpack.training.attention.padded import Positions, Rules
 from mlpack.training.attention.trunk import TokenCounts, Unpadding
 from mlpack.training.collators.collate import FlatCollator
 from mlpack.training.collators.pack_info import INFO
-from mlpack.training.verify.disproof import Disproof
 from mlpack.training.verify.hints import first_position
+from mlpack.training.verify.mismatch import Mismatch
 from mlpack.training.verify.padded_batches import PaddedCheck
 from mlpack.training.verify.runner import Runner, float_outputs
 
@@ -51,9 +51,9 @@ def unpad(model: Model) -> Model:
     runner = Runner(model if hasattr(model, "get_input_embeddings") else own)
     try:
         if runner.hints.is_encoder_decoder:
-            raise Disproof("it has an encoder and a decoder")
+            raise Mismatch("it has an encoder and a decoder")
         _verify_and_set_rules(runner, own)
-    except Disproof as reason:
+    except Mismatch as reason:
         if unpadding is None or not unpadding.is_current:
             trunk.uninstall(model)
         remedy = f"Train it as it is. For packs, `collator_for` may find masks. {COST_OF_MASKS}"
@@ -82,14 +82,14 @@ def switch_on(runner: Runner) -> Unpadding:
     if unpadding is not None and unpadding.is_current:
         return unpadding
     if getattr(hugging_face_model(model).config, "output_attentions", False):
-        raise Disproof("its configuration asks for the attentions of every batch")
+        raise Mismatch("its configuration asks for the attentions of every batch")
     alone = runner.accepted({TOKENS: _small_flat_batch(runner)[TOKENS], "use_cache": False})
     with runner.borrowed():
         before = float_outputs(runner.call(alone))
         unpadding = trunk.install(model)
         after = float_outputs(runner.call(alone))
     if not all(torch.allclose(after[name], before[name], 1e-2, 1e-5) for name in before):
-        raise Disproof("it computes otherwise once its attention has another name")
+        raise Mismatch("it computes otherwise once its attention has another name")
     return unpadding
 
 
@@ -98,7 +98,7 @@ def require_takes_flat_rows(runner: Runner, unpadding: Unpadding) -> None:
     with runner.borrowed(), _in_plain_words():
         runner.call(_small_flat_batch(runner))
     if not unpadding.has_had_flat_row:
-        raise Disproof("its head does not pass the boundaries on to its trunk")
+        raise Mismatch("its head does not pass the boundaries on to its trunk")
 
 
 def _small_flat_batch(runner: Runner) -> dict[str, Any]:
@@ -113,9 +113,9 @@ def _small_flat_batch(runner: Runner) -> dict[str, Any]:
 def _in_plain_words() -> Iterator[None]:
     try:
         yield
-    except Disproof as reason:
+    except Mismatch as reason:
         if FlatMask.__name__ in str(reason):
-            raise Disproof("its layers apply the mask by themselves") from reason
+            raise Mismatch("its layers apply the mask by themselves") from reason
         raise
 
 
@@ -131,7 +131,7 @@ def _verify_and_set_rules(runner: Runner, own: PreTrainedModel) -> None:
     trunk.watch_labels(outermost, unpadding)
     try:
         require_takes_flat_rows(runner, unpadding)
-    except Disproof as reason:
+    except Mismatch as reason:
         warnings.warn(
             f"Only padded batches gain, and packs keep their masks: {reason}.", stacklevel=3
         )
@@ -140,7 +140,7 @@ def _verify_and_set_rules(runner: Runner, own: PreTrainedModel) -> None:
 def _check_of(runner: Runner, own: PreTrainedModel) -> tuple[Runner, PaddedCheck, bool, bool]:
     """What to run and its check, whether it is causal, and whether its head is per token."""
     body = trunk_of(own)
-    with suppress(Disproof), runner.borrowed():
+    with suppress(Mismatch), runner.borrowed():
         labels = [name for name in find_labels(type(own)) if name != "labels"]
         check = PaddedCheck(runner, body, labels)
         return runner, check, *check.describe()
@@ -150,7 +150,7 @@ def _check_of(runner: Runner, own: PreTrainedModel) -> tuple[Runner, PaddedCheck
     try:
         with runner.borrowed():
             is_causal, _ = check.describe()
-    except Disproof as reason:
+    except Mismatch as reason:
         cause = f"{type(own).__name__} cannot be checked, since on a plain padded batch {reason}"
         remedy = "If it needs a GPU, as flash-attention does, move it there before `unpad`."
         raise MlpackError(cause, remedy) from reason
@@ -185,7 +185,7 @@ def _first_that_passes(candidates: list[Rules], check: PaddedCheck, unpadding: U
         flattened = partial(_under, rules, unpadding)
         try:
             check.require_equal(flattened, is_left_padded=rules.takes_left_padding)
-        except Disproof:
+        except Mismatch:
             if rules is candidates[-1]:
                 raise
         else:
@@ -202,7 +202,7 @@ def _under(rules: Rules, unpadding: Unpadding) -> Iterator[None]:
     finally:
         unpadding.rules = None
     if unpadding.counts.computed == unpadding.counts.given:
-        raise Disproof("its trunk is not given tokens and their mask alone")
+        raise Mismatch("its trunk is not given tokens and their mask alone")
 
 
 def _only_hugging_face_model(model: nn.Module) -> PreTrainedModel:

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from mlpack.arrays import Array, offsets_from, row_of_value, row_sums
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import (
+from mlpack.common.arrays import Array, offsets_from, row_of_value, row_sums
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import (
     IGNORED_LABEL,
     MASKED_IDS,
     MASKED_LENGTHS,
@@ -25,7 +25,7 @@ from mlpack.sequences.layout import (
     is_usually_per_token,
 )
 from mlpack.training.collators.pack_info import PackInfo
-from mlpack.training.data.pack_batch import SOURCES, Joined, PackBatch
+from mlpack.training.datasets.pack_batch import SOURCES, Joined, PackBatch
 
 _BOOKKEEPING = (TOKENS, SEQ_LENGTHS, SAMPLE_IDS, MASKED_LENGTHS, PIECE_OFFSETS, SOURCES)
 

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from mlpack.arrays import Array, offsets_from, place_in_row, round_up, starts_in_row
-from mlpack.errors import MlpackError, require_range
-from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, Role
+from mlpack.common.arrays import Array, offsets_from, place_in_row, round_up, starts_in_row
+from mlpack.common.errors import MlpackError, require_range
+from mlpack.sequences.columns.layout import IGNORED_LABEL, POSITION_IDS, Role
+from mlpack.sequences.columns.targets import Shift
 from mlpack.sequences.ragged import to_matrix
-from mlpack.sequences.targets import Shift
 from mlpack.training.collators import masks
 from mlpack.training.collators.batch_columns import BatchColumns, refuse
 from mlpack.training.collators.pack_info import INFO
 from mlpack.training.collators.row_padding import RowPadding
-from mlpack.training.data.pack_batch import PackBatch
+from mlpack.training.datasets.pack_batch import PackBatch
 
 BOUNDARIES = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")  # of a flat batch
 

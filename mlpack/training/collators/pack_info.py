@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from mlpack.arrays import Array, offsets_from, row_sums
-from mlpack.sequences.layout import IGNORED_LABEL, PIECE_OFFSETS, SAMPLE_IDS, SEQ_LENGTHS
-from mlpack.training.data.pack_batch import SOURCES, PackBatch
+from mlpack.common.arrays import Array, offsets_from, row_sums
+from mlpack.sequences.columns.layout import IGNORED_LABEL, PIECE_OFFSETS, SAMPLE_IDS, SEQ_LENGTHS
+from mlpack.training.datasets.pack_batch import SOURCES, PackBatch
 from mlpack.training.ranks import gather
 
 INFO = "packing"  # the key of the PackInfo in a batch

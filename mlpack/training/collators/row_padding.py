@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlpack.arrays import Array, offsets_from, ranges, round_up
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import Array, offsets_from, ranges, round_up
+from mlpack.common.errors import MlpackError
 
 
 class RowPadding(NamedTuple):

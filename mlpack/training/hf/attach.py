@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from transformers import Trainer, TrainingArguments
 
-from mlpack.errors import MlpackError, require_range
+from mlpack.common.errors import MlpackError, require_range
 from mlpack.storage import PathLike
-from mlpack.training.data.dataset import PackedDataset
+from mlpack.training.datasets.dataset import PackedDataset
 from mlpack.training.hf import private
 from mlpack.training.hf.boundary_guard import BoundaryGuard
 from mlpack.training.hf.conflicts import (
@@ -26,7 +26,7 @@ from mlpack.training.hf.data import as_packs, require_packs, with_masking
 from mlpack.training.hf.fitting import Fitting
 from mlpack.training.hf.loaders import StepSampler
 from mlpack.training.hf.on_packs import OnPacks, OnPacksWithSft
-from mlpack.training.hf.progress import Progress
+from mlpack.training.hf.progress import ProgressCallback
 from mlpack.training.hf.tokenizers import adopt_chat_format, require_same_vocabulary
 from mlpack.training.ranks import from_first_rank
 
@@ -129,7 +129,7 @@ def _attach(
     trainer.eval_dataset = evaluation_data
     if sequences_per_step is not None:
         trainer.args = _with_step_of(sequences_per_step, new_sampler().ratio, trainer)
-    trainer._progress = Progress(new_sampler(), trace)
+    trainer._progress = ProgressCallback(new_sampler(), trace)
     trainer._guard = BoundaryGuard()
     trainer._new_sampler = new_sampler
     trainer._new_fitting = new_fitting

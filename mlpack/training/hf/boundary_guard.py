@@ -14,8 +14,8 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import POSITION_IDS, TOKENS
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import POSITION_IDS, TOKENS
 from mlpack.training.attention.model_parts import parameters_of, trunk_of
 from mlpack.training.attention.padded import MASK
 from mlpack.training.collators.pack_info import INFO

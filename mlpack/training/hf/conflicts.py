@@ -13,10 +13,10 @@ from transformers import (
     default_data_collator,
 )
 
-from mlpack.errors import MlpackError, require_choice
-from mlpack.sequences.layout import TOKENS, Role
-from mlpack.training.data.dataset import PackedDataset
-from mlpack.training.data.memory_packs import MemoryPacks
+from mlpack.common.errors import MlpackError, require_choice
+from mlpack.sequences.columns.layout import TOKENS, Role
+from mlpack.training.datasets.dataset import PackedDataset
+from mlpack.training.datasets.memory_packs import MemoryPacks
 from mlpack.training.hf import private
 
 _ORDERS = "would change the order, which mlpack draws"

@@ -7,11 +7,11 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import IGNORED_LABEL, SEQ_LENGTHS
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import IGNORED_LABEL, SEQ_LENGTHS
 from mlpack.sources.in_memory import is_dataset
-from mlpack.training.data.dataset import PackedDataset
-from mlpack.training.data.memory_packs import MemoryPacks
+from mlpack.training.datasets.dataset import PackedDataset
+from mlpack.training.datasets.memory_packs import MemoryPacks
 from mlpack.training.ranks import gather
 
 

@@ -14,17 +14,17 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset
 from transformers import Trainer, TrainingArguments
 
-from mlpack.arrays import ceil_div
-from mlpack.sequences.layout import IGNORED_LABEL, TOKENS
+from mlpack.common.arrays import ceil_div
+from mlpack.sequences.columns.layout import IGNORED_LABEL, TOKENS
 from mlpack.training.collators.pack_info import INFO
-from mlpack.training.data.dataset import PackedDataset
-from mlpack.training.data.examples import as_row, examples_of
-from mlpack.training.data.pack_batch import EMPTY
+from mlpack.training.datasets.dataset import PackedDataset
+from mlpack.training.datasets.examples import as_row, examples_of
+from mlpack.training.datasets.pack_batch import EMPTY
 from mlpack.training.hf.boundary_guard import BoundaryGuard
 from mlpack.training.hf.data import as_packs
 from mlpack.training.hf.loaders import TrainerLoader
 from mlpack.training.hf.losses import count_labels
-from mlpack.training.hf.progress import Progress
+from mlpack.training.hf.progress import ProgressCallback
 from mlpack.training.hf.tokenizers import require_same_vocabulary
 from mlpack.training.ranks import gather
 
@@ -33,7 +33,7 @@ class EvaluationOnPacks(Trainer):
     """A loss alone is computed on the stored packs. Predictions need a row for each sequence."""
 
     _verified_collator: Callable[[PackedDataset], Any]
-    _progress: Progress
+    _progress: ProgressCallback
     _guard: BoundaryGuard
     _is_evaluating = False
     _totals = torch.zeros(2, dtype=torch.float64)  # this rank's summed loss, and its labels

@@ -13,19 +13,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import IGNORED_LABEL
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import IGNORED_LABEL
 from mlpack.training.attention import trunk
 from mlpack.training.attention.model_parts import hugging_face_model, trunk_of
 from mlpack.training.attention.unpad import COST_OF_MASKS, require_takes_flat_rows, switch_on
 from mlpack.training.collators.collate import BertCollator, FlatCollator
 from mlpack.training.collators.pack_info import INFO
-from mlpack.training.data.dataset import PackedDataset
-from mlpack.training.data.examples import examples_of
+from mlpack.training.datasets.dataset import PackedDataset
+from mlpack.training.datasets.examples import examples_of
 from mlpack.training.hf.heads import WholeHead, leaner_heads
 from mlpack.training.hf.losses import require_labels
 from mlpack.training.verify.choice import collator_for
-from mlpack.training.verify.disproof import Disproof
+from mlpack.training.verify.mismatch import Mismatch
 from mlpack.training.verify.probes import DataSample
 from mlpack.training.verify.runner import Runner
 from mlpack.training.verify.training_loss import LossCheck
@@ -80,7 +80,7 @@ class Fitting:
             )
             try:
                 check.require_as_unpacked(whole)
-            except Disproof as reason:
+            except Mismatch as reason:
                 cause = f"the trainer's loss is not the unpacked run's on packs: {reason}"
                 remedy = (
                     "In `compute_loss`, give the model all its inputs, as in model(**inputs), "
@@ -92,7 +92,7 @@ class Fitting:
             shifts = bool(runner.shifts_labels(probe.sequences[0]))
             own = hugging_face_model(runner.model)
             for head in leaner_heads(own, shifts_labels=shifts, may_chunk=may_chunk):
-                with suppress(Disproof):
+                with suppress(Mismatch):
                     check.require_same(partial(loss, head), whole)
                     self.head = head
                     return
@@ -108,10 +108,10 @@ class Fitting:
             runner = Runner(model)
             require_takes_flat_rows(runner, switch_on(runner))
             collator = verified_collator()
-        except (Disproof, MlpackError) as reason:
+        except (Mismatch, MlpackError) as reason:
             if is_ours_to_undo:
                 trunk.uninstall(model)
-            why = reason if isinstance(reason, Disproof) else "its flat rows do not pass `verify`"
+            why = reason if isinstance(reason, Mismatch) else "its flat rows do not pass `verify`"
             return self._with_masks(verified_collator(), why)
         if not isinstance(collator, FlatCollator):
             return self._with_masks(collator, f"its batches come from {type(collator).__name__}")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from mlpack.sequences.layout import IGNORED_LABEL
+from mlpack.sequences.columns.layout import IGNORED_LABEL
 from mlpack.training.attention.trunk import KEPT_PLACES
 from mlpack.training.verify.hints import unadapted
 

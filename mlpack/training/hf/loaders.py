@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from transformers import TrainingArguments
 from transformers.trainer_utils import seed_worker
 
-from mlpack.training.loading.sampler import PackSampler
+from mlpack.training.samplers.sampler import PackSampler
 
 
 class StepSampler(PackSampler):

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import IGNORED_LABEL
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import IGNORED_LABEL
 from mlpack.training.collators.pack_info import INFO
-from mlpack.training.data.dataset import PackedDataset
+from mlpack.training.datasets.dataset import PackedDataset
 
 _PACKS_SEARCHED = 1000  # for a label, before training
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from mlpack.arrays import ceil_div
-from mlpack.errors import MlpackError
+from mlpack.common.arrays import ceil_div
+from mlpack.common.errors import MlpackError
 from mlpack.training.collators.pack_info import INFO
-from mlpack.training.data.dataset import PackedDataset
+from mlpack.training.datasets.dataset import PackedDataset
 from mlpack.training.hf import private
 from mlpack.training.hf.conflicts import require_no_conflicts
 from mlpack.training.hf.evaluation import EvaluationOnPacks

@@ -14,9 +14,9 @@ from typing import Any
 from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer
 
-from mlpack.training.data.dataset import PackedDataset
+from mlpack.training.datasets.dataset import PackedDataset
 from mlpack.training.hf.data import as_packs
-from mlpack.training.hf.progress import Progress
+from mlpack.training.hf.progress import ProgressCallback
 
 SAMPLER_METHOD = "_get_train_sampler"  # a subclass that has its own is refused
 TRAINER_NAMES = (SAMPLER_METHOD, "_load_from_checkpoint", "_save_checkpoint", "_train_batch_size")
@@ -30,7 +30,7 @@ PREPARED_MARK = "_is_accelerate_prepared"  # Accelerate puts it on a model
 
 class PrivateOverrides(Trainer):
     model: Any
-    _progress: Progress
+    _progress: ProgressCallback
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         """No checkpoint may be ahead of any rank's trace, and callbacks hear of one too late."""

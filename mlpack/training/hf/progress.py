@@ -7,21 +7,21 @@ from typing import Any
 
 from transformers import TrainerCallback, TrainerState
 
-from mlpack.errors import MlpackError
+from mlpack.common.errors import MlpackError
+from mlpack.order.recording.rank_file import RankFile
+from mlpack.order.recording.recorded_files import rank_path, rank_paths
 from mlpack.storage import PathLike, explaining_os_errors, local_path
-from mlpack.traces.rank_file import RankFile
-from mlpack.traces.recorded_files import rank_path, rank_paths
 from mlpack.training.collators.pack_info import INFO, PackInfo, StepCounts, step_counts
-from mlpack.training.data.memory_packs import MemoryPacks
+from mlpack.training.datasets.memory_packs import MemoryPacks
 from mlpack.training.hf.loaders import StepSampler
-from mlpack.training.loading.sampler_trace import SamplerTrace
 from mlpack.training.ranks import wait_for_all
+from mlpack.training.samplers.sampler_trace import SamplerTrace
 
 _KEY = "mlpack"  # among the callbacks' states, in a checkpoint's trainer_state.json
 _UNSAVED = "_no_checkpoint"  # marks the trace of a run that has neither been saved nor ended
 
 
-class Progress(TrainerCallback):
+class ProgressCallback(TrainerCallback):
     """A step counts once the optimizer has taken it."""
 
     def __init__(self, sampler: StepSampler, trace: PathLike | None) -> None:

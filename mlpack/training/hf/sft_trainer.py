@@ -12,7 +12,7 @@ from typing import Any
 import trl
 from datasets import Dataset
 
-from mlpack.training.data.dataset import PackedDataset
+from mlpack.training.datasets.dataset import PackedDataset
 
 _DATA_ARGUMENTS = ("train_dataset", "eval_dataset")
 

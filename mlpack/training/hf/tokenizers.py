@@ -12,12 +12,12 @@ import numpy as np
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
-from mlpack.arrays import offsets_from
-from mlpack.errors import MlpackError, brief
-from mlpack.sequences.layout import TOKENS
+from mlpack.common.arrays import offsets_from
+from mlpack.common.errors import MlpackError, brief
+from mlpack.sequences.columns.layout import TOKENS
 from mlpack.sources.manifest import TokenizerRecord, vocabulary_sha256
-from mlpack.training.data.dataset import PackedDataset
-from mlpack.training.data.examples import examples_of
+from mlpack.training.datasets.dataset import PackedDataset
+from mlpack.training.datasets.examples import examples_of
 
 _PACKS_ASKED = 32  # of each set; packs are stored in random order
 _END_OF_CHAT = 4  # tokens, in which the end of the last turn and any white space after it lie

@@ -1,4 +1,4 @@
-"""Find the collator that a model needs, by trying each against the proof."""
+"""Find the collator that a model needs, by trying each with `verify`."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from typing import Any
 
 from torch import nn
 
-from mlpack.arrays import round_up
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import TOKENS, Role
+from mlpack.common.arrays import round_up
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import TOKENS, Role
 from mlpack.training.collators.collate import BertCollator, CausalCollator, FlatCollator
-from mlpack.training.verify.disproof import Disproof
 from mlpack.training.verify.hints import first_position
+from mlpack.training.verify.mismatch import Mismatch
 from mlpack.training.verify.probes import DataSample
 from mlpack.training.verify.runner import Runner
-from mlpack.training.verify.verification import Proof, collate
+from mlpack.training.verify.verification import Verifier, collate
 
 OurCollator = BertCollator | CausalCollator | FlatCollator
 
@@ -46,7 +46,7 @@ def collator_for(
     reasons: dict[str, str] = {}
     refusals: list[MlpackError] = []
     with runner.borrowed():
-        proof = Proof(runner, sample)
+        verifier = Verifier(runner, sample)
         first = sample.sequences[0].as_served(sample.sequences[0].per_token[TOKENS], ignore)
         flat = FlatCollator(
             first_position=first_position(runner.model),
@@ -54,12 +54,12 @@ def collator_for(
             shifted_labels=shifted_labels,
             ignore=ignore,
             token_type_ids=runner.takes_segments and first.column(Role.SEGMENT_IDS) is not None,
-            model_shifts=proof.shifts_labels is not False or not first.has_labels,
+            model_shifts=verifier.shifts_labels is not False or not first.has_labels,
             pad_to_multiple_of=pad_to_multiple_of,
         )
         try:
             is_causal = runner.is_causal(first.resized(_TOKENS_FOR_DIRECTION))
-        except Disproof as reason:
+        except Mismatch as reason:
             raise MlpackError(f"{runner.name}: {reason}", remedy) from reason
         for collator in _candidates(runner, flat, sample, is_causal=is_causal):
             try:
@@ -68,9 +68,9 @@ def collator_for(
                 refusals.append(refusal)
                 continue
             try:
-                runner.call(collate(collator, proof.short.rows()))  # whole, with its labels
-                proof.run(collator)
-            except Disproof as reason:
+                runner.call(collate(collator, verifier.short.rows()))  # whole, with its labels
+                verifier.run(collator)
+            except Mismatch as reason:
                 reasons.setdefault(type(collator).__name__, str(reason))
             else:
                 return collator

@@ -10,7 +10,7 @@ from torch import nn
 _WINDOW = re.compile(r"window(_size)?$|local_attention|chunk_size|original_max_position")
 _ROW_LIMIT = re.compile(r"^(max_position_embeddings|n_positions|max_seq_len)$")
 _LONG = 301  # tokens, where the configuration names no window: past the usual hidden ones
-_LONGEST_SPAN = 1 << 14  # longer windows would make the proof cost more than a training step
+_LONGEST_SPAN = 1 << 14  # longer windows would make the check cost more than a training step
 
 
 def unadapted(model: Any) -> nn.Module:

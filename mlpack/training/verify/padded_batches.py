@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mlpack.sequences.layout import TOKENS
-from mlpack.training.verify.disproof import Disproof, faults_as_disproof
+from mlpack.sequences.columns.layout import TOKENS
 from mlpack.training.verify.hints import first_position
+from mlpack.training.verify.mismatch import Mismatch, faults_as_mismatch
 from mlpack.training.verify.runner import Runner, float_outputs, influence, nudged
 from mlpack.training.verify.verification import largest_move, tolerance_for
 
@@ -52,7 +52,7 @@ class PaddedCheck:
         with torch.enable_grad():
             result = self._run(batch)
             if result.outputs[_HIDDEN].shape[:2] != batch[TOKENS].shape:
-                raise Disproof("it adds tokens of its own")
+                raise Mismatch("it adds tokens of its own")
             first_token = self._with_all_outputs(result, result.outputs[_HIDDEN][0, :1])
             later_ids = batch[TOKENS][0, 1:]
             is_causal = not influence(first_token, result.by_id)[later_ids].any()
@@ -140,7 +140,7 @@ class PaddedCheck:
         ):
             outputs = float_outputs(self._runner.call(batch))
         if not leaves:
-            raise Disproof("it does not look its tokens up in its input embeddings")
+            raise Mismatch("it does not look its tokens up in its input embeddings")
         # A wrapper may call a bare trunk past its hooks, and then the first output is the trunk's.
         return _Result(
             {_HIDDEN: seen[0] if seen else next(iter(outputs.values()))} | outputs, leaves[0]
@@ -150,7 +150,7 @@ class PaddedCheck:
         values = {name: _at_real_tokens(each, batch) for name, each in result.outputs.items()}
         joined = torch.cat([each.flatten().float() for each in values.values()])
         mix = torch.randn(joined.shape, generator=torch.Generator().manual_seed(0)).to(joined)
-        with faults_as_disproof("its backward pass"):
+        with faults_as_mismatch("its backward pass"):
             (gradient,) = torch.autograd.grad(joined, result.by_id, mix)
         used = gradient[batch[TOKENS][batch["attention_mask"].bool()].clamp(max=_MOST_IDS).unique()]
         return {name: each.detach() for name, each in values.items()} | {_GRADIENT: used}
@@ -161,7 +161,7 @@ class PaddedCheck:
         for rows, other_ids in ((slice(-1), self._loners_ids), (slice(-1, None), self._groups_ids)):
             own = self._with_all_outputs(result, result.outputs[_HIDDEN][rows][is_real[rows]])
             if influence(own, result.by_id)[other_ids].any():
-                raise Disproof("one row would change the output of another")
+                raise Mismatch("one row would change the output of another")
 
     def _with_all_outputs(self, result: _Result, values: Tensor) -> Tensor:
         """FSDP gathers its weights only for a backward pass that starts at the model's end."""
@@ -180,7 +180,7 @@ class PaddedCheck:
             least = _LEAST_TOLERANCE_OF_GRADIENTS if name == _GRADIENT else _LEAST_TOLERANCE
             tolerance = max(tolerance_for(max(noises[name], outputs_noise)), least)
             if not move <= tolerance:  # also when it is not a number
-                raise Disproof(
+                raise Mismatch(
                     f"its {name} would differ by {move:.1e} without the padding, "
                     f"where rounding explains {tolerance:.1e}"
                 )

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import (
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import (
     PACK,
     SEQ_LENGTHS,
 )
-from mlpack.training.data.dataset import PackedDataset
-from mlpack.training.data.examples import Example, as_row, examples_of
-from mlpack.training.data.pack_batch import PackBatch
+from mlpack.training.datasets.dataset import PackedDataset
+from mlpack.training.datasets.examples import Example, as_row, examples_of
+from mlpack.training.datasets.pack_batch import PackBatch
 
 _SAMPLED_PACKS = 8
 # The lengths of two packs' sequences. They are odd, so that no boundary meets a kernel's block.

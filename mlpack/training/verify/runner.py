@@ -1,4 +1,4 @@
-"""Run a user's model for a proof, and leave it as it was."""
+"""Run a user's model to verify it, and leave it as it was."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.utils._pytree import tree_map_only
 
-from mlpack.errors import MlpackError, brief
-from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, TOKENS, Role
-from mlpack.training.data.examples import Example
-from mlpack.training.verify.disproof import Disproof, faults_as_disproof
+from mlpack.common.errors import MlpackError, brief
+from mlpack.sequences.columns.layout import IGNORED_LABEL, POSITION_IDS, TOKENS, Role
+from mlpack.training.datasets.examples import Example
 from mlpack.training.verify.hints import Hints, unadapted
+from mlpack.training.verify.mismatch import Mismatch, faults_as_mismatch
 
 Change = Callable[[Tensor], Tensor]
 
@@ -121,7 +121,7 @@ class Runner:
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
         inputs = self.placed(inputs)
-        with self._in_its_precision(), faults_as_disproof("the model"):
+        with self._in_its_precision(), faults_as_mismatch("the model"):
             if self._stand_ins:
                 return functional_call(self.model, self._stand_ins, (), inputs)
             return self.model(**inputs)
@@ -170,7 +170,7 @@ class Runner:
         labels[0, 0] = 0
         try:
             loss = getattr(self.call({**inputs, "labels": labels}), "loss", None)
-        except Disproof:
+        except Mismatch:
             return None
         return None if loss is None else not bool(loss.sum() > 0)
 
@@ -184,7 +184,7 @@ class Runner:
 
         outputs = self.outputs(inputs, detach)
         if not leaves or not outputs.requires_grad:
-            raise Disproof("no gradient reaches the token embeddings, so nothing can be shown")
+            raise Mismatch("no gradient reaches the token embeddings, so nothing can be shown")
         return outputs, leaves[0]
 
     @contextmanager
@@ -225,7 +225,7 @@ def influence(outputs: Tensor, embeddings: Tensor) -> Tensor:
     try:
         (gradient,) = torch.autograd.grad(outputs, embeddings, mix, retain_graph=True)
     except RuntimeError as error:
-        raise Disproof(f"the model's backward pass raises RuntimeError: {brief(error)}") from error
+        raise Mismatch(f"the model's backward pass raises RuntimeError: {brief(error)}") from error
     return gradient.float().abs().amax(-1)
 
 
@@ -291,4 +291,4 @@ def per_token(output: Any, shape: torch.Size) -> Tensor:
             and each.shape[: len(shape)] == shape
         ):
             return each
-    raise Disproof("the model has no output for each token: it pools a row, or adds its own tokens")
+    raise Mismatch("the model has no output for each token: it pools a row, or adds its own tokens")

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from mlpack.sequences.layout import IGNORED_LABEL, POSITION_IDS, TOKENS
-from mlpack.training.verify.disproof import Disproof, faults_as_disproof
+from mlpack.sequences.columns.layout import IGNORED_LABEL, POSITION_IDS, TOKENS
+from mlpack.training.verify.mismatch import Mismatch, faults_as_mismatch
 from mlpack.training.verify.probes import Probe
 from mlpack.training.verify.runner import Runner, nudged, per_token
 from mlpack.training.verify.verification import (
@@ -31,7 +31,7 @@ _MOST_CHANGE_OF_VALUE = 0.01
 _MOST_GROWTH = 1.5  # of a mean, on twice the same packs; a sum doubles
 
 
-class _Pass(NamedTuple):
+class _LossAndGradient(NamedTuple):
     value: Tensor
     leaf: Tensor  # zeros that were added to the embeddings
     hidden: Tensor  # the trunk's output
@@ -55,7 +55,7 @@ class LossCheck:
             require_apart(once.hidden + 0 * once.value, once.leaf, self._places)
         with self._passing(loss, self._doubled) as twice:
             if twice.value.abs() > _MOST_GROWTH * once.value.abs():
-                raise Disproof("it is a sum, and not the mean over the batch's labels")
+                raise Mismatch("it is a sum, and not the mean over the batch's labels")
         expected = self._unpacked_gradients(loss)
         if expected is None:
             return
@@ -65,7 +65,7 @@ class LossCheck:
         sizes = [torch.stack([each.norm() for each in own]) for own in (found, expected)]
         is_near = difference <= max(tolerance_for(noise), _LEAST_TOLERANCE)
         if not is_near or not torch.allclose(sizes[0], sizes[1], rtol=_MOST_CHANGE):
-            raise Disproof(f"its gradient is {difference:.1%} off that of the unpacked batch")
+            raise Mismatch(f"its gradient is {difference:.1%} off that of the unpacked batch")
 
     def require_same(self, loss: Loss, reference: Loss) -> None:
         """For two losses that run the trunk alike, and differ in how they run the head."""
@@ -76,7 +76,7 @@ class LossCheck:
                 gradients.append([_gradients(run, run.leaf)])
         is_near = torch.allclose(values[0], values[1], rtol=_MOST_CHANGE_OF_VALUE)
         if not is_near or not _difference(gradients[0], gradients[1]) <= _MOST_CHANGE:
-            raise Disproof("the two losses differ")
+            raise Mismatch("the two losses differ")
 
     def _packed_gradients(self, loss: Loss, *, is_nudged: bool = False) -> list[Tensor]:
         """For each sequence, by the trunk's output: deeper down, rounding would drown them."""
@@ -90,7 +90,7 @@ class LossCheck:
         try:
             with self._passing(loss, padded) as run:
                 gradient = _gradients(run, run.hidden)
-        except Disproof:
+        except Mismatch:
             return None
         has_labels = (padded["labels"] != IGNORED_LABEL).any(1)
         if (has_labels & ~gradient.flatten(1).any(1)).any():  # it reads one row
@@ -120,7 +120,7 @@ class LossCheck:
     @contextmanager
     def _passing(
         self, loss: Loss, batch: Mapping[str, Any], *, is_nudged: bool = False
-    ) -> Iterator[_Pass]:
+    ) -> Iterator[_LossAndGradient]:
         """One forward pass of the loss. It may run the model more than once."""
         shape = batch[TOKENS].shape
         leaves: list[Tensor] = []
@@ -139,16 +139,16 @@ class LossCheck:
             with (
                 self._runner.changing_embeddings(shape, add_leaf),
                 self._trunk.register_forward_hook(note),
-                faults_as_disproof("it"),
+                faults_as_mismatch("it"),
             ):
                 result = loss(self._runner.placed(batch))
                 value = (result[0] if isinstance(result, tuple) else result).sum()
             if not leaves or not seen:
-                raise Disproof(
+                raise Mismatch(
                     "it does not run the model on the batch's tokens, as they are laid out"
                 )
             # A leaner head gets a shorter row, so only the number of rows is known.
-            yield _Pass(value, leaves[0], per_token(seen[0], shape[:1]))
+            yield _LossAndGradient(value, leaves[0], per_token(seen[0], shape[:1]))
 
 
 def _labelled(collator: Collator, probe: Probe, labels: Tensor) -> dict[str, Any]:
@@ -161,8 +161,8 @@ def _labelled(collator: Collator, probe: Probe, labels: Tensor) -> dict[str, Any
     return batch
 
 
-def _gradients(run: _Pass, by: Tensor) -> Tensor:
-    with faults_as_disproof("its backward pass"):
+def _gradients(run: _LossAndGradient, by: Tensor) -> Tensor:
+    with faults_as_mismatch("its backward pass"):
         # The leaf makes the pass go through the whole model, as a sharded one expects.
         gradient, _ = torch.autograd.grad(run.value, (by, run.leaf))
     return gradient.float().cpu()

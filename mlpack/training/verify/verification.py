@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mlpack.arrays import round_up
-from mlpack.errors import MlpackError
-from mlpack.sequences.layout import IGNORED_LABEL, TOKENS
+from mlpack.common.arrays import round_up
+from mlpack.common.errors import MlpackError
+from mlpack.sequences.columns.layout import IGNORED_LABEL, TOKENS
 from mlpack.training.collators.collate import FlatCollator
 from mlpack.training.collators.pack_info import INFO
-from mlpack.training.data.examples import Example
-from mlpack.training.verify.disproof import Disproof
+from mlpack.training.datasets.examples import Example
+from mlpack.training.verify.mismatch import Mismatch
 from mlpack.training.verify.probes import DataSample, Probe
 from mlpack.training.verify.runner import Runner, influence, nudged
 
@@ -40,7 +40,7 @@ class Verification:
     tolerance: float  # from the model's measured noise
 
 
-class Place(NamedTuple):
+class BatchSlice(NamedTuple):
     """Where a sequence stands in a batch. It indexes a tensor."""
 
     row: int
@@ -51,7 +51,7 @@ class _Batch(NamedTuple):
     inputs: dict[str, Any]
     labels: Tensor | None
     sequences: list[Example]
-    places: list[Place]  # of the sequences
+    places: list[BatchSlice]  # of the sequences
 
 
 def verify(model: nn.Module, collator: Collator, dataset: Any) -> Verification:
@@ -63,10 +63,10 @@ def verify(model: nn.Module, collator: Collator, dataset: Any) -> Verification:
     """
     runner = Runner(model)
     with runner.borrowed():
-        proof = Proof(runner, DataSample(dataset))
+        verifier = Verifier(runner, DataSample(dataset))
         try:
-            return proof.run(collator)
-        except Disproof as reason:
+            return verifier.run(collator)
+        except Mismatch as reason:
             name = getattr(collator, "__name__", type(collator).__name__)
             remedy = (
                 "Use collator_for(model, dataset), which finds a collator or says why none can."
@@ -74,7 +74,7 @@ def verify(model: nn.Module, collator: Collator, dataset: Any) -> Verification:
             raise MlpackError(f"{runner.name} with {name}: {reason}", remedy) from reason
 
 
-class Proof:
+class Verifier:
     """One model and one data set, against any number of collators."""
 
     def __init__(self, runner: Runner, sample: DataSample) -> None:
@@ -124,10 +124,10 @@ class Proof:
         for sequence, place in zip(batch.sequences, batch.places, strict=True):
             is_served = int(labels[place][0]) != IGNORED_LABEL
             if self.shifts_labels and is_served and place.tokens.start > 0:
-                raise Disproof("one sequence would learn to predict the first token of the next")
+                raise Mismatch("one sequence would learn to predict the first token of the next")
             is_stored = sequence.first_label != IGNORED_LABEL
             if not self.shifts_labels and is_stored and not is_served:
-                raise Disproof("each sequence loses its first label, which this model would learn")
+                raise Mismatch("each sequence loses its first label, which this model would learn")
 
     def _compare(self, collator: Collator, probe: Probe) -> Verification:
         inputs, _, sequences, places = self._batch(collator, probe)
@@ -138,7 +138,7 @@ class Proof:
         for sequence, place in zip(sequences, places, strict=True):
             difference = largest_move(packed[place], self._require_runs_alone(sequence))
             if not difference <= tolerance:  # also when it is not a number
-                raise Disproof(
+                raise Mismatch(
                     f"the outputs of a sequence of {len(sequence):,} tokens differ by "
                     f"{difference:.1e} from those that it has alone, where rounding explains "
                     f"{tolerance:.1e}; {self._likely_cause(probe)}"
@@ -161,11 +161,11 @@ class Proof:
         return largest_move(moved[0], alone)
 
     def _require_runs_alone(self, sequence: Example) -> Tensor:
-        """No collator can mend a fault here, so it is the user's error and not a disproof."""
+        """No collator can mend a fault here, so it is the user's error and not a mismatch."""
         runner = self._runner
         try:
             outputs = runner.outputs(runner.inputs_alone(sequence))[0]
-        except Disproof as reason:
+        except Mismatch as reason:
             cause = f"{runner.name} cannot be shown equal, even on {len(sequence):,} tokens alone"
             remedy = (
                 "Packs need a model with an output for each token, whose vocabulary and longest "
@@ -182,16 +182,16 @@ def tolerance_for(noise: float) -> float:
     return max(_NOISE_FACTOR * noise, _LEAST_TOLERANCE)
 
 
-def require_apart(outputs: Tensor, embeddings: Tensor, places: list[Place]) -> None:
+def require_apart(outputs: Tensor, embeddings: Tensor, places: list[BatchSlice]) -> None:
     """A gradient shows a leak of any size, in any precision: without one it is exactly zero."""
     for place in places:
         sizes = influence(outputs[place], embeddings)
         if not sizes.isfinite().all():
-            raise Disproof("the gradient is not finite")
+            raise Mismatch("the gradient is not finite")
         own = max(float(sizes[place].max()), 1e-30)
         sizes[place] = 0
         if sizes.any():
-            raise Disproof(
+            raise Mismatch(
                 "one sequence changes the output of another "
                 f"(its gradient there is {float(sizes.max()) / own:.1e} of that sequence's own)"
             )
@@ -206,25 +206,25 @@ def collate(collator: Collator, rows: list[Any]) -> dict[str, Any]:
         return {name: value for name, value in collator(rows).items() if name != INFO}
 
 
-def places_of(probe: Probe, tokens: Tensor | None, multiple_of: int = 1) -> list[Place]:
+def places_of(probe: Probe, tokens: Tensor | None, multiple_of: int = 1) -> list[BatchSlice]:
     """A batch is one row of all the packs, or a row for each that is padded at its end."""
     if (
         not isinstance(tokens, Tensor)
         or tokens.ndim != 2
         or len(tokens) not in (1, len(probe.packs))
     ):
-        raise Disproof(f"the batch's {TOKENS} are neither one row nor a row for each pack")
+        raise Mismatch(f"the batch's {TOKENS} are neither one row nor a row for each pack")
     rows = [probe.sequences] if len(tokens) == 1 else probe.packs
     places = []
     for row, sequences in enumerate(rows):
         start = 0
         for sequence in sequences:
-            places.append(Place(row, slice(start, start + len(sequence))))
+            places.append(BatchSlice(row, slice(start, start + len(sequence))))
             start += round_up(len(sequence), multiple_of)
     served = torch.cat([tokens[place] for place in places]).cpu().numpy()
     stored = np.concatenate([sequence.per_token[TOKENS] for sequence in probe.sequences])
     if len(served) != len(stored) or np.mean(served == stored) < _LEAST_UNMASKED:
-        raise Disproof(f"the batch's {TOKENS} are not the packs' tokens, in their order")
+        raise Mismatch(f"the batch's {TOKENS} are not the packs' tokens, in their order")
     return places
 
 

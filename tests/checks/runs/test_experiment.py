@@ -7,7 +7,7 @@ from mlpack.checks.randomness.chance import median_power, power_limit, share_lim
 from mlpack.checks.randomness.lengths import groupings_over_time
 from mlpack.checks.runs.experiment import measure_experiment
 from mlpack.checks.runs.population import Population
-from mlpack.traces.trace import Trace
+from mlpack.order.traces.trace import Trace
 
 SIZE = 4000
 BATCH = 20

@@ -7,11 +7,11 @@ import pytest
 from helpers import read_rows
 
 import mlpack
-from mlpack.checks.packed_input import PackedInput
+from mlpack.checks.inputs.packed import PackedInput
 from mlpack.checks.packs.ids import IdCounter
 from mlpack.checks.runs.real_packs import RealPacks
 from mlpack.formats.containers import parquet
-from mlpack.sources.packed import PackedData
+from mlpack.sources.packed.data import PackedData
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -12,8 +12,8 @@ from tiny_chats import chat_rows, seeded_model, with_labels
 from tiny_trainers import assert_as_unpacked, gradient, traced_steps, unpacked_loss
 
 import mlpack
+from mlpack.order.recording.recorded_files import recorded_seed
 from mlpack.torch import PackedDataset, PackSampler
-from mlpack.traces.recorded_files import recorded_seed
 
 pytestmark = pytest.mark.slow
 

@@ -21,8 +21,8 @@ from transformers import LlamaForCausalLM, TrainerCallback
 from transformers.distributed import DistributedConfig
 
 import mlpack.hf
+from mlpack.order.recording.recorded_files import recorded_seed
 from mlpack.torch import PackedDataset, PackLoader, PackSampler, collator_for, step_counts
-from mlpack.traces.recorded_files import recorded_seed
 
 KILLED_AFTER = 5  # steps; the last checkpoint is then in the middle of the second epoch
 

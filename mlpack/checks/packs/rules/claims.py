@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlpack.checks.batch.committee import claim_of_two
 from mlpack.checks.engine.outcome import Outcomes, broken, passed, skipped
 from mlpack.checks.engine.registry import check
-from mlpack.checks.packs.audit import Audit
+from mlpack.checks.packs.audit_evidence import Audit
 from mlpack.checks.packs.rules.wording import NO_MAX_LENGTH, unreadable
 
 

@@ -13,13 +13,13 @@ from mlpack.checks.engine.outcome import (
     warned,
 )
 from mlpack.checks.engine.registry import check
-from mlpack.checks.packs.audit import PACKS_PER_STEP, Audit
-from mlpack.checks.packs.content import Comparison
+from mlpack.checks.packs.audit_evidence import PACKS_PER_STEP, Audit
+from mlpack.checks.packs.content import ContentComparison
 from mlpack.checks.packs.inspection import Inspection
 from mlpack.checks.packs.recount import Recount
 from mlpack.checks.packs.rules.wording import SPLITTING_IS_NOT_LISTED, places, unreadable
 from mlpack.checks.randomness.verdict import judge
-from mlpack.errors import brief
+from mlpack.common.errors import brief
 from mlpack.sources.source import copies_among
 
 
@@ -42,7 +42,7 @@ def content_equals_the_source(audit: Audit) -> Outcomes:
             yield warned(f"the packs lack the source's {lost}, which was not compared")
 
 
-def _judge_comparison(comparison: Comparison) -> Outcome:
+def _judge_comparison(comparison: ContentComparison) -> Outcome:
     kinds = {
         "missing": comparison.missing,
         "repeated": comparison.repeated,

@@ -10,10 +10,10 @@ from mlpack.checks.engine.registry import check
 from mlpack.checks.packs.inspection import Inspection
 from mlpack.checks.packs.recount import Recount
 from mlpack.checks.packs.rules.wording import SPLITTING_IS_NOT_LISTED, unreadable
-from mlpack.checks.submission.events import as_number
-from mlpack.errors import brief
+from mlpack.checks.submission.logs.events import as_number
+from mlpack.common.errors import brief
+from mlpack.common.results import efficiency
 from mlpack.formats.packed.format import StatedRatio
-from mlpack.results import efficiency
 from mlpack.sequences.hashing import format_digest
 from mlpack.sources.manifest import MANIFEST, Manifest
 

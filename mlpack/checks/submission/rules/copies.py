@@ -7,12 +7,12 @@ from pathlib import Path
 
 from mlpack.checks.engine.outcome import Outcomes, broken, counted, few, or_else, passed
 from mlpack.checks.engine.registry import check
-from mlpack.checks.submission.requirements import show
+from mlpack.checks.submission.logs.run import LogRun
+from mlpack.checks.submission.official.requirements import show
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.reuse import Filing, Reuse
 from mlpack.checks.submission.rules.outcomes import for_all_logs, log_names, needs_whole_set
-from mlpack.checks.submission.run import Run
-from mlpack.errors import brief
+from mlpack.common.errors import brief
 
 _MAX_FIELDS_NAMED = 3
 
@@ -52,14 +52,14 @@ def different_curves(results: ResultSet) -> Outcomes:
         yield from or_else(faults, passed("each run has a curve of its own"))
 
 
-def _is_reported(run: Run, other: Run) -> bool:
+def _is_reported(run: LogRun, other: LogRun) -> bool:
     """The rules on plain copies and on seeds have named the cause."""
     seed = run.log.number("seed")
     has_same_seed = seed is not None and seed == other.log.number("seed")
     return has_same_seed or run.fingerprint == other.fingerprint
 
 
-def _whole_run_of(run: Run, results: ResultSet) -> Path | None:
+def _whole_run_of(run: LogRun, results: ResultSet) -> Path | None:
     """For a run that is cut short. A start alone may be that of two runs."""
     if run.loss is None or run.loss.kind != "unfinished":
         return None

@@ -6,7 +6,7 @@ from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, or_else, pas
 from mlpack.checks.engine.registry import check
 from mlpack.checks.submission.package import MAX_FILE_MEGABYTES, MEGABYTE, BadFile, Package
 from mlpack.checks.submission.side_files import PACKAGE_FLAGS
-from mlpack.errors import brief
+from mlpack.common.errors import brief
 
 _MAX_FILES_SHOWN = 10  # of each kind
 _FAULTS = {

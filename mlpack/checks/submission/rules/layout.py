@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from mlpack.checks.engine.outcome import Outcomes, broken, counted, or_else, passed, skipped, warned
 from mlpack.checks.engine.registry import check
-from mlpack.checks.submission import official
-from mlpack.checks.submission.rejections import is_passed_over, rejections_of
+from mlpack.checks.submission.official import mlperf
+from mlpack.checks.submission.official.rejections import is_passed_over, rejections_of
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import NOT_WHOLE, for_all_logs, needs_whole_set
 from mlpack.checks.submission.tree import is_result_name
-from mlpack.choices import Division
-from mlpack.errors import brief
+from mlpack.common.choices import Division
+from mlpack.common.errors import brief
 
 
 @check("run_count", official=True)
 def run_count(results: ResultSet) -> Outcomes:
-    required = official.required_runs(results.benchmark)
+    required = mlperf.required_runs(results.benchmark)
     is_rejected = rejections_of(results).run_count
     if not results.location.whole:
         yield skipped(NOT_WHOLE)
@@ -78,7 +78,7 @@ def _folder_that_differs(results: ResultSet) -> Outcomes:
     message = f"the logs are of {_quoted(results.benchmark)}, but their folder is {_quoted(folder)}"
     if unchecked:
         message += f"; {unchecked}"
-    if folder in official.benchmarks():
+    if folder in mlperf.benchmarks():
         # The official checker notices only if that benchmark has another number of runs.
         yield broken(message).rejected_if(rejections_of(results).run_count)
     elif results.location.whole:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from mlpack.checks.engine.outcome import Outcomes, broken, passed
 from mlpack.checks.engine.registry import check
-from mlpack.checks.submission import official
-from mlpack.checks.submission.clock import Reversal
-from mlpack.checks.submission.progress import unit_of
+from mlpack.checks.submission.logs.clock import Reversal
+from mlpack.checks.submission.logs.progress import unit_of
+from mlpack.checks.submission.official import mlperf
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import for_measured_logs, once_for_set
-from mlpack.choices import Division
-from mlpack.errors import brief
+from mlpack.common.choices import Division
+from mlpack.common.errors import brief
 
 
 @check("stop_after_target")
@@ -49,7 +49,7 @@ def stop_at_target(results: ResultSet, *, tolerance: float) -> Outcomes:
 
 @check("start_in_time")
 def start_in_time(results: ResultSet, *, closed_minutes: float, open_minutes: float) -> Outcomes:
-    if official.is_hpc(results.ruleset):  # whose rules set no such limit
+    if mlperf.is_hpc(results.ruleset):  # whose rules set no such limit
         return
     limit = open_minutes if results.division == Division.OPEN else closed_minutes
     faults = []
@@ -74,7 +74,7 @@ def data_on_the_clock(results: ResultSet, *, slack_seconds: float) -> Outcomes:
     for log in logs:
         opened = log.all("data_file")[0]
         start = log.all("run_start")[0]
-        seconds = (start.timestamp - opened.timestamp) / official.ticks_per_second(results.ruleset)
+        seconds = (start.timestamp - opened.timestamp) / mlperf.ticks_per_second(results.ruleset)
         if seconds > slack_seconds or opened.lineno < start.lineno:
             message = (
                 f"the data_file {brief(opened.logged)} is opened before the clock starts: "

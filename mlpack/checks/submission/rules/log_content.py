@@ -9,8 +9,8 @@ from mlpack.checks.engine.outcome import Outcomes, broken, counted, few, passed,
 from mlpack.checks.engine.registry import check
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import for_all_logs, log_names
-from mlpack.choices import Division
-from mlpack.errors import brief
+from mlpack.common.choices import Division
+from mlpack.common.errors import brief
 
 _MAX_KEYS_SHOWN = 4
 _MAX_VALUES_SHOWN = 3

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from mlpack.checks.engine.figures import Figure, figures_for
 from mlpack.checks.engine.outcome import Outcomes, broken, or_else, passed
 from mlpack.checks.engine.registry import check
-from mlpack.checks.submission.requirements import show
+from mlpack.checks.submission.logs.run import LogRun
+from mlpack.checks.submission.official.requirements import show
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import once_for_set
-from mlpack.checks.submission.run import Run
 
 _FLOAT32_ROUNDING = 1e-6
 
@@ -30,7 +30,7 @@ def fixed_values(results: ResultSet, *, figures: Sequence[Figure]) -> Outcomes:
         yield from or_else(faults, passed(", ".join(stated)))
 
 
-def _departures(runs: list[Run], figure: Figure) -> Outcomes:
+def _departures(runs: list[LogRun], figure: Figure) -> Outcomes:
     for run in runs:
         for event in run.log.all(figure.key):
             if not _is_equal(event.logged, figure.value):

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, skipped, warned
 from mlpack.checks.engine.registry import check
-from mlpack.checks.submission.compliance import Kind
-from mlpack.checks.submission.rejections import is_rejected_for
+from mlpack.checks.submission.logs.run import LogRun, LossKind
+from mlpack.checks.submission.official.compliance import Kind
+from mlpack.checks.submission.official.rejections import is_rejected_for
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import for_all_logs, once_for_set
-from mlpack.checks.submission.run import LossKind, Run
 
 _MAX_LINES_SHOWN = 3  # per log
 
@@ -108,7 +108,7 @@ def _losses(results: ResultSet, kind: LossKind) -> Outcomes:
         yield _about(results, run, judge(message, run.path, run.loss.line))
 
 
-def _about(results: ResultSet, run: Run, outcome: Outcome) -> Outcome:
+def _about(results: ResultSet, run: LogRun, outcome: Outcome) -> Outcome:
     return outcome.rejected_if(is_rejected_for(results, run))
 
 

@@ -9,12 +9,12 @@ from itertools import pairwise
 from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, passed, skipped
 from mlpack.checks.engine.registry import check
 from mlpack.checks.engine.schedules import Schedule
-from mlpack.checks.submission import official
-from mlpack.checks.submission.events import Log
-from mlpack.checks.submission.progress import EvaluationMark, bert_marks, evaluation_marks
+from mlpack.checks.submission.logs.events import Log
+from mlpack.checks.submission.logs.progress import EvaluationMark, bert_marks, evaluation_marks
+from mlpack.checks.submission.logs.run import LogRun
+from mlpack.checks.submission.official import mlperf
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import once_for_set
-from mlpack.checks.submission.run import Run
 
 # The MLPerf Training rules, under Quality measure, give BERT's evaluation interval as a share of
 # the samples that a batch size is expected to need, rounded down.
@@ -54,10 +54,10 @@ def _for_set(results: ResultSet, outcomes: list[Outcome]) -> Outcome:
     return (faults or skips or outcomes)[0]
 
 
-def _last_day(runs: list[Run], ruleset: str) -> str | None:
+def _last_day(runs: list[LogRun], ruleset: str) -> str | None:
     """None where the logs' clock is not the calendar's."""
     ticks = max((run.span[1] for run in runs if run.span), default=0)
-    seconds = ticks / official.ticks_per_second(ruleset)
+    seconds = ticks / mlperf.ticks_per_second(ruleset)
     if not _EARLIEST_SECONDS < seconds < _LATEST_SECONDS:
         return None
     return datetime.fromtimestamp(seconds, UTC).date().isoformat()
@@ -68,7 +68,7 @@ def _off_schedule(log: Log, mark: EvaluationMark, comparison: str, *, is_early: 
     return broken(f"{message}: {comparison}", log.path, mark.line)
 
 
-def _judge(run: Run, schedule: Schedule, tolerance: float) -> Outcome:
+def _judge(run: LogRun, schedule: Schedule, tolerance: float) -> Outcome:
     log = run.log
     unit = schedule.unit
     marks = evaluation_marks(log, _COUNTED_IN[unit])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlpack.checks.engine.outcome import Outcomes, broken, passed, skipped
 from mlpack.checks.engine.registry import check
-from mlpack.checks.submission.rejections import rejections_of
+from mlpack.checks.submission.official.rejections import rejections_of
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import needs_whole_set, unless_bypassed
 from mlpack.checks.submission.side_files import BERT_TRAIN_SAMPLES, RCP_BYPASS, SCALING_FILE

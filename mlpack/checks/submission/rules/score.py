@@ -12,9 +12,9 @@ from mlpack.checks.engine.outcome import (
     warned,
 )
 from mlpack.checks.engine.registry import check
-from mlpack.checks.submission import official
+from mlpack.checks.submission.official import mlperf
+from mlpack.checks.submission.official.rejections import rejections_of
 from mlpack.checks.submission.power import Power
-from mlpack.checks.submission.rejections import rejections_of
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import needs_whole_set
 from mlpack.checks.submission.side_files import SCALING_FILE
@@ -52,7 +52,7 @@ def score(results: ResultSet) -> Outcomes:
 
 
 def _no_score(results: ResultSet) -> Outcomes:
-    lacks_runs = len(results.runs) < (official.required_runs(results.benchmark) or 0)
+    lacks_runs = len(results.runs) < (mlperf.required_runs(results.benchmark) or 0)
     if lacks_runs or results.failed_runs > results.allowance:  # other rules say why
         yield skipped("there are too few runs that count for a score")
     else:

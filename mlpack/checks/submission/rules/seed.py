@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, counted, skipped, warned
 from mlpack.checks.engine.registry import check
-from mlpack.checks.submission import official
-from mlpack.checks.submission.rejections import rejections_of
+from mlpack.checks.submission.official import mlperf
+from mlpack.checks.submission.official.rejections import rejections_of
+from mlpack.checks.submission.official.seeds import FIRST_ROUND_WITH_SEEDS, SeedFault, shared_seeds
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import (
     for_all_logs,
@@ -16,9 +17,8 @@ from mlpack.checks.submission.rules.outcomes import (
     needs_whole_set,
     unless_bypassed,
 )
-from mlpack.checks.submission.seeds import FIRST_ROUND_WITH_SEEDS, SeedFault, shared_seeds
 from mlpack.checks.submission.side_files import SEED_BYPASS
-from mlpack.errors import brief
+from mlpack.common.errors import brief
 
 
 @check("seeds_logged", official=True)
@@ -47,7 +47,7 @@ def _report(results: ResultSet, faults: Iterable[SeedFault]) -> list[Outcome]:
     runs = {run.path: run for run in results.runs}
     own = [fault for fault in faults if not runs[fault.path].explains(fault)]
     # Runs have always needed seeds of their own, but not always had to log them.
-    is_early = official.version(results.ruleset) < FIRST_ROUND_WITH_SEEDS
+    is_early = mlperf.version(results.ruleset) < FIRST_ROUND_WITH_SEEDS
     accepted = [fault for fault in own if is_early and fault.kind != "shared"]
     outcomes = [
         unless_bypassed(results, broken(fault.message, fault.path, fault.line), SEED_BYPASS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlpack.checks.engine.outcome import Outcomes, broken
 from mlpack.checks.engine.registry import check
-from mlpack.checks.submission.rejections import fails_by_werror, rejections_of
+from mlpack.checks.submission.official.rejections import fails_by_werror, rejections_of
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import log_names
 from mlpack.checks.submission.side_files import BERT_TRAIN_SAMPLES, BYPASSES, WARNINGS_AS_ERRORS

@@ -13,9 +13,9 @@ from mlpack.checks.engine.outcome import (
     warned,
 )
 from mlpack.checks.engine.registry import check
-from mlpack.checks.submission import official
 from mlpack.checks.submission.contradictions import find_contradictions
-from mlpack.checks.submission.requirements import show
+from mlpack.checks.submission.official import mlperf
+from mlpack.checks.submission.official.requirements import show
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import for_all_logs, once_for_set
 from mlpack.checks.submission.system import (
@@ -27,7 +27,7 @@ from mlpack.checks.submission.system import (
     TEXT_FIELDS,
     System,
 )
-from mlpack.errors import brief
+from mlpack.common.errors import brief
 
 _MAX_FIELDS_NAMED = 4
 
@@ -62,8 +62,8 @@ def _faults(system: System) -> Outcomes:
 
 
 def _wrong_status(system: System) -> Outcomes:
-    version = official.version(system.ruleset)
-    if official.is_hpc(system.ruleset) or version < FIRST_ROUND_CHECKED_FOR_STATUS:
+    version = mlperf.version(system.ruleset)
+    if mlperf.is_hpc(system.ruleset) or version < FIRST_ROUND_CHECKED_FOR_STATUS:
         return
     status = system.fields.get("status", STATUSES[0])
     if status in STATUSES:

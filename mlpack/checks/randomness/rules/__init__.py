@@ -1,0 +1,1 @@
+"""The rules `order.*`, and those on the mix of a blend."""

@@ -1,0 +1,1 @@
+"""One MLLOG file: read, written and measured."""

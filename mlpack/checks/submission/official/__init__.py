@@ -1,0 +1,1 @@
+"""MLPerf's own verdicts, from the rule files and tables of `mlperf-logging`."""

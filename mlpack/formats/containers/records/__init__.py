@@ -1,0 +1,1 @@
+"""TFRecord and OFRecord, which both frame protobuf records."""

@@ -1,0 +1,1 @@
+"""Text and CSV files, as people save them."""

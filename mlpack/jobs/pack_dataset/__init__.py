@@ -1,0 +1,1 @@
+"""`pack_dataset`: packing in memory, of a whole data set or of a stream."""

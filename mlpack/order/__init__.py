@@ -1,0 +1,1 @@
+"""A run's planned order, for one set or a blend. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Record a trace, from any loader. It needs NumPy alone."""

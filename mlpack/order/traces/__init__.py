@@ -1,0 +1,1 @@
+"""Read the trace of what a run consumed, whatever wrote it."""

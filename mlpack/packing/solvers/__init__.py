@@ -1,0 +1,1 @@
+"""The methods that the algorithms are made of."""

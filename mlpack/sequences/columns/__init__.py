@@ -1,0 +1,1 @@
+"""What each column means: its role, its type, and its place in a pack."""

@@ -1,0 +1,1 @@
+"""Open packed data, of one set or a blend."""

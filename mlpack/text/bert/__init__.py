@@ -1,0 +1,1 @@
+"""`prepare bert`: from text to MLPerf's kind of examples."""

@@ -1,0 +1,1 @@
+"""`prepare chat`: from conversations to tokens and labels."""

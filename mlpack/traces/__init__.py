@@ -1,1 +1,0 @@
-"""Read and record traces, and plan a run's order. Nothing here imports torch."""
