@@ -19,8 +19,8 @@ _CHUNK_BYTES = 1536 << 20  # under Arrow's limit; taking from several chunks cos
 
 
 class Stacked:
-    def __init__(self, batches: Iterable[Batch]) -> None:
-        self._chunks = list(merged(batches, _CHUNK_BYTES))
+    def __init__(self, batches: Iterable[Batch], chunk_bytes: int = _CHUNK_BYTES) -> None:
+        self._chunks = list(merged(batches, min(chunk_bytes, _CHUNK_BYTES)))
         self.nbytes: int = sum(chunk.nbytes for chunk in self._chunks)
 
     def take(self, rows: Array) -> Batch:

@@ -36,6 +36,7 @@ from mlpack.storage.os_errors import explaining_os_errors
 from mlpack.storage.reading import (
     HEAD_BYTES,
     crc32,
+    drop_from_page_cache,
     for_each_file,
     head_of,
     open_input,
@@ -67,6 +68,7 @@ __all__ = [
     "cached",
     "crc32",
     "deliver",
+    "drop_from_page_cache",
     "entries",
     "exists",
     "explaining_os_errors",

@@ -71,6 +71,15 @@ def crc32(path: Path) -> int:
     return checksum
 
 
+def drop_from_page_cache(path: PathLike, start: int = 0, stop: int | None = None) -> None:
+    """For bytes that will not be read again, so that their pages serve the next ones."""
+    if is_url(path) or not hasattr(os, "posix_fadvise"):  # macOS has none
+        return
+    with open(path, "rb") as file:
+        size = 0 if stop is None else stop - start  # 0 stands for all the rest
+        os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
+
+
 def for_each_file(look: Callable[[Path], _Result], paths: Sequence[Path]) -> list[_Result]:
     """Like `map`. In a store most of the time is waiting, so several files wait together."""
     if paths and is_url(paths[0]):

@@ -1,6 +1,7 @@
 import json
 import math
 from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
 import pytest
@@ -166,3 +167,45 @@ def test_only_one_whole_object_without_tokens_is_metadata(content, holds_no_rows
     for rows_or_damage in (f"{saved}\n{saved}", saved[:-1]):
         path.write_text(rows_or_damage)
         assert not jsonl.is_metadata(path, "input_ids")
+
+
+_NUMBERS = st.lists(st.integers(-(2**63), 2**63) | st.integers(-9, 99_999), max_size=30)
+_VALUES = st.one_of(
+    _NUMBERS,
+    _NUMBERS,
+    st.none(),
+    st.sampled_from([{}, {"\0": 1_000_000_000}, {"a": [1]}, [[1, 2]], [1, 0.5], '[1, "2]', "\\"]),
+)
+_PLAIN_ROW = {"input_ids": list(range(1000, 1100))}
+
+
+def parsed(block, *, lists_apart):
+    limit = 0 if lists_apart else len(block) + 1
+    with mock.patch.object(json_values, "_MIN_BYTES_WORTH_COMPILING", limit):
+        try:
+            return [(batch.schema, batch.to_pylist()) for batch in json_values.parse_lines(block)]
+        except json_values.BadLine as bad:
+            return bad.cause, bad.line
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.dictionaries(st.sampled_from("abc"), _VALUES), min_size=1, max_size=3),
+    st.sampled_from([", ", ",", " ,  "]),
+    st.just(b"") | st.sampled_from([b"0", b"-", b",", b"]", b"[", b".", b'"', b" ", b"e"]),
+    st.integers(0, 10_000),
+)
+def test_lists_that_are_parsed_apart_read_as_arrow_reads_them(rows, comma, damage, place):
+    lines = [json.dumps(row | _PLAIN_ROW, separators=(comma, ": ")) for row in rows]
+    block = "\n".join([*lines, ""]).encode()
+    place %= len(block)
+    block = block[:place] + damage + block[place:]
+    assert parsed(block, lists_apart=True) == parsed(block, lists_apart=False)
+
+
+def test_a_large_block_of_tokens_is_parsed_apart():
+    rows = [_PLAIN_ROW | {"labels": [-100, row], "none": [], "text": "[1]"} for row in range(2000)]
+    del rows[7]["labels"]
+    block = "".join(json.dumps(row) + "\n" for row in rows).encode()
+    rows[7]["labels"] = None
+    assert json_values._parse_lists_apart(block).to_pylist() == rows

@@ -16,7 +16,7 @@ from mlpack.sequences.faults import PackFault
 from mlpack.sequences.ragged import Batch
 
 _SLOTS_PER_SHARD = 1 << 26
-_SLOTS_PER_SMALL_SHARD = 1 << 25
+_SLOTS_PER_SMALL_SHARD = 1 << 24
 _FEW_SHARDS = 8
 _BYTES_PER_ID_AND_LENGTH = 12
 

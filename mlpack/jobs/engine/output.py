@@ -18,6 +18,7 @@ from typing import Any
 
 from mlpack import storage
 from mlpack.common.errors import MlpackError, Outage, brief
+from mlpack.common.threads import map_ahead, usable_cores
 from mlpack.jobs.engine.receipts import DamagedWork, load_receipt, sealed
 from mlpack.jobs.engine.resources import Resources
 from mlpack.jobs.engine.workers import run_tasks, thread_pool
@@ -109,8 +110,12 @@ class Output:
                 if (path.name in names or _is_torn(path)) and path not in in_place
             }
         pending = {path: file for path, file in targets.items() if path not in in_place}
-        for file in pending.values():
-            if not file.matches(staged / file.name):
+        files = pending.values()
+        are_whole = map_ahead(
+            lambda file: file.matches(staged / file.name), files, threads=usable_cores()
+        )
+        for file, is_whole in zip(files, are_whole, strict=True):
+            if not is_whole:
                 raise DamagedWork.at(staged / file.name)
 
         listed = {"shards": [{"name": name} for name in sorted(names)], "sidecars": []}

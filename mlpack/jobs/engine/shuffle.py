@@ -34,6 +34,8 @@ _USUAL_BUFFER_BYTES = 48 << 20
 _WANTED_CHUNK_BYTES = 256 << 10  # smaller reads would be mostly seeking
 _COPIES_OF_A_BUFFER = 4  # itself, joined, sorted, and what the allocator has yet to return
 _STRETCHES_PER_BUFFER = 8
+_CHUNKS_IN_MEMORY = 8
+_MIN_CHUNK_BYTES = 32 << 20
 _BYTES_IN_FLIGHT = 64 << 20  # the batches being read and written
 
 
@@ -85,8 +87,8 @@ def _buffer_size(content_bytes: int, memory_per_worker: int) -> int:
 class _Stretch:
     """The rows for the places from `start` on."""
 
-    def __init__(self, batches: Iterable[Batch], places: Array, start: int = 0) -> None:
-        self._stacked = Stacked(batches)
+    def __init__(self, stacked: Stacked, places: Array, start: int = 0) -> None:
+        self._stacked = stacked
         self._row_at = np.full(len(places), -1, np.int32)
         self._row_at[places - start] = np.arange(len(places), dtype=np.int32)
         if (self._row_at < 0).any():
@@ -121,7 +123,10 @@ class MemoryShuffle:
                 places = np.concatenate([rows.places for rows in self._placed])
                 batches = [rows.batch for rows in self._placed if rows.batch.num_rows]
                 self._placed.clear()
-                self._all = _Stretch(draining(batches), places)
+                # Each chunk is joined in the memory that the one before it has freed.
+                size = sum(batch.nbytes for batch in batches)
+                chunk_bytes = max(_MIN_CHUNK_BYTES, size // _CHUNKS_IN_MEMORY)
+                self._all = _Stretch(Stacked(draining(batches), chunk_bytes), places)
         return self._all.rows
 
 
@@ -165,7 +170,7 @@ class DiskShuffle:
             raise DamagedWork.at(self.folder)
         batch = _drain(pieces)
         return _Stretch(
-            [batch.drop_columns([_PLACE])], ragged.to_numpy(batch.column(_PLACE)), start
+            Stacked([batch.drop_columns([_PLACE])]), ragged.to_numpy(batch.column(_PLACE)), start
         )
 
     def _file(self, task: int) -> SpillFile:

@@ -13,13 +13,16 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+import pyarrow as pa
+
 from mlpack.formats import reading
 from mlpack.formats.part import Part
 from mlpack.jobs.engine.shuffle import draining
 from mlpack.jobs.engine.spill_file import SpillFile, SpillWriter
 from mlpack.jobs.engine.stage import Task
+from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch
-from mlpack.storage import is_on_disk
+from mlpack.storage import drop_from_page_cache, is_on_disk
 
 _BYTES_LEFT_FREE = 256 << 20  # for the other work files, and for other programs
 _RESERVING = threading.Lock()
@@ -54,6 +57,8 @@ class RowCache:
             first = ((part, batch) for part, own in enumerate(held) for batch in draining(own))
             with suppress(_NoRoom), task.spilling(file, is_needed=False) as writer:
                 _write(chain(first, rows), writer, file.path.parent)
+                for stored in parts:  # or the source would push the spill out of the memory
+                    drop_from_page_cache(stored.path, stored.start, stored.stop)
 
     def take(self, task: int, parts: int) -> list[Iterator[Batch]] | None:
         """The batches of each part, if they were kept. Reading them may raise `DamagedWork`."""
@@ -73,13 +78,25 @@ class RowCache:
         for path in self._paths():
             path.unlink()
 
+    def holds_all_as(self, schema: pa.Schema, tasks: int) -> bool:
+        """Whether all rows are in memory, and no column of theirs must still be widened."""
+        held = {field for batch in self._batches() for field in batch.schema}
+        wanted = {field.name: ragged.plain_type(field.type) for field in schema}
+        return len(self._held) == tasks and all(
+            ragged.plain_type(field.type) == wanted[field.name]
+            for field in held
+            if field.name in wanted
+        )
+
     def bytes_in_memory(self) -> int:
-        batches = (batch for parts in self._held.values() for own in parts for batch in own)
-        return sum(batch.get_total_buffer_size() for batch in batches)
+        return sum(batch.get_total_buffer_size() for batch in self._batches())
 
     def bytes_freed_early(self, workers: int) -> int:
         """Of the files that go before the spill is whole. Each stays until its task has ended."""
         return sum(sorted(path.stat().st_size for path in self._paths())[:-workers])
+
+    def _batches(self) -> Iterator[Batch]:
+        return (batch for parts in self._held.values() for own in parts for batch in own)
 
     def _reserve(self, size: int) -> bool:
         with _RESERVING:

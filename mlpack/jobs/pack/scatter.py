@@ -69,12 +69,15 @@ class ContentTally:
 def shuffle_for(job: Job, scan: Scan, placement: Placement) -> Shuffle:
     offsets = job.work.array("offsets")
     by_shard = map(placement.blocks, range(placement.shards))
+    content_bytes = scan.statistics.content_bytes
+    if scan.cache.holds_all_as(scan.statistics.spill_schema, len(scan.tasks)):
+        content_bytes = min(content_bytes, scan.cache.bytes_in_memory())  # in narrow integers
     return new_shuffle(
         job,
         tasks=len(scan.tasks),
         tasks_key=f"{scan.key} {placement.key}",
-        content_bytes=scan.statistics.content_bytes,
-        block_bytes=scan.statistics.content_bytes * placement.packs_per_block / placement.packs,
+        content_bytes=content_bytes,
+        block_bytes=content_bytes * placement.packs_per_block / placement.packs,
         block_starts=[offsets[[block.start for block in own]].tolist() for own in by_shard],
         rows=placement.sequences,
         held_bytes=scan.cache.bytes_in_memory(),

@@ -51,7 +51,7 @@ def _add_key(table: Array, key: int) -> bool:
 
 
 @compiled_leaf
-def _end_of_string(text: Array, at: int) -> int:
+def end_of_string(text: Array, at: int) -> int:
     """The closing quote, or else the last byte before the end of the line."""
     while at < len(text) and text[at] != _NEWLINE:
         if text[at] == _QUOTE:
@@ -83,7 +83,7 @@ def measure(
             pass
         elif byte == _QUOTE:
             string_start = at + 1
-            at = string_end = _end_of_string(text, string_start)
+            at = string_end = end_of_string(text, string_start)
         elif byte == _COLON:
             key = parents[depth] * _HASH_MULTIPLIER
             for letter in text[string_start:string_end]:

@@ -17,6 +17,7 @@ from mlpack.sequences import ragged
 from mlpack.sequences.ragged import Batch, Column
 
 _MAX_EXACT_FLOAT = 2**53
+_MIN_BYTES_WORTH_COMPILING = 1 << 19
 _WHITESPACE = " \t\r\n\ufeff"  # a byte order mark stands where files were joined
 _ONE_TYPE = "Write one whole JSON object per row, with the same type under each key."
 _AS_TEXT = "Write the values of that key as strings."
@@ -49,13 +50,27 @@ _TYPE_NAMES = {
 def parse_lines(block: bytes) -> list[Batch]:
     """Arrow's parser is the fast one, but it refuses long lines and NaN, and rounds integers."""
     try:
-        table = _parse_with_arrow(block)
+        table = _parse_lists_apart(block) or _parse_with_arrow(block)
     except (pa.ArrowException, UnicodeError):
         return [_parse_exactly(block)]
     batches = table.combine_chunks().to_batches()
     if any(_may_be_rounded(column) for batch in batches for column in batch.columns):
         return [_parse_exactly(block)]
     return batches
+
+
+def _parse_lists_apart(block: bytes) -> pa.Table | None:
+    if len(block) < _MIN_BYTES_WORTH_COMPILING or b"[" not in block:
+        return None
+    from mlpack.formats.containers.json.integer_lists import IntegerLists
+
+    lists = IntegerLists.of(block)
+    if lists is None:
+        return None
+    try:
+        return lists.put_into(_parse_with_arrow(lists.rest))
+    except pa.ArrowException:  # a key may also have other lists
+        return None
 
 
 def _parse_with_arrow(block: bytes) -> pa.Table:
