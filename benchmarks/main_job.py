@@ -26,8 +26,7 @@ FILE_BYTES = 730e6
 SHARED_STAGES = ("scan", "scatter", "write")
 # Prints how long each stage lasted, from its first report of progress to its last.
 TIMED_PACK = """
-import json, sys, time, mlpack, mlpack.common.own_process
-mlpack.common.own_process.reuse_freed_blocks()  # as the command does
+import json, sys, time, mlpack
 first, last = {}, {}
 def progress(stage, done, total):
     last[stage] = time.perf_counter()

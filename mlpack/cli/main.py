@@ -17,7 +17,7 @@ from mlpack.cli.console import ExitCode
 from mlpack.cli.flags import FlagNamingCommand
 from mlpack.cli.progress import note_when_compiling
 from mlpack.common.errors import MlpackError, brief
-from mlpack.common.own_process import hide_linear_algebra, hide_torch, reuse_freed_blocks
+from mlpack.common.own_process import hide_torch
 from mlpack.report.escaping import terminal_json, terminal_line
 from mlpack.storage import without_secrets
 
@@ -33,6 +33,7 @@ _COMMANDS = (
 )
 _CRASH_WIDTH_SHOWN = 400
 # Importing and compiling make millions of objects, which Python would search every 700.
+# Searching less takes a small `pack` from 0.74 s to 0.60 s.
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
 app = typer.Typer(
@@ -64,14 +65,11 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     if arguments is None:  # this process is ours alone
         arguments = sys.argv[1:]
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-        reuse_freed_blocks()
         atexit.register(gc.freeze)  # or Python would search them all again as it ends
         if "--json" not in arguments:
             note_when_compiling()
         if arguments[:1] == ["prepare"]:
             hide_torch()
-        if arguments[:1] in (["pack"], ["plan"], ["unpack"]):
-            hide_linear_algebra()
     as_json = "--json" in arguments  # the command line may be one that cannot be parsed
     try:
         code = app(arguments, prog_name="mlpack", standalone_mode=False)
