@@ -17,7 +17,7 @@ from pathlib import Path
 
 from distributed import LocalCluster
 from format_inputs import write_large_tfrecord
-from measure import BASELINE, MLPACK, best_in_turns, export_baseline, header, mlpack_from, row, run
+from measure import MLPACK, best_in_turns, export_commit, header, mlpack_from, row, run
 
 from mlpack.sources.manifest import read_manifest
 
@@ -63,20 +63,24 @@ def report_total(name, result):
     row(name, result.seconds, "", "", "", "", round(result.megabytes))
 
 
-def main(source, folder):
+def main(source, folder, commit):
     output = folder / "packed"
-    old_pack = [*mlpack_from(export_baseline(folder / "baseline")), "pack", "-o", output]
     timed_pack = [sys.executable, "-c", TIMED_PACK, source, output]
-    for pack in (old_pack, [*MLPACK, "pack", "-o", output]):
-        run(*pack, min(source.iterdir()))  # compiles
+    commands = {"`pack`": MLPACK}
+    if commit:
+        commands[commit] = mlpack_from(export_commit(commit, folder / "other"))
+    for mlpack in commands.values():
+        run(*mlpack, "pack", min(source.iterdir()), "-o", output)  # compiles
         shutil.rmtree(output)
 
     gigabytes = sum(path.stat().st_size for path in source.iterdir()) / 1e9
     header(f"{gigabytes:.1f} GB", "Seconds", "Scan", "Scatter", "Write", "Client alone", "Peak MB")
-    commands = {"old": [*old_pack, source, "--seed", 0], "ours": timed_pack}
+    pack = ["pack", source, "--seed", 0, "-o", output]
+    commands = {name: [*mlpack, *pack] for name, mlpack in commands.items()}
+    commands["baseline: copy the files"] = ["cp", "-r", source, output]
     best = best_in_turns(commands, rounds=2, before=partial(start_cold, source, output))
-    report_total(BASELINE, best["old"])
-    report_stages("`pack`", best["ours"])
+    for name, result in best.items():
+        report_total(name, result)
     for workers in (1, 2):
         start_cold(source, output)
         with LocalCluster(
@@ -97,9 +101,10 @@ def main(source, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", type=Path, help="a folder of TFRecords, made if it is missing")
-    given = parser.parse_args().source
+    parser.add_argument("--against", metavar="COMMIT", help="time that commit's `pack` too")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        tfrecords = given or Path(scratch, "source")
+        tfrecords = given.source or Path(scratch, "source")
         if not tfrecords.exists():
             write_source(tfrecords)
-        main(tfrecords, Path(scratch))
+        main(tfrecords, Path(scratch), given.against)

@@ -16,7 +16,6 @@ ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT.parent / "shared" / "data"
 MLPACK = [sys.executable, "-m", "mlpack"]
 PEERS = ("torch==2.13.0", "trl", "lightbinpack")
-BASELINE = "c494399"  # the first release
 DIGITS = 3  # timings vary too much between runs for more to mean anything
 
 # A child's peak starts at its parent's size, so a small process stands between us and the command.
@@ -62,10 +61,10 @@ def best_in_turns(commands, rounds=3, before=lambda: None):
     return {name: min(own) for name, own in runs.items()}
 
 
-def export_baseline(folder):
-    """The code of the first release, from git."""
+def export_commit(commit, folder):
+    """Its code, from git."""
     folder.mkdir()
-    archive = subprocess.check_output(["git", "archive", BASELINE], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return folder
 

@@ -1,4 +1,4 @@
-"""One large file to packs: beside the first release, and JSON Lines beside pyarrow's conversion."""
+"""One large file to packs. JSON Lines is set beside pyarrow's conversion."""
 
 import shutil
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import format_inputs as inputs
 import pyarrow as pa
-from measure import BASELINE, ROOT, best_in_turns, export_baseline, header, mlpack_from, row
+from measure import MLPACK, best_in_turns, header, row
 
 CONVERT = """
 import sys, pyarrow.json, pyarrow.parquet
@@ -39,33 +39,22 @@ FILES = {
 
 
 def main(folder):
-    baseline = export_baseline(folder / "baseline")
     source = folder / "source"
     output = folder / "packed"
     pack = ["pack", source, "--seed", 0, "--max-length", 512, "-o", output]
-    header(
-        "File",
-        "MB",
-        "Ours, s",
-        "Peak MB",
-        f"{BASELINE}, s",
-        "Times faster",
-        "pyarrow to Parquet, s",
-        "Times its time",
-    )
+    header("File", "MB", "Ours, s", "Peak MB", "pyarrow to Parquet, s", "Times its time")
     for name, write in FILES.items():
         write(source)
-        commands = {"ours": [*mlpack_from(ROOT), *pack], "old": [*mlpack_from(baseline), *pack]}
+        commands = {"ours": [*MLPACK, *pack]}
         if name.startswith("JSON"):
             commands["pyarrow"] = [sys.executable, "-c", CONVERT, source, folder / "copy"]
         best = best_in_turns(commands, before=partial(shutil.rmtree, output, ignore_errors=True))
         ours = best["ours"]
-        old = best["old"].seconds
         beside_pyarrow = ["", ""]
         if peer := best.get("pyarrow"):
             beside_pyarrow = [peer.seconds, ours.seconds / peer.seconds]
         measured = [round(source.stat().st_size / 1e6), ours.seconds, round(ours.megabytes)]
-        row(name, *measured, old, old / ours.seconds, *beside_pyarrow)
+        row(name, *measured, *beside_pyarrow)
 
 
 if __name__ == "__main__":

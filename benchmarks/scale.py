@@ -13,15 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from measure import (
-    BASELINE,
     MLPACK,
-    ROOT,
     best_in_turns,
     best_run,
-    export_baseline,
     header,
     lengths_like,
-    mlpack_from,
     peers_python,
     row,
     run,
@@ -79,16 +75,18 @@ def whole_job(folder, *, count, with_peers):
     write_source(source, count)
     header(f"{count:,} sequences", "Seconds", "Peak MB", "Times the baseline's time")
 
-    rewrite = None
+    pack = [*MLPACK, "pack", source, "-o", packed, "--overwrite"]
     if with_peers:
-        rewrite = best(sys.executable, "-c", REWRITE, source, folder / "copy")
+        copy = [sys.executable, "-c", REWRITE, source, folder / "copy"]
+        turns = best_in_turns({"copy": copy, "pack": pack})
+        rewrite = turns["copy"]
         report("baseline: pyarrow read and rewrite", rewrite)
+        report("`pack`", turns["pack"], rewrite)
+        report("`pack --memory 200MB`", run(*pack, "--memory", "200MB"), rewrite)
         trl = run(peers_python(), "-c", TRL, source, folder / "trl")
         report("TRL: read, pack and write", trl, rewrite)
-    pack = [*MLPACK, "pack", source, "-o", packed, "--overwrite"]
-    report("`pack`", best(*pack), rewrite)
-    if with_peers:
-        report("`pack --memory 200MB`", run(*pack, "--memory", "200MB"), rewrite)
+    else:
+        report("`pack`", run(*pack))
 
     read_both = best(sys.executable, "-c", READ_BOTH, source, packed)
     report("baseline: pyarrow read of both sides", read_both)
@@ -110,22 +108,9 @@ def planning(folder):
     for algorithm in ("nnlshp", "optimal", "first-fit"):
         report(f"`pack_lengths`, `{algorithm}`", run(sys.executable, "-c", PLAN, source, algorithm))
     report("`pack`", run(*MLPACK, "pack", source, "--algo", "nnlshp", "-o", packed))
-    beside_baseline(folder, packed, trace)
-
-
-def beside_baseline(folder, packed, trace):
-    codes = {"ours": ROOT, "old": export_baseline(folder / "baseline")}
-    jobs = {
-        "`order`, 3 million samples": ["order", packed, *STEP, "--steps", 4000, "-o", trace],
-        "`check --packed` on that": ["check", trace, "--packed", packed],
-    }
-    header("Job", f"{BASELINE}, s", "Its peak MB", "Ours, s", "Our peak MB", "Times faster")
-    for name, job in jobs.items():
-        best = best_in_turns({who: [*mlpack_from(code), *job] for who, code in codes.items()})
-        old = best["old"]
-        ours = best["ours"]
-        measured = [old.seconds, round(old.megabytes), ours.seconds, round(ours.megabytes)]
-        row(name, *measured, old.seconds / ours.seconds)
+    order = [*MLPACK, "order", packed, *STEP, "--steps", 4000, "-o", trace]
+    report("`order`, 3 million samples", best_run(*order, times=2))
+    report("`check --packed` on that", run(*MLPACK, "check", trace, "--packed", packed))
 
 
 PARTS = {

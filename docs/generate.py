@@ -6,10 +6,13 @@ import inspect
 import textwrap
 from pathlib import Path
 
+import typer
+
 import mlpack
+from mlpack.cli.main import app
 from mlpack.report import rule_pages
 
-DOCS = Path(__file__).resolve().parent
+REFERENCE = Path(__file__).resolve().parent / "reference"
 MARKER = "<!-- docs/generate.py writes the rest of this page. -->\n"
 PUBLIC_MODULES = ("mlpack", "mlpack.torch", "mlpack.hf")
 MAX_LINE_WIDTH = 100
@@ -19,9 +22,19 @@ def rules_page():
     return rule_pages.page([rule.to_dict() for rule in mlpack.load_rules().rules])
 
 
+def commands_page():
+    """The written introduction, then each command's help."""
+    introduction = (REFERENCE / "commands.md").read_text().partition(MARKER)[0]
+    paragraphs = [introduction + MARKER.rstrip()]
+    for name, command in typer.main.get_command(app).commands.items():
+        context = typer.Context(command, info_name=f"mlpack {name}", terminal_width=MAX_LINE_WIDTH)
+        paragraphs += [f"## `mlpack {name}`", f"```text\n{command.get_help(context)}\n```"]
+    return "\n\n".join(paragraphs) + "\n"
+
+
 def api_page():
     """The written introduction, then every public name: functions first, then classes."""
-    introduction = (DOCS / "api.md").read_text().partition(MARKER)[0]
+    introduction = (REFERENCE / "api.md").read_text().partition(MARKER)[0]
     paragraphs = [introduction + MARKER.rstrip()]
     for module_name in PUBLIC_MODULES:
         module = importlib.import_module(module_name)
@@ -117,6 +130,8 @@ def parameter_text(parameter, default):
     return text
 
 
+PAGES = {"api.md": api_page, "commands.md": commands_page, "rules.md": rules_page}
+
 if __name__ == "__main__":
-    (DOCS / "rules.md").write_text(rules_page())
-    (DOCS / "api.md").write_text(api_page())
+    for name, page in PAGES.items():
+        (REFERENCE / name).write_text(page())

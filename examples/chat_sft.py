@@ -28,7 +28,10 @@ def main(flags=None):
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.set_defaults(max_length=8192, per_device_train_batch_size=1)
     args, own = parser.parse_args_into_dataclasses(flags)
-    fine_tune(own.model, own.chats, args)
+    try:
+        fine_tune(own.model, own.chats, args)
+    except mlpack.MlpackError as error:
+        parser.exit(2, f"error: {error}\n")
 
 
 if __name__ == "__main__":

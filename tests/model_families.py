@@ -1,6 +1,6 @@
 """Tiny, randomly initialised models of many families, and an independent look at their outputs.
 
-`python tests/model_families.py` rewrites the table in docs/models.md.
+`python tests/model_families.py` rewrites the table in docs/reference/families.md.
 """
 
 import warnings
@@ -17,7 +17,7 @@ import mlpack
 from mlpack.hf import token_counts, unpad
 from mlpack.torch import FlatCollator, collator_for
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "models.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/reference/families.md"
 MARKER = "<!-- tests/model_families.py writes the rest of this page. -->\n"
 VOCABULARY = 96
 WINDOW = 8

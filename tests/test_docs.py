@@ -1,4 +1,4 @@
-"""The manual's commands run, and the pages that come from the code are current."""
+"""The manual's examples print what it shows, its links hold, and generated pages are current."""
 
 import json
 import os
@@ -12,9 +12,11 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 from small_tokenizers import byte_tokenizer
+from tiny_chats import tiny_model
 
 DOCS = ROOT / "docs"
 SAVED_SCRIPT = re.compile(r"as `(\w+\.py)`.*?```python\n(.*?)```", re.DOTALL)
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
 
 
 def code_blocks(page, language):
@@ -28,66 +30,101 @@ def commands_and_outputs(page):
             yield shlex.split(command), output
 
 
-def wording(text):
-    """Without the numbers, which may change with a library's version, or the alignment."""
-    return " ".join(re.sub(r"\b[0-9][0-9,]*(\.[0-9]+)?", "#", text).split())
+def write_lines(name, rows):
+    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-@pytest.mark.slow
-def test_the_tutorial_runs_as_it_says(cli):
-    page = (DOCS / "tutorial.md").read_text()
-    for name, script in SAVED_SCRIPT.findall(page):
-        Path(name).write_text(script)
-    exit_codes = []
-    for (program, *arguments), shown in commands_and_outputs(page):
-        if program == "python":
-            subprocess.run([sys.executable, *arguments], check=True)
-            continue
-        result = cli(*arguments)
-        exit_codes.append((arguments[0], result.code))
-        in_order = ".*".join(re.escape(wording(part)) for part in shown.split("..."))
-        assert re.search(in_order, wording(result.out)), result.out
-    assert exit_codes == [
-        ("plan", 0),
-        ("pack", 0),
-        ("audit", 0),
-        ("check", 1),
-        ("rules", 0),
-        ("check", 0),
+def chats_and_model():
+    tokenizer = byte_tokenizer()
+    tokenizer.save_pretrained("model")
+    tiny_model(vocab_size=len(tokenizer)).save_pretrained("model")
+    turns = [
+        [
+            {"role": "user", "content": f"{count}?"},
+            {"role": "assistant", "content": "a" * count},
+        ]
+        for count in range(1, 60)
     ]
-    assert "<svg" in Path("report.html").read_text()
+    write_lines("chats.jsonl", ({"messages": messages} for messages in turns))
 
 
-@pytest.mark.slow
-def test_the_page_on_pretraining_runs(cli):
-    page = (DOCS / "pretraining.md").read_text()
-    name, script = SAVED_SCRIPT.search(page).groups()
-    Path(name).write_text(script)
+def texts_and_tokenizer():
     byte_tokenizer().save_pretrained("tokenizer")
     for source, longest in {"web": 40, "books": 120}.items():
-        texts = [
-            f"generated {source} {number} " * (1 + number * 7 % longest // 4)
-            for number in range(60)
-        ]
-        Path(f"{source}.jsonl").write_text(
-            "".join(json.dumps({"text": text}) + "\n" for text in texts)
-        )
-    for (program, *arguments), _ in commands_and_outputs(page):
-        if program == "torchrun":
-            launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-            environment = os.environ | {"PYTHONPATH": str(ROOT)}
-            subprocess.run([sys.executable, *launch, *arguments], check=True, env=environment)
-        elif arguments[0] != "check":
-            assert cli(*arguments).code == 0
-    findings = json.loads(cli(*arguments, "--json").out)["findings"]
-    assert {each["status"] for each in findings} == {"pass", "skip"}
-    assert {each["status"] for each in findings if each["rule"] == "coverage.repeated"} == {"pass"}
-    assert json.loads(Path("saved/loader.json").read_text())["step"] == 20
+        texts = (f"generated {source} {n} " * (1 + n * 7 % longest // 4) for n in range(60))
+        write_lines(f"{source}.jsonl", ({"text": text} for text in texts))
+
+
+def clone():
+    for folder in ("fixtures", "docs"):
+        os.symlink(ROOT / folder, folder)
+
+
+# What each page asks its reader to have, and the exit codes of its `mlpack` commands.
+PAGES = {
+    "pack-bert": (clone, [0, 0]),
+    "fine-tune": (chats_and_model, [0, 0, 0]),
+    "pre-train": (texts_and_tokenizer, [0, 0, 0, 0, 0]),
+    "any-trainer": (clone, []),
+    "check-a-run": (clone, [0, 1, 0]),
+    "gate-a-submission": (clone, [0, 1]),
+    "review-a-round": (clone, [1]),
+    "audit-packs": (clone, [1]),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_runs_and_prints_what_it_shows(cli, name):
+    set_up, expected_codes = PAGES[name]
+    set_up()
+    page = (DOCS / f"{name}.md").read_text()
+    for file, script in SAVED_SCRIPT.findall(page):
+        Path(file).write_text(script)
+    codes = []
+    for (program, *arguments), shown in commands_and_outputs(page):
+        if program == "mlpack":
+            result = cli(*arguments)
+            codes.append(result.code)
+            printed = result.out
+        else:
+            launcher = TORCHRUN if program == "torchrun" else []
+            printed = subprocess.check_output([sys.executable, *launcher, *arguments], text=True)
+        in_order = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("..."))
+        assert re.search(in_order, " ".join(printed.split())), printed
+    assert codes == expected_codes
+
+
+def test_every_task_has_its_example_run():
+    assert {page.stem for page in DOCS.glob("*.md")} == {*PAGES, "benchmarks"}
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *DOCS.rglob("*.md")]:
+        for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, link))
+    assert broken == []
+
+
+def test_the_guide_for_contributors_names_real_files():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "CONTRIBUTING.md").read_text())
+    folders = ("mlpack", "tests", "docs", "fixtures")
+    files = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
 
 
 @pytest.mark.slow
 def test_the_examples_on_the_api_page_run(capsys):
-    introduction = (DOCS / "api.md").read_text().partition("## Conventions")[0]
+    introduction = (DOCS / "reference/api.md").read_text().partition("## Conventions")[0]
     names = {}
     exec("\n".join(code_blocks(introduction, "python")), names)
     assert capsys.readouterr().out == "1.99 sequences per pack; pass\n"
@@ -95,6 +132,6 @@ def test_the_examples_on_the_api_page_run(capsys):
 
 
 @pytest.mark.slow
-def test_the_api_page_has_the_signatures_of_the_code():
-    generated = runpy.run_path(str(DOCS / "generate.py"))["api_page"]()
-    assert (DOCS / "api.md").read_text() == generated, "Run `python docs/generate.py`."
+def test_the_generated_pages_are_current():
+    for name, page in runpy.run_path(str(DOCS / "generate.py"))["PAGES"].items():
+        assert (DOCS / "reference" / name).read_text() == page(), "Run `python docs/generate.py`."

@@ -1,4 +1,4 @@
-"""A rule explained, for `mlpack rules ID` and for `docs/rules.md`."""
+"""A rule explained, for `mlpack rules ID` and for `docs/reference/rules.md`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def explain(rule: dict[str, Any]) -> list[Row]:
 
 
 def page(rules: list[dict[str, Any]]) -> str:
-    """The whole of `docs/rules.md`."""
+    """The whole of `docs/reference/rules.md`."""
     lines = [_PREFACE]
     for rule in sorted(rules, key=lambda rule: rule["id"]):
         lines += [f"## {rule['id']}", "", f"{rule['title']}.", ""]

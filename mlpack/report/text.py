@@ -22,7 +22,7 @@ from mlpack.report.size_limits import clipped
 from mlpack.report.tables import Row, figure_rows, result_header, result_rows
 
 _GENERATED = "These are generated examples with random tokens, not for training."
-_TRAINING_HINT = "see examples/chat_sft.py (Hugging Face Trainer and TRL) and docs/training.md"
+_TRAINING_HINT = "see docs/fine-tune.md or docs/pre-train.md"
 _PLAN_HEADER = ("algorithm", "per pack", "packs", "ratio", "efficiency", "best possible", "seconds")
 _SET_HEADER = ("set", "of the packs", "of the tokens", "passes")
 _MAX_FILES_SHOWN = 4

@@ -121,7 +121,7 @@ def test_the_documented_patch_writes_a_trace_that_check_expands(bert, with_manif
     summary = mlpack.pack(bert, "out", format="nvidia", shards=40, seed=0)
     for sidecar in [] if with_manifest else Path("out").glob("_*"):
         sidecar.unlink()
-    patch = (ROOT / "docs/trainers.md").read_text().split("```python\n")[1].split("```")[0]
+    patch = (ROOT / "docs/pack-bert.md").read_text().split("```python\n")[1].split("```")[0]
     assert len(patch.strip().splitlines()) <= 10
     names = {}
     exec(patch, names)

@@ -215,7 +215,7 @@ def torch_attributes():
 
 def documented(surface):
     """Without the names that the manual never shows, and without the rules' inner workings."""
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     words = set(re.findall(r"\w+", " ".join(page.read_text() for page in pages)))
 
     def shown(names):

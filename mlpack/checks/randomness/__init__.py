@@ -1,1 +1,1 @@
-"""`order.*`: is the order as random as the reference's? `docs/order-method.md` has the method."""
+"""`order.*`: is the order as random as the reference's? See `docs/reference/order-method.md`."""

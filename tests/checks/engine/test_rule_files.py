@@ -39,7 +39,7 @@ def billion_laughs():
 
 def test_the_docs_are_those_of_the_shipped_rules():
     rules = [rule.to_dict() for rule in mlpack.load_rules().rules]
-    assert (ROOT / "docs/rules.md").read_text() == page(rules)
+    assert (ROOT / "docs/reference/rules.md").read_text() == page(rules)
 
 
 def test_every_check_has_a_shipped_rule_with_examples_and_a_remedy():

@@ -22,7 +22,7 @@ import mlpack
 
 pytestmark = pytest.mark.slow
 
-PAGE = (ROOT / "docs/recording.md").read_text()
+PAGE = (ROOT / "docs/reference/recording.md").read_text()
 RECIPES = dict(re.findall(r"^### (.*?)\n.*?```python\n(.*?)```", PAGE, re.DOTALL | re.MULTILINE))
 TORCH = "PyTorch"
 STREAMING = "Hugging Face streaming"

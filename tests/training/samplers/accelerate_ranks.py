@@ -52,7 +52,8 @@ def the_documented_loop_trains_as_an_unpacked_one():
     model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=1, initializer_range=0.3, **sizes))
     unpacked = copy.deepcopy(model)
     run = {"model": model, "optimizer": torch.optim.SGD(model.parameters(), 0.1), "epochs": 1}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/accelerate.md").read_text(), re.S)[1], run)
+    page = (ROOT / "docs/reference/training.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], run)
 
     rows = read_rows("text.parquet")
     optimizer = torch.optim.SGD(unpacked.parameters(), 0.1)
