@@ -158,4 +158,8 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except mlpack.MlpackError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

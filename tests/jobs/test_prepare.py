@@ -168,6 +168,15 @@ def test_real_bert_examples_are_within_the_references_spread(data, prepare):
         assert ours == pytest.approx(mean, abs=2 * spread)
 
 
+def test_tool_calls_stay_text_under_a_template_that_knows_none(prepare):
+    call = '{"name": "add", "arguments": {"a": 1}}'
+    turns = [("human", "Add."), ("function_call", call), ("observation", "2"), ("gpt", "Two.")]
+    row = {"conversations": [{"from": role, "value": value} for role, value in turns]}
+    Path("in.jsonl").write_text(json.dumps(row))
+    assert "knows no tool calls" in prepare("chat", "in.jsonl").notes[-1]
+    assert all(value in texts()[0] for _, value in turns)
+
+
 def test_real_alpaca_sharegpt_and_preferences(data, prepare):
     folder = data / "chat_and_text"
     assert prepare("chat", folder / "alpaca.json").sequences == 150

@@ -3,6 +3,7 @@ import pytest
 from helpers import message, statuses, write_trace
 
 import mlpack
+from mlpack.formats.containers.generated import wikipedia_lengths
 
 
 def test_a_batch_size_that_counts_packs_is_called_that():
@@ -23,10 +24,8 @@ def test_a_batch_size_that_counts_packs_is_called_that():
         ("optimal", 128, "pass", {"warn"}),
     ],
 )
-def test_twice_the_packs_holds_only_for_a_ratio_of_two(data, algorithm, declared, size, factor):
-    table = np.loadtxt(data / "histograms/wikipedia_512.csv", int, delimiter=",", skiprows=1)
-    lengths, counts = table.T
-    np.save("lengths.npy", np.repeat(lengths, np.round(counts / 100).astype(int)))
+def test_twice_the_packs_holds_only_for_a_ratio_of_two(algorithm, declared, size, factor):
+    np.save("lengths.npy", wikipedia_lengths(160_000, np.random.default_rng(0)))
     ratio = mlpack.pack("lengths.npy", "out", algorithm=algorithm, max_per_pack=3, seed=0).ratio
     mlpack.write_order("out", "run.parquet", ranks=8, packs_per_rank=8, seed=0)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import failed, faults, message
+from helpers import bert_rows, failed, faults, message, padded, write_rows
 
 import mlpack
 from mlpack import MlpackError
@@ -39,6 +39,14 @@ def test_without_a_source_rows_are_no_packs():
     pq.write_table(pa.table(rows()), "ours.parquet")
     with pytest.raises(MlpackError, match="not packed"):
         mlpack.audit("ours.parquet")
+
+
+def test_padded_examples_equal_the_same_ones_unpadded():
+    examples = bert_rows(30)
+    write_rows("padded.parquet", list(map(padded, examples)))
+    report = mlpack.audit("padded.parquet", source=write_rows("bare.parquet", examples))
+    assert failed(report) == set()
+    assert "all 30 sequences" in message(report, "pack.content")
 
 
 def test_megatrons_files(data):

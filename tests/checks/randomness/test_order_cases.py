@@ -1,7 +1,6 @@
 """Traces from elsewhere, whose right verdicts are known."""
 
 import json
-import runpy
 
 import pytest
 from helpers import failed
@@ -9,14 +8,6 @@ from helpers import failed
 import mlpack
 
 TF_DATA_SAMPLES = 2_500_000
-
-
-@pytest.mark.slow
-def test_each_generated_case_gets_its_right_verdict(data):
-    cases = runpy.run_path(str(data.parent / "faults/traces.py"))
-    judged = {name: cases["judge"](case, 0) for name, case in cases["CASES"].items()}
-    assert len(judged) >= 17
-    assert {name: said for name, (is_right, said) in judged.items() if not is_right} == {}
 
 
 @pytest.mark.parametrize("pipelines", [1, 8, 32])

@@ -9,7 +9,7 @@ import torch
 from datasets import Dataset
 from helpers import read_rows
 from model_families import generated_packs, tiny
-from small_tokenizers import from_hub
+from small_tokenizers import byte_tokenizer
 from tiny_chats import SIZES, chat_rows, seeded_model, tiny_model, with_labels
 from tiny_trainers import (
     CHATS,
@@ -259,15 +259,21 @@ def test_what_attach_would_silently_undo_is_refused():
         attach(build("llama", packs, data_collator=FlatCollator()), ignore=["sample_weight"])
 
 
-def test_the_chat_example_goes_from_real_chats_to_a_trace(data):
-    tokenizer = from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")
+def test_the_chat_example_goes_from_chats_to_a_trace(capsys):
+    tokenizer = byte_tokenizer()
     tokenizer.save_pretrained("model")
     tiny_model(vocab_size=len(tokenizer), hidden_size=8).save_pretrained("model")
-    lines = (data / "chat_and_text/messages.jsonl").read_bytes().splitlines()
-    Path("chats.jsonl").write_bytes(b"\n".join(sorted(lines, key=len)[:8]))
+    with pytest.raises(SystemExit, match="2"):
+        chat_sft.main(
+            ["--chats", "chats.jsonl", "--model", "model", "--use_cpu", "--bf16", "false"]
+        )
+    assert "error: chats.jsonl" in capsys.readouterr().err
+
+    turns = [[("user", "Count."), ("assistant", "one " * count)] for count in range(1, 9)]
+    rows = [[{"role": role, "content": text} for role, text in chat] for chat in turns]
+    Path("chats.jsonl").write_text("\n".join(json.dumps({"messages": row}) for row in rows))
     flags = "--chats chats.jsonl --model model --use_cpu --bf16 false --num_train_epochs 1"
     chat_sft.main(f"{flags} --max_length 256 --output_dir run".split())
     trained = {row["sample"]: row["length"] for step in traced_steps("run") for row in step}
-    chats = [json.loads(line)["messages"] for line in Path("chats.jsonl").read_bytes().splitlines()]
-    assert trained == dict(enumerate(map(len, tokenizer.apply_chat_template(chats)["input_ids"])))
+    assert trained == dict(enumerate(map(len, tokenizer.apply_chat_template(rows)["input_ids"])))
     assert any(-100 in row["labels"][1:] for row in read_rows("tokens"))
