@@ -94,8 +94,9 @@ def pack_rate(source, folder):
     copies.mkdir()
     for copy in range(JOB_COPIES):
         (copies / f"part_{copy}").hardlink_to(source)
+    pack = [*MLPACK, "pack", copies, "--files-as-is"]  # or copies would be refused
     options = ["--format", "nvidia", "--workers", 1, "--overwrite", "-o", folder / "job"]
-    return JOB_COPIES * SEQUENCES / best_run(*MLPACK, "pack", copies, *options, times=2).seconds
+    return JOB_COPIES * SEQUENCES / best_run(*pack, *options, times=2).seconds
 
 
 def compare(job, ours, peer):
