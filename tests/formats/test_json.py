@@ -58,6 +58,7 @@ def test_rows_in_an_array_or_indented(content, block_bytes, monkeypatch):
         ('{"a": 1}\n{"a": 1, "a": 2}', "line 2: the key 'a' stands twice"),
         ('{"a": "x"}\n{"a": "\\ud800"}', "line 2: .*surrogate"),
         ('{"a": 1}\n[1]', "line 2: .*not a JSON object"),
+        ('{"a": [1]}\n{"a": [1, 2', "line 2: not valid JSON.*cut off, copy it again"),
     ],
 )
 def test_what_cannot_be_kept_as_written_is_refused_by_its_place(content, expected):

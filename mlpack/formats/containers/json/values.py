@@ -145,7 +145,9 @@ def objects_in(line: bytes) -> Iterator[dict[str, Any]]:
     except UnicodeError:
         raise BadLine("the text is not UTF-8", "Save the file as UTF-8.") from None
     except json.JSONDecodeError as error:
-        raise BadLine(f"not valid JSON at column {error.colno}: {error.msg}") from None
+        cause = f"not valid JSON at column {error.colno}: {error.msg}"
+        remedy = "Write one whole JSON object per row. If the file was cut off, copy it again."
+        raise BadLine(cause, remedy) from None
     except ValueError:  # Python's limit on an integer's digits
         raise BadLine("a number has too many digits", _AS_TEXT) from None
 
