@@ -68,8 +68,10 @@ def new_shuffle(
     `held_bytes` of the job's memory are in other use.
     """
     memory = job.resources.memory
-    if job.is_in_memory or (job.cluster is None and content_bytes <= room_for_rows(memory)):
-        return MemoryShuffle()
+    if job.is_in_memory:
+        return MemoryShuffle(chunks=1)  # its peak comes later, when it holds its output too
+    if job.cluster is None and content_bytes <= room_for_rows(memory):
+        return MemoryShuffle(chunks=_CHUNKS_IN_MEMORY)
     buffer_bytes = _buffer_size(content_bytes, (memory - held_bytes) // job.workers)
     blocks_per_bucket = max(1, math.floor(buffer_bytes / block_bytes))
     # A bucket never spans two tasks, so it is read only once.
@@ -103,11 +105,14 @@ class _Stretch:
 
 
 class MemoryShuffle:
+    """More `chunks` need less memory to join, but rows from several are copied three times."""
+
     key = "memory"
     task_bytes = BYTES_PER_WORKER
     folder = None
 
-    def __init__(self) -> None:
+    def __init__(self, *, chunks: int) -> None:
+        self._chunks = chunks
         self._placed: list[PlacedRows] = []
         self._all: _Stretch | None = None
         self._lock = threading.Lock()
@@ -125,7 +130,7 @@ class MemoryShuffle:
                 self._placed.clear()
                 # Each chunk is joined in the memory that the one before it has freed.
                 size = sum(batch.nbytes for batch in batches)
-                chunk_bytes = max(_MIN_CHUNK_BYTES, size // _CHUNKS_IN_MEMORY)
+                chunk_bytes = max(_MIN_CHUNK_BYTES, size // self._chunks)
                 self._all = _Stretch(Stacked(draining(batches), chunk_bytes), places)
         return self._all.rows
 
