@@ -14,6 +14,7 @@ from tfrecord_files import write_tfrecords
 
 import mlpack
 from mlpack import MlpackError
+from mlpack.formats.containers.json import jsonl
 
 CHAT = {"input_ids": [30, 41, 52, 63], "labels": [-100, -100, 52, 63]}
 
@@ -190,6 +191,49 @@ def test_types_are_merged_where_no_value_changes(first, second):
     pq.write_table(pa.table({"input_ids": [[1, 2]], "x": second}), "in/b")
     assert [row["x"] for row in round_trip("in")] == first.to_pylist() + second.to_pylist()
     assert not faults(mlpack.audit("packed", source="in"))
+
+
+HASH_HOLDERS = {
+    "plain": lambda number: number,
+    "list": lambda number: [number] * 3,
+    "object": lambda number: {"hash": number, "score": -1},
+    "nested": lambda number: [{"hashes": [number, None]}] * 3,
+}
+
+
+@pytest.mark.parametrize("holder", HASH_HOLDERS.values(), ids=HASH_HOLDERS)
+@pytest.mark.parametrize("hashes", [(2**64 - 1, 7, 8), (7, 2**63, 8), (7, 8, 2**63 + 1)])
+@pytest.mark.parametrize("in_one_file", [True, False])
+def test_unsigned_hashes_pack_although_some_blocks_hold_only_small_ones(
+    holder, hashes, in_one_file, monkeypatch
+):
+    rows = [{"input_ids": [1, 2], "x": holder(number)} for number in hashes]
+    if in_one_file:
+        monkeypatch.setattr(jsonl, "BATCH_CELLS", 1)  # each row is typed by itself
+        write_lines("in/all", rows)
+    else:
+        for name, row in zip("abc", rows, strict=True):
+            write_lines(f"in/{name}", [row])
+    assert round_trip("in") == rows
+    assert not faults(mlpack.audit("packed", source="in"))
+
+
+def write_unsigned_and_signed(unsigned, signed):
+    Path("in").mkdir()
+    pq.write_table(pa.table({"input_ids": [[1, 2]], "x": pa.array([unsigned], "uint64")}), "in/a")
+    pq.write_table(pa.table({"input_ids": [[1, 2]], "x": [signed]}), "in/b")
+
+
+@pytest.mark.parametrize("numbers", [(2**63 - 1, -100), (2**63, 100)])
+def test_the_values_choose_between_signed_and_unsigned(numbers):
+    write_unsigned_and_signed(*numbers)
+    assert tuple(row["x"] for row in round_trip("in")) == numbers
+
+
+def test_no_type_holds_both_a_negative_number_and_one_past_int64():
+    write_unsigned_and_signed(2**63, -1)
+    with pytest.raises(MlpackError, match=r"in/b: a value of x would change"):
+        mlpack.pack("in", "out")
 
 
 @pytest.mark.parametrize(

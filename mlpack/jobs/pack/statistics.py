@@ -239,13 +239,14 @@ def _common_schema(scanned: ScannedParts) -> pa.Schema:
     """A column that a shard lacks is null there."""
     first_part, first_facts = scanned[0]
     merged = first_facts.schema
+    unsigned = {name for _, facts in scanned for name in facts.past_int64}
     seen = {first_facts.encoded_schema}
     for part, facts in scanned:
         if facts.encoded_schema in seen:
             continue
         seen.add(facts.encoded_schema)
         try:
-            merged = merge_schemas(merged, facts.schema)
+            merged = merge_schemas(merged, facts.schema, unsigned)
         except ValueError as error:
             cause = f"its columns disagree with those from {first_part.path} on: {error}"
             raise MlpackError(cause, "Give each column one type.", part.path) from None
