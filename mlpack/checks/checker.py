@@ -11,7 +11,6 @@ from mlpack.checks.batch.rules.logged import LoggedBatch
 from mlpack.checks.coverage.evaluation import measure_evaluation
 from mlpack.checks.engine.catalogue import Evidence
 from mlpack.checks.engine.judge import Judgement, Subject, apply_rules
-from mlpack.checks.engine.outcome import counted
 from mlpack.checks.engine.registry import Aspect
 from mlpack.checks.engine.rule_files import RuleSet, Scope, load_rules, with_official_rules
 from mlpack.checks.inputs.packed import PackedInputs
@@ -34,6 +33,7 @@ from mlpack.checks.submission.system import read_system
 from mlpack.checks.submission.tree import Location
 from mlpack.common.errors import MlpackError
 from mlpack.common.results import Chart, LogVerdict, ResultSetVerdict
+from mlpack.common.wording import counted
 from mlpack.order.traces.megatron_cache import RunFile, by_data_set, is_index_cache
 from mlpack.order.traces.megatron_order import read_index_cache
 from mlpack.order.traces.piece_numbers import with_piece_numbers

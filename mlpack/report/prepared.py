@@ -7,6 +7,7 @@ from typing import Any
 
 from mlpack.common.choices import PrepareKind
 from mlpack.common.results import PrepareSummary
+from mlpack.common.wording import counted
 from mlpack.report.tables import Row
 from mlpack.report.text import file_rows, note_lines, stray_rows, table_lines
 
@@ -33,15 +34,15 @@ def prepare_lines(summary: PrepareSummary) -> list[str]:
 
 def _rows(summary: PrepareSummary) -> list[Row]:
     tokenizer = summary.tokenizer
-    size = f"{summary.tokens:,} tokens; the longest has {summary.longest:,}"
+    size = f"{counted(summary.tokens, 'token')}; the longest has {summary.longest:,}"
     share = summary.supervised_tokens / summary.tokens
     rows: list[Row] = [
         ("Tokenizer", f"{tokenizer['name']} (sha256 {tokenizer['sha256'][:_HASH_SHOWN]})"),
         ("Sequences", f"{summary.sequences:,} ({size})"),
-        ("Supervised", f"{summary.supervised_tokens:,} tokens ({share:.2%})"),
+        ("Supervised", f"{counted(summary.supervised_tokens, 'token')} ({share:.2%})"),
     ]
     if summary.without_answer:
-        rows.append(("No answer", f"{summary.without_answer:,} rows"))
+        rows.append(("No answer", counted(summary.without_answer, "row")))
     if summary.other_columns:
         rows.append(("Left out", f"the columns {', '.join(summary.other_columns)}"))
     rows += [*file_rows(summary.files_read), *stray_rows(summary.passed_over)]

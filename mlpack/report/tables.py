@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mlpack.common.results import Report, ResultSetVerdict
+from mlpack.common.wording import counted
 from mlpack.report.findings import set_labels
 
 Row = tuple[str, ...]
@@ -79,9 +80,10 @@ def figure_rows(figures: dict[str, Any]) -> list[Row]:
 
 
 def _data(figures: dict[str, Any]) -> str:
-    return "{sequences:,} sequences, {tokens:,} tokens, {packs:,} packs ({format})".format(
-        **figures
-    )
+    sequences = counted(figures["sequences"], "sequence")
+    tokens = counted(figures["tokens"], "token")
+    packs = counted(figures["packs"], "pack")
+    return f"{sequences}, {tokens}, {packs} ({figures['format']})"
 
 
 def _ratio(figures: dict[str, Any]) -> str:
@@ -96,7 +98,7 @@ def _batch_size(figures: dict[str, Any]) -> str:
 
 
 def _limits(figures: dict[str, Any]) -> str:
-    length = f"{figures['max_length']:,} tokens ({figures['max_length_origin']})"
+    length = f"{counted(figures['max_length'], 'token')} ({figures['max_length_origin']})"
     if not figures["max_per_pack"]:
         return f"{length}, any number per pack"
     return f"{length}, {figures['max_per_pack']} per pack ({figures['max_per_pack_origin']})"
@@ -105,9 +107,10 @@ def _limits(figures: dict[str, Any]) -> str:
 def _best_possible(figures: dict[str, Any]) -> str:
     bound = figures["lower_bound_packs"]
     gain = figures["packs"] - bound
+    least = f"{counted(bound, 'pack')} at the least"
     if gain < 0:
-        return f"{bound:,} packs at the least (more than there are, so the packs break the limits)"
-    return f"{bound:,} packs at the least ({gain:,} fewer)"
+        return f"{least} (more than there are, so the packs break the limits)"
+    return f"{least} ({gain:,} fewer)"
 
 
 def _rate(kind: str, rate: dict[str, float]) -> str:

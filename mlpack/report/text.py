@@ -17,6 +17,7 @@ from mlpack.common.results import (
     efficiency,
     share_lost,
 )
+from mlpack.common.wording import counted
 from mlpack.report.findings import Group, advice_lines, grouped, standing_lines, verdict_line
 from mlpack.report.size_limits import clipped
 from mlpack.report.tables import Row, figure_rows, result_header, result_rows
@@ -120,11 +121,11 @@ def note_lines(notes: list[str]) -> list[str]:
 def _packing_rows(summary: PackSummary) -> list[Row]:
     cap = f"at most {summary.max_per_pack}" if summary.max_per_pack else "no limit"
     gap = summary.packs - summary.lower_bound_packs
-    quality = f"within {gap:,} packs of the best possible" if gap else "the best possible"
+    quality = f"within {counted(gap, 'pack')} of the best possible" if gap else "the best possible"
     unpacked_efficiency = efficiency(summary.tokens, summary.sequences, summary.max_length)
     return [
         ("Algorithm", f"{summary.algorithm}, max length {summary.max_length:,}, {cap} per pack"),
-        ("Sequences", f"{summary.sequences:,} ({summary.tokens:,} tokens)"),
+        ("Sequences", f"{summary.sequences:,} ({counted(summary.tokens, 'token')})"),
         ("Packs", f"{summary.packs:,}, {quality}"),
         ("Ratio", f"{summary.ratio:.3f} sequences per pack"),
         ("Padding", f"{1 - unpacked_efficiency:.2%} before, {1 - summary.efficiency:.2%} after"),
@@ -146,7 +147,7 @@ def _column_rows(summary: PackSummary) -> list[Row]:
 def _loss_rows(summary: PackSummary) -> list[Row]:
     rows: list[Row] = []
     if summary.truncated:
-        lost = f"{summary.supervised_tokens_lost:,} supervised tokens"
+        lost = counted(summary.supervised_tokens_lost, "supervised token")
         if summary.left_without_target:
             lost += f"; {summary.left_without_target:,} are left with no target"
         rows.append(("Truncated", f"{summary.truncated:,} too long, losing {lost}"))
@@ -157,9 +158,10 @@ def _loss_rows(summary: PackSummary) -> list[Row]:
             dropped += f", {summary.dropped_untrained:,} with no target"
         rows.append(("Dropped", dropped))
     if summary.tokens_lost:
-        rows.append(("Lost", f"{summary.tokens_lost:,} tokens, {summary.share_lost:.2%} of all"))
+        tokens = counted(summary.tokens_lost, "token")
+        rows.append(("Lost", f"{tokens}, {summary.share_lost:.2%} of all"))
     if summary.split_sequences:
-        pieces = f"{summary.split_sequences:,} sequences into {summary.pieces:,} pieces"
+        pieces = f"{counted(summary.split_sequences, 'sequence')} into {summary.pieces:,} pieces"
         rows.append(("Split", f"{pieces}, which each count as a sequence above"))
     return rows
 
@@ -168,7 +170,7 @@ def _output_rows(summary: PackSummary) -> list[Row]:
     output = f"{summary.output} ({summary.format})"
     ranks = _SUGGESTED_RANKS
     if summary.max_ranks:
-        output += f"; it can feed up to {summary.max_ranks:,} ranks, one file each"
+        output += f"; it can feed up to {counted(summary.max_ranks, 'rank')}, one file each"
         ranks = min(ranks, summary.max_ranks)
     order_command = (
         f"mlpack order {shlex.quote(summary.output)} --ranks {ranks} "
@@ -187,7 +189,7 @@ def _read_rows(summary: PackSummary) -> list[Row]:
 
 
 def file_rows(files_read: list[dict[str, Any]]) -> list[Row]:
-    files = [f"{file['name']} ({file['rows']:,} rows)" for file in files_read]
+    files = [f"{file['name']} ({counted(file['rows'], 'row')})" for file in files_read]
     return [("Read", _some_of(files, _MAX_FILES_SHOWN))]
 
 
@@ -204,7 +206,7 @@ def _some_of(names: list[str], most: int) -> str:
 
 def plan_lines(summary: PlanSummary) -> list[str]:
     data = (
-        f"{summary.sequences:,} sequences, {summary.tokens:,} tokens, "
+        f"{counted(summary.sequences, 'sequence')}, {counted(summary.tokens, 'token')}, "
         f"max length {summary.plans[0].max_length:,}"
     )
     if summary.truncated or summary.dropped:
@@ -214,7 +216,7 @@ def plan_lines(summary: PlanSummary) -> list[str]:
         data += f"; {summary.split_sequences:,} split"
     plans = table_lines([_PLAN_HEADER, *map(_plan_row, summary.plans)], right_from=1)
 
-    footer: list[Row] = [("Lower bound", f"{summary.lower_bound_packs:,} packs")]
+    footer: list[Row] = [("Lower bound", counted(summary.lower_bound_packs, "pack"))]
     seeded = [plan.algorithm for plan in summary.plans if plan.depends_on_seed]
     if seeded:
         footer.append(("Seed", f"{summary.seed} (for {', '.join(seeded)})"))
@@ -242,17 +244,18 @@ def unpack_lines(summary: UnpackSummary) -> list[str]:
     else:
         order = "stored order, since this data has no sample ids"
     return [
-        f"Unpacked {summary.sequences:,} sequences ({summary.tokens:,} tokens) "
-        f"from {summary.packs:,} packs to {summary.output}, in {order}.",
+        f"Unpacked {counted(summary.sequences, 'sequence')} ({counted(summary.tokens, 'token')}) "
+        f"from {counted(summary.packs, 'pack')} to {summary.output}, in {order}.",
         *note_lines(summary.notes),
     ]
 
 
 def order_lines(summary: OrderSummary) -> list[str]:
-    epochs = "1 epoch" if summary.epochs == 1 else f"{summary.epochs:,} epochs"
-    step = f"{summary.ranks:,} ranks of {summary.packs_per_rank:,} packs"
+    steps = counted(summary.steps, "step")
+    epochs = counted(summary.epochs, "epoch")
+    step = f"{counted(summary.ranks, 'rank')} of {counted(summary.packs_per_rank, 'pack')}"
     rows = [
-        ("Planned", f"{summary.steps:,} steps in {epochs}, {summary.sequences:,} sequences"),
+        ("Planned", f"{steps} in {epochs}, {counted(summary.sequences, 'sequence')}"),
         ("Batch size", f"{summary.batch_size:,.1f} sequences ({step})"),
         *_balance_rows(summary),
         ("Seed", str(summary.seed)),

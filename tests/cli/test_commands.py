@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -126,6 +127,21 @@ def test_plan_prints_the_seed_only_where_it_matters(cli):
     source = write_rows("in.parquet", bert_rows(20))
     assert "7 (for first-fit)" in cli("plan", source, "--algo=first-fit", "--seed=7").out
     assert "Seed" not in cli("plan", source, "--algo=lpfhp", "--seed=7").out
+
+
+def test_one_of_anything_is_singular(cli):
+    write_rows("in", [{"input_ids": [5, 6]}])
+    commands = {
+        "plan in": "1 sequence, 2 tokens,",
+        "pack in -o packed": "(1 row)",
+        "audit packed": "1 sequence, 2 tokens, 1 pack (",
+        "order packed --ranks 1 --packs-per-rank 1 -o run.csv": "1 step in 1 epoch",
+        "unpack packed -o back": "from 1 pack to",
+    }
+    for command, expected in commands.items():
+        shown = cli(*command.split()).out
+        assert expected in shown
+        assert not re.findall(r"\b1 (?:pack|sequence|rank|step|row)s\b.*", shown)
 
 
 def test_rules_are_listed_and_explained(cli):

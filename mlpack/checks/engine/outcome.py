@@ -54,10 +54,5 @@ def few(items: Iterable[object], total: int) -> str:
     return ", ".join(shown)
 
 
-def counted(number: int, noun: str) -> str:
-    """As "1 pack" or "1,024 packs"."""
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
 def _as_text(path: PathLike | None) -> str | None:
     return None if path is None else str(path)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from mlpack.checks.batch.committee import claim_of_two
 from mlpack.checks.batch.step_sizes import StepSizes, measure_step_sizes
-from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, counted, passed, skipped
+from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, passed, skipped
 from mlpack.checks.engine.registry import Aspect, check
 from mlpack.checks.runs.experiment import Experiment
 from mlpack.checks.runs.outcomes import NO_TRACES, each_run
 from mlpack.checks.runs.run import TracedRun
+from mlpack.common.wording import counted
 
 _MIN_NOISE_SHOWN = 0.0005  # less would print as 0.0%
 _MAX_DECIMALS = 6  # in the batch size that is advised

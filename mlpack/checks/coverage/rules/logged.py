@@ -5,21 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mlpack.checks.engine.outcome import (
-    Outcome,
-    Outcomes,
-    broken,
-    counted,
-    few,
-    passed,
-    skipped,
-    warned,
-)
+from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, few, passed, skipped, warned
 from mlpack.checks.engine.registry import Aspect, check
 from mlpack.checks.runs.experiment import Experiment
 from mlpack.checks.runs.logged import LoggedRun
 from mlpack.checks.runs.run import TracedRun
 from mlpack.common.errors import brief
+from mlpack.common.wording import counted
 
 _MAX_NAMED = 4
 

@@ -9,20 +9,12 @@ from mlpack.checks.coverage.occurrences import Occurrence, Occurrences
 from mlpack.checks.coverage.repeat_advice import explain
 from mlpack.checks.coverage.repeats import Repeats
 from mlpack.checks.coverage.tally import CoverageTally
-from mlpack.checks.engine.outcome import (
-    Outcome,
-    Outcomes,
-    broken,
-    counted,
-    few,
-    passed,
-    skipped,
-    warned,
-)
+from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, few, passed, skipped, warned
 from mlpack.checks.engine.registry import Aspect, check
 from mlpack.checks.runs.experiment import Experiment
 from mlpack.checks.runs.outcomes import each_run
 from mlpack.checks.runs.run import TracedRun
+from mlpack.common.wording import counted
 
 _GIVE_SIZE = "give --samples, --source or --packed"
 _MAX_FAULTS_SHOWN = 3

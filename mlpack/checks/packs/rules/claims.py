@@ -7,6 +7,7 @@ from mlpack.checks.engine.outcome import Outcomes, broken, passed, skipped
 from mlpack.checks.engine.registry import check
 from mlpack.checks.packs.audit_evidence import Audit
 from mlpack.checks.packs.rules.wording import NO_MAX_LENGTH, unreadable
+from mlpack.common.wording import counted
 
 
 @check("claimed_ratio")
@@ -39,7 +40,7 @@ def claim_is_possible(audit: Audit, *, tolerance: float) -> Outcomes:
         return
     best = recount.sequences / audit.lower_bound
     figure = (
-        f"under these limits it takes at least {audit.lower_bound:,} packs, "
+        f"under these limits it takes at least {counted(audit.lower_bound, 'pack')}, "
         f"a ratio of {best:.3f} at most"
     )
     if audit.claim is not None and audit.claim > best * (1 + tolerance):

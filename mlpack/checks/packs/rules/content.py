@@ -2,16 +2,7 @@
 
 from __future__ import annotations
 
-from mlpack.checks.engine.outcome import (
-    Outcome,
-    Outcomes,
-    broken,
-    counted,
-    or_else,
-    passed,
-    skipped,
-    warned,
-)
+from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, or_else, passed, skipped, warned
 from mlpack.checks.engine.registry import check
 from mlpack.checks.packs.audit_evidence import PACKS_PER_STEP, Audit
 from mlpack.checks.packs.content import ContentComparison
@@ -20,6 +11,7 @@ from mlpack.checks.packs.recount import Recount
 from mlpack.checks.packs.rules.wording import SPLITTING_IS_NOT_LISTED, places, unreadable
 from mlpack.checks.randomness.verdict import judge
 from mlpack.common.errors import brief
+from mlpack.common.wording import counted
 from mlpack.sources.source import copies_among
 
 

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from mlpack.checks.engine.outcome import (
-    Outcomes,
-    broken,
-    counted,
-    few,
-    or_else,
-    passed,
-    skipped,
-    warned,
-)
+from mlpack.checks.engine.outcome import Outcomes, broken, few, or_else, passed, skipped, warned
 from mlpack.checks.engine.registry import check
 from mlpack.checks.packs.ids import IdCoverage
 from mlpack.checks.packs.inspection import Inspection
 from mlpack.checks.packs.located import MAX_PLACES
 from mlpack.checks.packs.rules.wording import NO_MAX_LENGTH, broken_at, unreadable
+from mlpack.common.wording import counted
 
 
 @check("checksums")
@@ -60,7 +52,8 @@ def packs_agree_with_their_lengths(inspection: Inspection) -> Outcomes:
         broken_at(found, f"in {counted(found.count, 'pack')}, {fault.value}")
         for fault, found in recount.faults.items()
     ]
-    yield from or_else(faults, passed(f"all {recount.packs:,} packs agree with their lengths"))
+    packs = counted(recount.packs, "pack")
+    yield from or_else(faults, passed(f"the lengths agree with the content in {packs}"))
 
 
 @check("every_id_once")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from mlpack.checks.engine.outcome import Outcomes, broken, counted, or_else, passed, warned
+from mlpack.checks.engine.outcome import Outcomes, broken, or_else, passed, warned
 from mlpack.checks.engine.registry import check
 from mlpack.checks.packs.inspection import Inspection
 from mlpack.checks.packs.recount import Recount
@@ -13,6 +13,7 @@ from mlpack.checks.packs.rules.wording import SPLITTING_IS_NOT_LISTED, unreadabl
 from mlpack.checks.submission.logs.events import as_number
 from mlpack.common.errors import brief
 from mlpack.common.results import efficiency
+from mlpack.common.wording import counted
 from mlpack.formats.packed.format import StatedRatio
 from mlpack.sequences.hashing import format_digest
 from mlpack.sources.manifest import MANIFEST, Manifest

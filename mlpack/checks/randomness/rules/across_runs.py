@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlpack.checks.engine.outcome import Outcomes, counted, passed, skipped, warned
+from mlpack.checks.engine.outcome import Outcomes, passed, skipped, warned
 from mlpack.checks.engine.registry import check
 from mlpack.checks.randomness.agreement import agreement_effects
 from mlpack.checks.randomness.blocks import block_effects, too_few_files
@@ -15,6 +15,7 @@ from mlpack.checks.randomness.units import Unit
 from mlpack.checks.randomness.verdict import GIVE_FILES, judge
 from mlpack.checks.runs.experiment import Experiment
 from mlpack.checks.runs.outcomes import GIVE_SIZE, across_runs, too_few_runs
+from mlpack.common.wording import counted
 
 # An order that follows from length, or from one seed, also makes runs agree in every other way.
 _FIRST = ("length_over_time", "length_within_steps", "lengths_as_stored", "distinct_orders")

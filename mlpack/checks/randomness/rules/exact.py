@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mlpack.checks.coverage.evaluation import Evaluation
-from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, counted, passed, skipped, warned
+from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, passed, skipped, warned
 from mlpack.checks.engine.registry import Aspect, check
 from mlpack.checks.randomness.chance import log_chance_of_same_lengths, log_chance_of_same_steps
 from mlpack.checks.randomness.passes import Pass
 from mlpack.checks.runs.experiment import Experiment
 from mlpack.checks.runs.outcomes import across_runs
 from mlpack.common.arrays import Array
+from mlpack.common.wording import counted
 
 # Of the earlier passes that start with the same step. The cap keeps the cost linear.
 _MAX_TWINS_TRIED = 8

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-from mlpack.checks.engine.outcome import Outcomes, broken, counted, passed, skipped
+from mlpack.checks.engine.outcome import Outcomes, broken, passed, skipped
 from mlpack.checks.engine.registry import check
 from mlpack.checks.randomness import honest
 from mlpack.checks.randomness.chance import effective_count
@@ -18,6 +18,7 @@ from mlpack.checks.runs.cut_off import CutOff
 from mlpack.checks.runs.experiment import Experiment
 from mlpack.checks.runs.outcomes import NO_TRACES
 from mlpack.common.errors import brief
+from mlpack.common.wording import counted
 
 # One run's files may lack the longest sequences by luck, though not by this much.
 _CERTAIN_LOG_CHANCE = -50

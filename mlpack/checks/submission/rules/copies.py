@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from pathlib import Path
 
-from mlpack.checks.engine.outcome import Outcomes, broken, counted, few, or_else, passed
+from mlpack.checks.engine.outcome import Outcomes, broken, few, or_else, passed
 from mlpack.checks.engine.registry import check
 from mlpack.checks.submission.logs.run import LogRun
 from mlpack.checks.submission.official.requirements import show
@@ -13,6 +13,7 @@ from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.reuse import Filing, Reuse
 from mlpack.checks.submission.rules.outcomes import for_all_logs, log_names, needs_whole_set
 from mlpack.common.errors import brief
+from mlpack.common.wording import counted
 
 _MAX_FIELDS_NAMED = 3
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mlpack.checks.engine.outcome import Outcomes, broken, counted, or_else, passed, skipped, warned
+from mlpack.checks.engine.outcome import Outcomes, broken, or_else, passed, skipped, warned
 from mlpack.checks.engine.registry import check
 from mlpack.checks.submission.official import mlperf
 from mlpack.checks.submission.official.rejections import is_passed_over, rejections_of
@@ -11,6 +11,7 @@ from mlpack.checks.submission.rules.outcomes import NOT_WHOLE, for_all_logs, nee
 from mlpack.checks.submission.tree import is_result_name
 from mlpack.common.choices import Division
 from mlpack.common.errors import brief
+from mlpack.common.wording import counted
 
 
 @check("run_count", official=True)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from pathlib import Path
 
-from mlpack.checks.engine.outcome import Outcomes, broken, counted, few, passed, skipped
+from mlpack.checks.engine.outcome import Outcomes, broken, few, passed, skipped
 from mlpack.checks.engine.registry import check
 from mlpack.checks.submission.result_set import ResultSet
 from mlpack.checks.submission.rules.outcomes import for_all_logs, log_names
 from mlpack.common.choices import Division
 from mlpack.common.errors import brief
+from mlpack.common.wording import counted
 
 _MAX_KEYS_SHOWN = 4
 _MAX_VALUES_SHOWN = 3

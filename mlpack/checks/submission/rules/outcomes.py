@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from pathlib import Path
 
-from mlpack.checks.engine.outcome import Outcome, Outcomes, counted, few, or_else, passed, skipped
+from mlpack.checks.engine.outcome import Outcome, Outcomes, few, or_else, passed, skipped
 from mlpack.checks.submission.result_set import ResultSet
+from mlpack.common.wording import counted
 
 NOT_WHOLE = "this takes the whole result set: give its folder"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, counted, skipped, warned
+from mlpack.checks.engine.outcome import Outcome, Outcomes, broken, skipped, warned
 from mlpack.checks.engine.registry import check
 from mlpack.checks.submission.official import mlperf
 from mlpack.checks.submission.official.rejections import rejections_of
@@ -19,6 +19,7 @@ from mlpack.checks.submission.rules.outcomes import (
 )
 from mlpack.checks.submission.side_files import SEED_BYPASS
 from mlpack.common.errors import brief
+from mlpack.common.wording import counted
 
 
 @check("seeds_logged", official=True)

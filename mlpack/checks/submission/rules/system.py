@@ -2,16 +2,7 @@
 
 from __future__ import annotations
 
-from mlpack.checks.engine.outcome import (
-    Outcomes,
-    broken,
-    counted,
-    few,
-    or_else,
-    passed,
-    skipped,
-    warned,
-)
+from mlpack.checks.engine.outcome import Outcomes, broken, few, or_else, passed, skipped, warned
 from mlpack.checks.engine.registry import check
 from mlpack.checks.submission.contradictions import find_contradictions
 from mlpack.checks.submission.official import mlperf
@@ -28,6 +19,7 @@ from mlpack.checks.submission.system import (
     System,
 )
 from mlpack.common.errors import brief
+from mlpack.common.wording import counted
 
 _MAX_FIELDS_NAMED = 4
 
