@@ -178,6 +178,16 @@ def test_types_are_not_merged_where_a_value_would_change(first, second):
     ("first", "second"),
     [
         (pa.array([3]), pa.array([0.5])),
+        (pa.array([3]), pa.array([Decimal(7)], pa.decimal128(22, 0))),
+        (pa.array([2**63], pa.uint64()), pa.array([Decimal(7)], pa.decimal128(22, 0))),
+        (
+            pa.array([(2**63, 1)], pa.struct({"hash": pa.uint64(), "n": pa.uint64()})),
+            pa.array([(5, -1)], pa.struct({"hash": pa.int64(), "n": pa.int64()})),
+        ),
+        (
+            pa.array([(2**63, 1)], pa.struct({"hash": pa.uint64(), "at": pa.timestamp("us")})),
+            pa.array([(5, 1)], pa.struct({"hash": pa.int64(), "at": pa.timestamp("ms")})),
+        ),
         (pa.array([Decimal("1.5")]), pa.array([Decimal("2.25")])),
         (
             pa.array([datetime(2020, 1, 2)], pa.timestamp("ms")),
@@ -228,6 +238,13 @@ def write_unsigned_and_signed(unsigned, signed):
 def test_the_values_choose_between_signed_and_unsigned(numbers):
     write_unsigned_and_signed(*numbers)
     assert tuple(row["x"] for row in round_trip("in")) == numbers
+
+
+def test_a_value_in_the_padding_does_not_choose_the_type():
+    row = {"input_ids": [5, 6, 0], "attention_mask": [1, 1, 0]}
+    write_lines("in/a", [row | {"x": [1, 2, 2**64 - 1]}])
+    write_lines("in/b", [row | {"x": [-1, 2, 0]}])
+    assert [back["x"] for back in round_trip("in", per_token=["x"])] == [[1, 2], [-1, 2]]
 
 
 def test_no_type_holds_both_a_negative_number_and_one_past_int64():

@@ -19,7 +19,8 @@ from mlpack.sequences.columns.facts import ColumnFacts, widened_range
 from mlpack.sequences.columns.layout import Layout, Role, has_masked_lm
 from mlpack.sequences.columns.padding_signs import PaddingSigns
 from mlpack.sequences.columns.targets import Shift
-from mlpack.sequences.columns.types import exceeds_int64, merge_schemas
+from mlpack.sequences.columns.types import merge_schemas
+from mlpack.sequences.columns.unsigned import FieldPath, fields_past_int64
 from mlpack.sequences.narrowing import bits_needed, most_bits, narrowed
 from mlpack.sequences.ragged import Batch, Column
 from mlpack.sequences.stored_rows import StoredRows
@@ -50,7 +51,7 @@ class PartFacts:
     votes: dict[str, list[int]] = field(default_factory=dict)  # the Votes on each mark
     shifts: dict[str, list[int]] = field(default_factory=dict)  # the Shift of each kind of labels
     encoded_schema: str = ""
-    past_int64: list[str] = field(default_factory=list)  # the columns with such a value
+    past_int64: list[FieldPath] = field(default_factory=list)
     # How the rows that were offered to the cache differ from the stored ones.
     rows_trimmed: int = 0
     bits_needed: dict[str, int] = field(default_factory=dict)
@@ -129,8 +130,9 @@ class FactCollector:
             if is_aligned and not own.has_content_in_padding(name):
                 kept_share = rows.lengths.sum() / max(rows.widths.sum(), 1)
             facts.content_bytes += int(column.nbytes * kept_share) + _OFFSET_BYTES * len(column)
-        if name not in facts.past_int64 and exceeds_int64(column):
-            facts.past_int64.append(name)
+        if fields_past_int64(column, name):  # only then is it worth taking out the padding
+            paths = fields_past_int64(rows.without_padding(column), name)
+            facts.past_int64 += [path for path in paths if path not in facts.past_int64]
         if name in self._ranged_columns:
             self._note_range(name, column)
         if name in Role.LABELS.value and is_aligned and ragged.is_number_list(column.type):
@@ -170,7 +172,7 @@ class FactCollector:
             self._schema = fresh
             return
         try:
-            self._schema = merge_schemas(self._schema, fresh, self._facts.past_int64)
+            self._schema = merge_schemas(self._schema, fresh)
         except ValueError as error:
             cause = f"a column changes its type ({brief(error, 300)})"
             place = f"from row {self._facts.rows}"

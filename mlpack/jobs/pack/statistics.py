@@ -35,6 +35,7 @@ from mlpack.sequences.columns.layout import (
 from mlpack.sequences.columns.source_layout import SourceColumns, layout_of_source, notes_on_columns
 from mlpack.sequences.columns.targets import Shift
 from mlpack.sequences.columns.types import merge_schemas
+from mlpack.sequences.columns.unsigned import with_unsigned
 from mlpack.sequences.faults import PackFault
 from mlpack.sequences.narrowing import most_bits, narrowed_schema
 from mlpack.sources.options import PackOptions
@@ -239,18 +240,18 @@ def _common_schema(scanned: ScannedParts) -> pa.Schema:
     """A column that a shard lacks is null there."""
     first_part, first_facts = scanned[0]
     merged = first_facts.schema
-    unsigned = {name for _, facts in scanned for name in facts.past_int64}
     seen = {first_facts.encoded_schema}
     for part, facts in scanned:
         if facts.encoded_schema in seen:
             continue
         seen.add(facts.encoded_schema)
         try:
-            merged = merge_schemas(merged, facts.schema, unsigned)
+            merged = merge_schemas(merged, facts.schema)
         except ValueError as error:
             cause = f"its columns disagree with those from {first_part.path} on: {error}"
             raise MlpackError(cause, "Give each column one type.", part.path) from None
-    return merged
+    past_int64 = [path for _, facts in scanned for path in facts.past_int64]
+    return pa.schema(with_unsigned(pa.struct(merged), past_int64))
 
 
 def _inherited_faults(all_facts: list[PartFacts]) -> tuple[PackFault, ...]:
