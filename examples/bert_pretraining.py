@@ -11,6 +11,7 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -153,6 +154,7 @@ def main():
     sampler = train(options)
     dist.barrier()
     dist.destroy_process_group()
+    time.sleep(0.5)  # Gloo aborts if Python exits before its threads have freed their tensors
     if sampler.rank == 0:
         sys.exit(check_all_runs(options, sampler))
 

@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import time
 from itertools import product
 
 import pytest
@@ -107,3 +108,4 @@ if __name__ == "__main__":
     berts_gradients_are_the_unpacked_ones(PackedDataset("bert"))
     dist.barrier()
     dist.destroy_process_group()
+    time.sleep(0.5)  # Gloo aborts if Python exits before its threads have freed their tensors
