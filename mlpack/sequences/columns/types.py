@@ -33,8 +33,11 @@ def widened(column: Column, kind: pa.DataType) -> Column:
     if own == kind or all(ragged.is_number(ragged.leaf_type(each)) for each in (own, kind)):
         return column
     merged = _merge_types(kind, own)
+    if merged is None:
+        return column
+    # Packing may have kept a field unsigned, which the merge makes signed.
     unsigned = [path for path, _ in unsigned_fields(pa.nulls(0, kind), [])]
-    if merged is None or with_unsigned(merged, unsigned) != kind:
+    if with_unsigned(merged, unsigned) != kind:
         return column
     try:
         return cast_column(column, kind)
