@@ -154,7 +154,10 @@ def _table_of(rows: list[Any]) -> pa.Table:
             columns[name] = pa.array([_without_tensor(cell) for cell in cells])
         except (pa.ArrowException, OverflowError) as error:
             cause = f"{brief(name)} cannot be read ({brief(error)})"
-            remedy = "Give it one type in all rows, and integers past int64 as strings."
+            remedy = (
+                "Give it one type in all rows, or leave it out. "
+                "Give an integer past int64 as a string."
+            )
             raise MlpackError(cause, remedy, NAME) from None
     return pa.table(columns)
 
